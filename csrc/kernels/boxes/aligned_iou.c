@@ -1,0 +1,157 @@
+// IoU and its losses for aligned pairs of boxes, one pair to a lane. Backward recomputes the
+// geometry, which is cheaper than storing it. Each batch is loaded and turned in one loop and
+// measured in another, because the two together are too long a chain for the CPU to overlap.
+#include "kernels/boxes/aligned_iou.h"
+
+#include "kernels/geometry/enclosure.h"
+#include "kernels/geometry/intersection.h"
+#include "runtime/parallel.h"
+#include "runtime/strided.h"
+
+enum { BATCH_VECTORS = 8, BATCH = BATCH_VECTORS * DLANES };
+
+// Keeps the loss of disjoint boxes finite, as in mmrotate.
+#define LOG_FLOOR 1e-6
+
+// Lanes beyond the last pair repeat it.
+typedef struct {
+    isize first, count;
+    box_lanes boxes[BATCH_VECTORS][2];
+    dvec upstream[BATCH_VECTORS];
+} batch;
+
+INLINE void load_batch(const aligned_iou_args *args, isize index, bool solid, bool backward,
+                       batch *b) {
+    const isize width = args->output.shape[1];
+    b->first = index * BATCH;
+    b->count = imin(BATCH, args->output.shape[0] * width - b->first);
+    isize i = b->first / width, j = b->first % width;
+    const real *rows[2][BATCH];
+    double upstream[BATCH];
+    for (isize k = 0; k < round_up(b->count, DLANES); k++) {
+        rows[0][k] = tensor_at(&args->boxes[0], i, j, 0, 0);
+        rows[1][k] = tensor_at(&args->boxes[1], i, j, 0, 0);
+        upstream[k] = backward ? *tensor_at(&args->output, i, j, 0, 0) : 0;
+        if (k + 1 < b->count && ++j == width)
+            i++, j = 0;
+    }
+    for (isize k = 0; k < b->count; k += DLANES) {
+        UNROLL
+        for (int box = 0; box < 2; box++)
+            b->boxes[k / DLANES][box] =
+                load_boxes(rows[box] + k, args->boxes[box].stride[2], solid);
+        b->upstream[k / DLANES] = dvec_load(upstream + k);
+    }
+}
+
+INLINE quantity measure_pair(const box_pair *p, pair_measure measure, bool solid, bool backward) {
+    const quantity common = intersection_of(p, solid);
+    if (measure == MEASURE_IOF)
+        return fraction_of(common, size_of(p, 0, solid));
+    const quantity either = union_of(p, common, solid), iou = fraction_of(common, either);
+    const quantity linear = chain_one(1 - iou.value, dvec_splat(-1), iou);
+    switch (measure) {
+    case LOSS_LINEAR:
+        return linear;
+    case LOSS_SQUARE:
+        return chain_one(1 - iou.value * iou.value, -2 * iou.value, iou);
+    case LOSS_LOG: {
+        const dvec floored = dvec_max(iou.value, dvec_splat(LOG_FLOOR));
+        dvec loss = {0};
+        for (int lane = 0; lane < DLANES && !backward; lane++)
+            loss[lane] = 0 - log(floored[lane]);
+        return chain_one(loss, dvec_keep(iou.value > LOG_FLOOR, -1 / floored), iou);
+    }
+    case LOSS_GIOU: {
+        const quantity hull = hull_of(p, solid);
+        return sum_of(linear, fraction_of(difference_of(hull, either), hull));
+    }
+    case LOSS_DIOU:
+        return sum_of(linear, relative_distance(p, solid));
+    default:
+        return iou;
+    }
+}
+
+// Writes the gradient of box 0 or 1. A side below 0 has none, as it counts as 0.
+INLINE void store_gradient(real *const rows[DLANES], const quantity *f, const box_pair *p,
+                           const box_lanes *given, int box, dvec upstream, bool solid) {
+    const dvec place = box ? p->scale : -p->scale, side = 0.5 * p->scale;
+    const dvec *own = f->by + (isize)box * PER_BOX;
+    const dvec x = f->by[BY_DX] * place, y = f->by[BY_DY] * place, z = f->by[BY_DZ] * place;
+    const dvec w = dvec_keep(given->w >= 0, own[BY_A] * side),
+               h = dvec_keep(given->h >= 0, own[BY_B] * side);
+    const dvec depth = dvec_keep(given->depth >= 0, own[BY_DEPTH] * side);
+    dvec flat_row[] = {x, y, w, h, own[BY_ANGLE]},
+         solid_row[] = {x, y, z, w, h, depth, own[BY_ANGLE]};
+    dvec *row = solid ? solid_row : flat_row;
+    const int fields = solid ? SOLID_FIELDS : FLAT_FIELDS;
+    // The derivative for a box of denormal size is too large for the dtype.
+    const dvec largest = dvec_splat(REAL_MAX);
+    UNROLL
+    for (int field = 0; field < fields; field++)
+        row[field] = dvec_fma(dvec_clamp(row[field], -largest, largest), upstream, p->poison);
+    store_fields(rows, fields, row);
+}
+
+INLINE void run_batches(const aligned_iou_args *args, range batches, pair_measure measure,
+                        const bool solid, const bool backward) {
+    for (isize index = batches.begin; index < batches.end; index++) {
+        batch b;
+        load_batch(args, index, solid, backward, &b);
+        real values[BATCH];
+        for (isize k = 0; k < b.count; k += DLANES) {
+            const box_lanes *boxes = b.boxes[k / DLANES];
+            const box_pair p = pair_up(&boxes[0], &boxes[1], solid);
+            const quantity f = measure_pair(&p, measure, solid, backward);
+            if (!backward) {
+                dvec_store_reals(values + k, f.value + p.poison);
+                continue;
+            }
+            UNROLL
+            for (int box = 0; box < 2; box++) {
+                real *rows[DLANES];
+                UNROLL
+                for (int lane = 0; lane < DLANES; lane++)
+                    rows[lane] = tensor_at(&args->grads[box], 0,
+                                           b.first + imin(k + lane, b.count - 1), 0, 0);
+                store_gradient(rows, &f, &p, &boxes[box], box, b.upstream[k / DLANES], solid);
+            }
+        }
+        if (!backward)
+            copy_row((real *)args->output.data + b.first, values, b.count);
+    }
+}
+
+// Plain IoU gets loops of its own, free of the losses' spills.
+INLINE void run_specialised(const aligned_iou_args *args, range batches, const bool backward) {
+    const bool solid = args->boxes[0].shape[2] == SOLID_FIELDS;
+    if (args->measure != MEASURE_IOU)
+        run_batches(args, batches, args->measure, solid, backward);
+    else if (solid)
+        run_batches(args, batches, MEASURE_IOU, true, backward);
+    else
+        run_batches(args, batches, MEASURE_IOU, false, backward);
+}
+
+static void forward_batches(const void *context, range batches, int worker) {
+    run_specialised(context, batches, false);
+}
+
+static void backward_batches(const void *context, range batches, int worker) {
+    run_specialised(context, batches, true);
+}
+
+static status run_pairs(const aligned_iou_args *args, parallel_body *body) {
+    const isize pairs = args->output.shape[0] * args->output.shape[1];
+    parallel_for(parallel_workers(20 * (double)pairs), ceil_div(pairs, BATCH), body, args);
+    return STATUS_OK;
+}
+
+status KERNEL(aligned_iou_forward)(const aligned_iou_args *args, scratch *memory) {
+    return run_pairs(args, forward_batches);
+}
+
+status KERNEL(aligned_iou_backward)(const aligned_iou_args *args, scratch *memory) {
+    return run_pairs(args, backward_batches);
+}

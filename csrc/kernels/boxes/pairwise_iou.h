@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/dispatch.h"
+
+typedef struct {
+    tensor boxes1, boxes2; // (M, 5 or 7), (K, the same)
+    tensor output;         // (M, K)
+    int kind;              // an overlap_kind
+} pairwise_iou_args;
+
+DECLARE_KERNEL(pairwise_iou, pairwise_iou_args);

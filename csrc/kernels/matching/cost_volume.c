@@ -1,0 +1,245 @@
+// One row of b meets several rows of a, each at another vertical shift. A task therefore owns a
+// row of b, and a register tile of 3 rows by 4 horizontal shifts makes 12 multiply-adds from 7
+// loads. All of a is packed first, as [row][strip of LANES columns][channel]; a task packs its row
+// of b one block of channels at a time, which keeps it in the first-level cache.
+//
+// Shifts that miss b altogether are skipped. Lanes that miss it are dropped when the sums are
+// written out, not multiplied by padding, so an infinity in a cannot turn them into NaN.
+#include "kernels/matching/cost_volume.h"
+
+enum {
+    TILE_ROWS = 3,
+    TILE_SHIFTS = 4,
+    LONE_ROW_SHIFTS = 8, // one row needs this many sums in flight to hide the latency
+    CHANNEL_BLOCK = 64,
+    MAX_CHUNK = 16 * LANES,
+    LINE = CACHE_LINE / sizeof(real),
+};
+
+typedef struct {
+    const cost_volume *v;
+    const volume_workspace *workspace;
+    isize height, strips, chunks, pitch;
+} volume_job;
+
+typedef struct {
+    const real *a, *b;
+    real *sums;
+    isize a_row, b_shift, b_channel, sums_row, sums_shift; // strides
+    isize channels;
+    bool resume;
+} tile;
+
+// An odd number of cache lines, so that the channels spread over all of the cache's sets.
+static isize panel_pitch(const cost_volume *v, isize chunk) {
+    const isize reach = chunk + (v->columns.count - 1) * v->columns.step;
+    return (ceil_div(imin(reach, v->b.shape[3] + (isize)2 * LANES), LINE) | 1) * LINE;
+}
+
+static isize panel_size(const cost_volume *v, isize pitch) {
+    return imin(v->a.shape[1], CHANNEL_BLOCK) * pitch;
+}
+
+static void pack_rows(const void *context, range rows, int worker) {
+    const volume_job *job = context;
+    const tensor *a = &job->v->a;
+    const isize channels = a->shape[1], width = a->shape[3];
+    for (isize row = rows.begin; row < rows.end; row++) {
+        const matrix from = {tensor_at(a, row / a->shape[2], 0, row % a->shape[2], 0), a->stride[1],
+                             a->stride[3]};
+        real *packed = job->workspace->packed + row * job->strips * channels * LANES;
+        for (isize c = 0; c < channels; c += LANES) {
+            const isize block = imin(LANES, channels - c);
+            for (isize x = 0; x < width; x += LANES) {
+                real *to = packed + x * channels + c * LANES;
+                if (x + LANES <= width)
+                    copy_matrix((matrix){to, LANES, 1}, matrix_from(from, c, x), block, LANES);
+                else
+                    for (isize k = 0; k < block; k++)
+                        vec_store(to + k * LANES, vec_load_first(matrix_at(from, c + k, x),
+                                                                 from.column_stride, width - x));
+            }
+        }
+    }
+}
+
+INLINE void multiply_tile(const tile *t, const real *a, const real *b, real *sums, const int rows,
+                          const int count) {
+    vec sum[TILE_ROWS][LONE_ROW_SHIFTS];
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        UNROLL
+        for (int s = 0; s < count; s++)
+            sum[r][s] = t->resume ? vec_load(sums + r * t->sums_row + s * t->sums_shift) : (vec){0};
+    }
+    for (isize c = t->channels; c > 0; c--, a += LANES, b += t->b_channel) {
+        vec left[TILE_ROWS];
+        UNROLL
+        for (int r = 0; r < rows; r++)
+            left[r] = vec_load(a + r * t->a_row);
+        UNROLL
+        for (int s = 0; s < count; s++) {
+            const vec right = vec_load(b + s * t->b_shift);
+            UNROLL
+            for (int r = 0; r < rows; r++)
+                sum[r][s] = vec_fma(left[r], right, sum[r][s]);
+        }
+    }
+    UNROLL
+    for (int r = 0; r < rows; r++) {
+        UNROLL
+        for (int s = 0; s < count; s++)
+            vec_store(sums + r * t->sums_row + s * t->sums_shift, sum[r][s]);
+    }
+}
+
+INLINE void multiply_rows(const tile *t, isize first_row, const int rows, isize count) {
+    const real *a = t->a + first_row * t->a_row;
+    for (isize done = 0; done < count;) {
+        const real *b = t->b + done * t->b_shift;
+        real *sums = t->sums + first_row * t->sums_row + done * t->sums_shift;
+        const isize left = count - done;
+        // Threes avoid a narrow last tile: 9 is 3 + 3 + 3 rather than 4 + 4 + 1.
+        if (rows == 1 && left >= LONE_ROW_SHIFTS)
+            multiply_tile(t, a, b, sums, 1, LONE_ROW_SHIFTS), done += LONE_ROW_SHIFTS;
+        else if (left >= TILE_SHIFTS && left % 3 != 0)
+            multiply_tile(t, a, b, sums, rows, TILE_SHIFTS), done += TILE_SHIFTS;
+        else if (left >= 3)
+            multiply_tile(t, a, b, sums, rows, 3), done += 3;
+        else
+            multiply_tile(t, a, b, sums, rows, 1), done += 1;
+    }
+}
+
+// Not inlined: the tiles need every register.
+__attribute__((noinline)) static void multiply_strip(const tile *t, isize rows, isize count) {
+    for (isize row = 0; row < rows;) {
+        const isize left = rows - row;
+        if (left >= TILE_ROWS && left != 4)
+            multiply_rows(t, row, TILE_ROWS, count), row += TILE_ROWS;
+        else if (left >= 2)
+            multiply_rows(t, row, 2, count), row += 2;
+        else
+            multiply_rows(t, row, 1, count), row += 1;
+    }
+}
+
+// Fills sums[p - cells.begin][q][x - columns.begin] for row `y` of b.
+static void sum_channels(const volume_job *job, isize n, isize y, range cells, range columns,
+                         real *panel, real *sums) {
+    const cost_volume *v = job->v;
+    const isize channels = v->a.shape[1], b_width = v->b.shape[3], chunk = job->workspace->chunk;
+    const isize padded = round_up(range_size(columns), LANES);
+    const range reaching = shifts_reaching(v->columns, columns.begin, padded, b_width);
+    if (range_size(reaching) == 0)
+        return;
+    const isize left = imax(columns.begin + shift_at(v->columns, reaching.begin), -LANES);
+    const isize right = columns.begin + padded + shift_at(v->columns, reaching.end - 1);
+    const range inside = clip_range(left, right, b_width);
+
+    const isize packed_row = job->strips * channels * LANES;
+    const isize first_row = n * v->a.shape[2] + y - shift_at(v->rows, cells.begin);
+    tile t = {.a_row = -imin(v->rows.step, v->a.shape[2]) * packed_row,
+              .b_shift = v->columns.step,
+              .b_channel = job->pitch,
+              .sums_row = v->columns.count * chunk,
+              .sums_shift = chunk};
+    for (isize c = 0; c < channels; c += CHANNEL_BLOCK) {
+        t.channels = imin(CHANNEL_BLOCK, channels - c);
+        t.resume = c > 0;
+        copy_matrix(
+            (matrix){panel + (inside.begin - left), job->pitch, 1},
+            (matrix){tensor_at(&v->b, n, c, y, inside.begin), v->b.stride[1], v->b.stride[3]},
+            t.channels, range_size(inside));
+        for (isize x = columns.begin; x < columns.end; x += LANES) {
+            const range q = shifts_reaching(v->columns, x, LANES, b_width);
+            if (range_size(q) == 0)
+                continue;
+            t.a = job->workspace->packed + first_row * packed_row + x * channels + c * LANES;
+            t.b = panel + (x + shift_at(v->columns, q.begin) - left);
+            t.sums = sums + q.begin * chunk + (x - columns.begin);
+            multiply_strip(&t, range_size(cells), range_size(q));
+        }
+    }
+}
+
+// Writes `count` elements: the scaled sums within `kept`, and 0 around them.
+INLINE void write_row(real *to, const real *sums, isize count, range kept, real scale) {
+    const vec begin = vec_splat((real)kept.begin), end = vec_splat((real)kept.end);
+    for (isize i = 0; i < count; i += LANES) {
+        const isize x = imax(imin(i, count - LANES), 0);
+        const vec lane = vec_iota() + (real)x;
+        vec_store_first(to + x, 1, count,
+                        vec_keep((lane >= begin) & (lane < end), vec_load(sums + x) * scale));
+    }
+}
+
+static void write_sums(const volume_job *job, isize n, isize y, range cells, range columns,
+                       const real *sums) {
+    const cost_volume *v = job->v;
+    const isize count = range_size(columns);
+    for (isize p = cells.begin; p < cells.end; p++) {
+        real *to = tensor_at(&v->volume, n, p, 0, y - shift_at(v->rows, p)) + columns.begin;
+        for (isize q = 0; q < v->columns.count; q++, sums += job->workspace->chunk) {
+            const isize x = columns.begin + shift_at(v->columns, q);
+            write_row(to + q * v->volume.stride[2], sums, count,
+                      clip_range(-x, v->b.shape[3] - x, count), v->scale);
+        }
+    }
+}
+
+// No row of b owns the cells at which row `y` of a looks above or below it.
+static void zero_unowned(const cost_volume *v, isize n, isize y, range columns) {
+    const range owned = shifts_reaching(v->rows, y, 1, v->b.shape[2]);
+    for (isize p = 0; p < v->rows.count; p++)
+        if (!in_range(p, owned))
+            for (isize q = 0; q < v->columns.count; q++)
+                zero_row(tensor_at(&v->volume, n, p, q, y) + columns.begin, range_size(columns));
+}
+
+static void fill_rows(const void *context, range tasks, int worker) {
+    const volume_job *job = context;
+    const cost_volume *v = job->v;
+    const isize chunk = job->workspace->chunk;
+    real *panel = job->workspace->private + worker * job->workspace->worker_size;
+    real *sums = panel + panel_size(v, job->pitch);
+    for (isize task = tasks.begin; task < tasks.end; task++) {
+        const isize row = task / job->chunks, n = row / job->height, y = row % job->height;
+        const isize x = task % job->chunks * chunk;
+        const range columns = clip_range(x, x + chunk, v->a.shape[3]);
+        if (y < v->a.shape[2])
+            zero_unowned(v, n, y, columns);
+        const range cells = shifts_within(v->rows, y - v->a.shape[2] + 1, y + 1);
+        if (y < v->b.shape[2] && range_size(cells) > 0) {
+            sum_channels(job, n, y, cells, columns, panel, sums);
+            write_sums(job, n, y, cells, columns, sums);
+        }
+    }
+}
+
+volume_workspace KERNEL(reserve_volume)(const cost_volume *largest, scratch *memory) {
+    const isize *a = largest->a.shape;
+    volume_workspace w = {.workers = volume_workers(largest)};
+    w.chunk = choose_chunk(a[3], MAX_CHUNK, a[0] * a[2], w.workers);
+    w.worker_size = round_up(panel_size(largest, panel_pitch(largest, w.chunk)) +
+                                 imin(largest->rows.count, a[2]) * largest->columns.count * w.chunk,
+                             LINE);
+    w.packed = SCRATCH_ARRAY(memory, real, a[0] * a[1] * a[2] * round_up(a[3], LANES));
+    w.private = scratch_take(memory, w.worker_size, w.workers * (isize)sizeof(real));
+    // Dropped lanes are still computed, and stale denormals in them would be slow.
+    if (w.private)
+        zero_row(w.private, w.worker_size * w.workers);
+    return w;
+}
+
+void KERNEL(fill_volume)(const cost_volume *v, const volume_workspace *workspace) {
+    const isize *a = v->a.shape;
+    const volume_job job = {v,
+                            workspace,
+                            .height = imax(a[2], v->b.shape[2]),
+                            .strips = ceil_div(a[3], LANES),
+                            .chunks = ceil_div(a[3], workspace->chunk),
+                            .pitch = panel_pitch(v, workspace->chunk)};
+    parallel_for(workspace->workers, a[0] * a[2], pack_rows, &job);
+    parallel_for(workspace->workers, a[0] * job.height * job.chunks, fill_rows, &job);
+}

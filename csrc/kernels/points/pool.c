@@ -1,0 +1,191 @@
+// Pools the features of each occupied voxel, a vector of channels at a time. Forward writes the
+// output once, in order, zeroing the gaps between voxels. Backward gives each thread a range of
+// points and has it skim all the hits, so that a point's sum has one owner and one order.
+#include "kernels/points/pool.h"
+
+#include "runtime/parallel.h"
+#include "runtime/strided.h"
+
+#include <stdatomic.h>
+
+// Means are summed in double: without a cap, a voxel may hold millions of points.
+typedef double vec_wide __attribute__((vector_size(LANES * sizeof(double))));
+
+typedef struct {
+    const pool_args *args;
+    atomic_bool *bad_index;
+    isize owners;
+} pool_job;
+
+// Element `position` of an index array, which should lie in [low, high]. If it does not, the
+// result is `low` and the call fails.
+INLINE isize read_index(const pool_job *job, const tensor *indices, isize position, isize low,
+                        isize high) {
+    const int64_t value = ((const int64_t *)indices->data)[position * indices->stride[0]];
+    if (value >= low && value <= high)
+        return value;
+    *job->bad_index = true;
+    return low;
+}
+
+INLINE range hits_of(const pool_job *job, isize voxel) {
+    const isize count = job->args->points.shape[0];
+    const isize begin = read_index(job, &job->args->starts, voxel, 0, count - 1);
+    return (range){begin, read_index(job, &job->args->starts, voxel + 1, begin + 1, count)};
+}
+
+INLINE isize point_of(const pool_job *job, isize hit) {
+    return read_index(job, &job->args->points, hit, 0, job->args->features.shape[0] - 1);
+}
+
+INLINE isize cell_of(const pool_job *job, isize voxel, isize lowest) {
+    const isize *shape = job->args->pooled.shape;
+    return read_index(job, &job->args->cells, voxel, lowest, shape[0] * shape[1] - 1);
+}
+
+INLINE vec features_of(const pool_job *job, isize point, isize channel) {
+    const tensor *features = &job->args->features;
+    return vec_load_first(tensor_at(features, point, channel, 0, 0), features->stride[1],
+                          features->shape[1] - channel);
+}
+
+// The first maximum wins, and the first NaN beats everything.
+INLINE vec maximum_of(const pool_job *job, range hits, isize channel, vec_mask *winner) {
+    isize point = point_of(job, hits.begin);
+    vec best = features_of(job, point, channel);
+    *winner = (vec_mask){0} + (int32_t)point;
+    for (isize hit = hits.begin + 1; hit < hits.end; hit++) {
+        point = point_of(job, hit);
+        const vec value = features_of(job, point, channel);
+        const vec_mask better = ~(value <= best) & (best == best);
+        best = vec_select(better, value, best);
+        *winner = (better & (int32_t)point) | (~better & *winner);
+    }
+    return best;
+}
+
+INLINE vec mean_of(const pool_job *job, range hits, isize channel) {
+    vec_wide sum = {0};
+    for (isize hit = hits.begin; hit < hits.end; hit++)
+        sum += __builtin_convertvector(features_of(job, point_of(job, hit), channel), vec_wide);
+    return __builtin_convertvector(sum / (double)range_size(hits), vec);
+}
+
+static isize first_voxel_from(const pool_job *job, isize cell) {
+    isize low = 0, high = job->args->cells.shape[0];
+    while (low < high) {
+        const isize middle = low + (high - low) / 2;
+        if (cell_of(job, middle, 0) < cell)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void pool_cells(const void *context, range cells, int worker) {
+    const pool_job *job = context;
+    const isize channels = job->args->pooled.shape[2];
+    real *output = job->args->pooled.data;
+    isize written = cells.begin;
+    for (isize voxel = first_voxel_from(job, cells.begin); voxel < job->args->cells.shape[0];
+         voxel++) {
+        const isize cell = cell_of(job, voxel, written);
+        if (cell >= cells.end)
+            break;
+        zero_row(output + written * channels, (cell - written) * channels);
+        const range hits = hits_of(job, voxel);
+        vec_mask winner;
+        for (isize c = 0; c < channels; c += LANES)
+            vec_store_first(output + cell * channels + c, 1, channels - c,
+                            job->args->average ? mean_of(job, hits, c)
+                                               : maximum_of(job, hits, c, &winner));
+        written = cell + 1;
+    }
+    zero_row(output + written * channels, (cells.end - written) * channels);
+}
+
+static void find_winners(const void *context, range voxels, int worker) {
+    const pool_job *job = context;
+    const isize channels = job->args->argmax.shape[1];
+    for (isize voxel = voxels.begin; voxel < voxels.end; voxel++) {
+        const range hits = hits_of(job, voxel);
+        int32_t *row = (int32_t *)job->args->argmax.data + voxel * channels;
+        for (isize c = 0; c < channels; c += LANES) {
+            vec_mask winner;
+            maximum_of(job, hits, c, &winner);
+            const vec_int32 narrow = __builtin_convertvector(winner, vec_int32);
+            if (channels - c >= LANES)
+                memcpy(row + c, &narrow, sizeof narrow);
+            else
+                memcpy(row + c, &narrow, (size_t)(channels - c) * sizeof *row);
+        }
+    }
+}
+
+INLINE vec_mask won_by(const tensor *argmax, isize voxel, isize channel, isize point) {
+    const int32_t *row = (const int32_t *)argmax->data + voxel * argmax->stride[0];
+    vec_int32 winner = {0};
+    if (argmax->stride[1] == 1 && argmax->shape[1] - channel >= LANES)
+        memcpy(&winner, row + channel, sizeof winner);
+    else
+        for (isize lane = 0; lane < imin(LANES, argmax->shape[1] - channel); lane++)
+            winner[lane] = row[(channel + lane) * argmax->stride[1]];
+    return __builtin_convertvector(winner == (int32_t)point, vec_mask);
+}
+
+INLINE void add_gradient(const pool_job *job, isize voxel, isize point, isize count) {
+    const pool_args *args = job->args;
+    const isize cell = cell_of(job, voxel, 0), per_box = args->pooled.shape[1];
+    const isize channels = args->pooled.shape[2], stride = args->pooled.stride[2];
+    const real *upstream = tensor_at(&args->pooled, cell / per_box, cell % per_box, 0, 0);
+    real *sum = tensor_at(&args->features, point, 0, 0, 0);
+    for (isize c = 0; c < channels; c += LANES) {
+        const vec grad = vec_load_first(upstream + c * stride, stride, channels - c);
+        const vec share = args->average ? grad / (real)count
+                                        : vec_keep(won_by(&args->argmax, voxel, c, point), grad);
+        vec_store_first(sum + c, 1, channels - c, vec_load_first(sum + c, 1, channels - c) + share);
+    }
+}
+
+static void gather_gradients(const void *context, range owners, int worker) {
+    const pool_job *job = context;
+    const tensor *grad = &job->args->features;
+    const range owned = {grad->shape[0] * owners.begin / job->owners,
+                         grad->shape[0] * owners.end / job->owners};
+    zero_row(tensor_at(grad, owned.begin, 0, 0, 0), range_size(owned) * grad->shape[1]);
+    for (isize voxel = 0; voxel < job->args->cells.shape[0]; voxel++) {
+        const range hits = hits_of(job, voxel);
+        for (isize hit = hits.begin; hit < hits.end; hit++) {
+            const isize point = point_of(job, hit);
+            if (in_range(point, owned))
+                add_gradient(job, voxel, point, range_size(hits));
+        }
+    }
+}
+
+static int count_workers(const pool_args *args, const tensor *written) {
+    return parallel_workers(0.2 * (double)(written->shape[0] * written->stride[0]) +
+                            (double)args->points.shape[0] * (double)(args->features.shape[1] + 8));
+}
+
+static status run_checked(const pool_args *args, int workers, isize count, parallel_body *body) {
+    atomic_bool bad_index = false;
+    parallel_for(workers, count, body, &(pool_job){args, &bad_index, workers});
+    return bad_index ? STATUS_BAD_INDEX : STATUS_OK;
+}
+
+status KERNEL(pool_forward)(const pool_args *args, scratch *memory) {
+    const isize cells = args->pooled.shape[0] * args->pooled.shape[1];
+    return run_checked(args, count_workers(args, &args->pooled), cells, pool_cells);
+}
+
+status KERNEL(pool_argmax)(const pool_args *args, scratch *memory) {
+    return run_checked(args, count_workers(args, &args->argmax), args->argmax.shape[0],
+                       find_winners);
+}
+
+status KERNEL(pool_backward)(const pool_args *args, scratch *memory) {
+    const int workers = count_workers(args, &args->features);
+    return run_checked(args, workers, workers, gather_gradients);
+}

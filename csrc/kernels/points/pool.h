@@ -1,0 +1,17 @@
+#pragma once
+
+#include "runtime/dispatch.h"
+
+// cells, starts and points are a hit_list (see hits.h). The kernels check each index as they
+// read it, so any values are safe.
+typedef struct {
+    tensor cells, starts, points; // (K,), (K + 1,), (hits,) int64
+    tensor features;              // (P, C); backward writes its gradient here
+    tensor pooled;                // (R, voxels in a box, C); backward reads its gradient here
+    tensor argmax;                // (K, C) int32
+    bool average;
+} pool_args;
+
+DECLARE_KERNEL(pool_forward, pool_args);
+DECLARE_KERNEL(pool_argmax, pool_args);
+DECLARE_KERNEL(pool_backward, pool_args);

@@ -1,0 +1,67 @@
+// Wrappers for the rotated-box kernels.
+#include "python/call.h"
+#include "kernels/boxes/aligned_iou.h"
+#include "kernels/boxes/nms.h"
+#include "kernels/boxes/pairwise_iou.h"
+#include "kernels/boxes/sort_vertices.h"
+
+static void require_box_fields(call *call, isize fields) {
+    require(call, fields == 5 || fields == 7, "boxes with 5 or 7 fields");
+}
+
+static aligned_iou_args take_pairs(call *call) {
+    aligned_iou_args args = {0};
+    args.boxes[0] = take_input(call, "box1", REAL, "abf");
+    args.boxes[1] = take_input(call, "box2", REAL, "abf");
+    args.measure = (pair_measure)take_integer(call, "measure", 0, MEASURE_COUNT - 1);
+    require_box_fields(call, args.boxes[0].shape[2]);
+    return args;
+}
+
+WRAPPER(aligned_iou_forward) {
+    aligned_iou_args args = take_pairs(call);
+    args.output = take_output(call, "output", REAL, "ab");
+    RUN_KERNEL(call, aligned_iou_forward, &args);
+}
+
+WRAPPER(aligned_iou_backward) {
+    aligned_iou_args args = take_pairs(call);
+    args.output = take_input(call, "grad_output", REAL, "ab");
+    args.grads[0] = take_output(call, "grad1", REAL, "abf");
+    args.grads[1] = take_output(call, "grad2", REAL, "abf");
+    RUN_KERNEL(call, aligned_iou_backward, &args);
+}
+
+WRAPPER(pairwise_iou) {
+    pairwise_iou_args args = {0};
+    args.boxes1 = take_input(call, "boxes1", REAL, "mf");
+    args.boxes2 = take_input(call, "boxes2", REAL, "kf");
+    args.kind = (int)take_integer(call, "kind", 0, 2);
+    args.output = take_output(call, "output", REAL, "mk");
+    require_box_fields(call, args.boxes1.shape[1]);
+    RUN_KERNEL(call, pairwise_iou, &args);
+}
+
+WRAPPER(nms) {
+    nms_args args = {0};
+    args.boxes = take_input(call, "boxes", REAL, "n5");
+    args.starts_group = take_input(call, "starts_group", BOOL, "n");
+    args.threshold = take_double(call, "threshold");
+    args.keep = take_output(call, "keep", BOOL, "n");
+    RUN_KERNEL(call, nms, &args);
+}
+
+WRAPPER(sort_vertices) {
+    sort_vertices_args args = {0};
+    args.vertices = take_input(call, "vertices", REAL, "nc2");
+    args.mask = take_input(call, "mask", BOOL, "nc");
+    args.output = take_output(call, "output", INT32, "n9");
+    require(call, args.mask.shape[1] == CANDIDATES, "24 candidates");
+    RUN_KERNEL(call, sort_vertices, &args);
+}
+
+PyMethodDef boxes_methods[] = {
+    METHOD(aligned_iou_forward), METHOD(aligned_iou_backward),
+    METHOD(pairwise_iou),        METHOD(nms),
+    METHOD(sort_vertices),       {0},
+};

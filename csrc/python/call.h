@@ -1,0 +1,79 @@
+// Turns a Python call into a kernel call. A wrapper takes its arguments in order, then runs the
+// kernel. The first failed check sets the exception, and every later step does nothing.
+//
+// The Python layer gives users their error messages. The checks here are what makes the module
+// safe on its own: whatever passes them, a kernel stays within its buffers.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL opsc_numpy_api
+#ifndef IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include "runtime/dispatch.h"
+
+// Every REAL array of a call has the same dtype, float32 or float64.
+typedef enum { REAL = -1, BOOL = NPY_BOOL, INT32 = NPY_INT32, INT64 = NPY_INT64 } element_type;
+
+typedef struct {
+    PyObject *arguments;
+    isize taken;
+    bool failed;
+    bool has_real, is_double;
+    bool has_output, has_work;
+    isize sizes['z' - 'a' + 1]; // for each axis letter: its size plus 1, or 0 if unseen
+    scratch memory;
+    PyThreadState *suspended;
+    PyObject *result; // an owned reference to return, or NULL for None
+} call;
+
+// `axes` has one character for each axis. A digit is its size, and a letter stands for the same
+// size throughout the call: "n5" and "n" describe some boxes and their scores.
+tensor take_input(call *call, const char *name, element_type type, const char *axes);
+tensor take_output(call *call, const char *name, element_type type, const char *axes);
+
+isize take_integer(call *call, const char *name, isize low, isize high);
+bool take_flag(call *call, const char *name);
+double take_double(call *call, const char *name);
+
+// Raises ValueError unless the condition holds.
+void require(call *call, bool condition, const char *message);
+bool is_product(isize product, isize a, isize b);
+
+// Whether every argument has been taken and has passed its checks.
+bool all_taken(call *call);
+
+// Releases the GIL and returns true if there is a kernel to run.
+bool enter_kernel(call *call);
+void leave_kernel(call *call, status result);
+
+#define RUN_KERNEL(call, name, args)                                                               \
+    if (enter_kernel(call))                                                                        \
+    leave_kernel(call, SELECT_KERNEL(name, (call)->is_double)(args, &(call)->memory))
+
+// Appends a copy of `data` to the list that the call returns.
+void return_int64_array(call *call, const int64_t *data, isize count);
+void return_integer(call *call, isize value);
+
+// Releases the scratch memory. Returns the result, or NULL if the call has failed.
+PyObject *end_call(call *call);
+
+// Defines the module function `name`, whose body follows and has `call` in scope.
+#define WRAPPER(name)                                                                              \
+    static void name##_body(call *call);                                                           \
+    static PyObject *name(PyObject *module, PyObject *arguments) {                                 \
+        call call = {.arguments = arguments};                                                      \
+        name##_body(&call);                                                                        \
+        return end_call(&call);                                                                    \
+    }                                                                                              \
+    static void name##_body(call *call)
+
+#define METHOD(name) {#name, name, METH_VARARGS, NULL}
+
+extern PyMethodDef runtime_methods[], attention_methods[], matching_methods[], boxes_methods[],
+    points_methods[];

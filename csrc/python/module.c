@@ -1,0 +1,16 @@
+// The compiled module, opsc._opsc. opsc/_opsc.pyi describes its functions.
+#define IMPORTS_NUMPY
+#include "python/call.h"
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "opsc._opsc", .m_size = -1};
+
+__attribute__((visibility("default"))) PyObject *PyInit__opsc(void) {
+    import_array();
+    PyMethodDef *families[] = {runtime_methods, attention_methods, matching_methods,
+                               boxes_methods,   points_methods,    NULL};
+    PyObject *module = PyModule_Create(&definition);
+    for (PyMethodDef **family = families; module && *family; family++)
+        if (PyModule_AddFunctions(module, *family) < 0)
+            Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,141 @@
+// Wrappers for the point-cloud kernels.
+#include "python/call.h"
+#include "kernels/points/gather_points.h"
+#include "kernels/points/hits.h"
+#include "kernels/points/points_in_boxes.h"
+#include "kernels/points/pool.h"
+#include "kernels/points/voxelize.h"
+
+static void require_int32_count(call *call, isize count) {
+    require(call, count <= INT32_MAX, "fewer than 2**31 points and boxes");
+}
+
+WRAPPER(points_in_boxes) {
+    points_in_boxes_args args = {0};
+    args.points = take_input(call, "points", REAL, "bp3");
+    args.boxes = take_input(call, "boxes", REAL, "br7");
+    args.z_at_centre = take_flag(call, "z_at_centre");
+    args.all = take_flag(call, "all");
+    args.output = take_output(call, "output", args.all ? BOOL : INT32, args.all ? "bpr" : "bp");
+    require_int32_count(call, args.boxes.shape[1]);
+    RUN_KERNEL(call, points_in_boxes, &args);
+}
+
+WRAPPER(find_hits) {
+    hit_list found = {0};
+    find_hits_args args = {.found = &found};
+    args.boxes = take_input(call, "boxes", REAL, "r7");
+    args.points = take_input(call, "points", REAL, "p3");
+    double cells = (double)args.boxes.shape[0];
+    for (int axis = 0; axis < 3; axis++) {
+        args.grid[axis] = take_integer(call, "out_size", 1, OPTION_LIMIT);
+        cells *= (double)args.grid[axis];
+    }
+    args.cap = take_integer(call, "cap", 0, INT32_MAX);
+    args.z_at_centre = take_flag(call, "z_at_centre");
+    require_int32_count(call, imax(args.boxes.shape[0], args.points.shape[0]));
+    require(call, cells <= 0x1p62, "out_size to give at most 2**62 voxels in all");
+    RUN_KERNEL(call, find_hits, &args);
+    if (call->failed)
+        return;
+    return_int64_array(call, found.cells, found.voxels);
+    return_int64_array(call, found.starts, found.voxels + 1);
+    return_int64_array(call, found.points, found.starts[found.voxels]);
+}
+
+static pool_args take_hits(call *call) {
+    pool_args args = {0};
+    args.cells = take_input(call, "cells", INT64, "k");
+    args.starts = take_input(call, "starts", INT64, "s");
+    args.points = take_input(call, "points", INT64, "h");
+    require(call, args.starts.shape[0] == args.cells.shape[0] + 1, "one more start than cells");
+    return args;
+}
+
+// The kernels replace a bad index with 0, so there must be something at 0.
+static void require_indexable(call *call, const pool_args *args, isize cells) {
+    const isize points = args->features.shape[0];
+    require_int32_count(call, points);
+    require(call,
+            args->cells.shape[0] == 0 || (args->points.shape[0] > 0 && points > 0 && cells > 0),
+            "no hits without points and voxels");
+}
+
+WRAPPER(pool_forward) {
+    pool_args args = take_hits(call);
+    args.features = take_input(call, "features", REAL, "pc");
+    args.average = take_flag(call, "average");
+    args.pooled = take_output(call, "output", REAL, "rvc");
+    require_indexable(call, &args, args.pooled.shape[0] * args.pooled.shape[1]);
+    RUN_KERNEL(call, pool_forward, &args);
+}
+
+WRAPPER(pool_argmax) {
+    pool_args args = take_hits(call);
+    args.features = take_input(call, "features", REAL, "pc");
+    args.argmax = take_output(call, "argmax", INT32, "kc");
+    require_indexable(call, &args, 1);
+    RUN_KERNEL(call, pool_argmax, &args);
+}
+
+WRAPPER(pool_backward) {
+    pool_args args = take_hits(call);
+    args.pooled = take_input(call, "grad_output", REAL, "rvc");
+    args.average = take_flag(call, "average");
+    if (!args.average)
+        args.argmax = take_input(call, "argmax", INT32, "kc");
+    args.features = take_output(call, "grad_features", REAL, "pc");
+    require_indexable(call, &args, args.pooled.shape[0] * args.pooled.shape[1]);
+    RUN_KERNEL(call, pool_backward, &args);
+}
+
+WRAPPER(gather_points) {
+    gather_points_args args = {0};
+    args.points = take_input(call, "points", REAL, "p3");
+    args.features = take_input(call, "features", REAL, "pc");
+    args.indices = take_input(call, "indices", INT64, "s");
+    args.output = take_output(call, "output", REAL, "sd");
+    require(call, args.output.shape[1] == 3 + args.features.shape[1], "3 + C output channels");
+    RUN_KERNEL(call, gather_points, &args);
+}
+
+WRAPPER(locate_voxels) {
+    locate_voxels_args args = {0};
+    args.points = take_input(call, "points", REAL, "p3");
+    args.coordinates = take_output(call, "coordinates", INT32, "p3");
+    for (int axis = 0; axis < 3; axis++) {
+        args.origin[axis] = take_double(call, "origin");
+        args.size[axis] = take_double(call, "size");
+        args.grid[axis] = take_integer(call, "grid", 0, MAX_GRID_CELLS);
+    }
+    RUN_KERNEL(call, locate_voxels, &args);
+}
+
+WRAPPER(assign_slots) {
+    isize used = 0;
+    assign_slots_args args = {.used = &used};
+    args.coordinates = take_input(call, "coordinates", INT32, "p3");
+    args.max_points = take_integer(call, "max_points", 0, INT32_MAX);
+    args.slots = take_output(call, "slots", INT64, "p");
+    args.voxels = take_output(call, "voxels", INT32, "v3");
+    args.counts = take_output(call, "counts", INT32, "v");
+    require_int32_count(call, args.counts.shape[0]);
+    RUN_KERNEL(call, assign_slots, &args);
+    return_integer(call, used);
+}
+
+WRAPPER(fill_slots) {
+    fill_slots_args args = {0};
+    args.points = take_input(call, "points", REAL, "pc");
+    args.slots = take_input(call, "slots", INT64, "p");
+    args.output = take_output(call, "output", REAL, "sc");
+    RUN_KERNEL(call, fill_slots, &args);
+}
+
+PyMethodDef points_methods[] = {
+    METHOD(points_in_boxes), METHOD(find_hits),
+    METHOD(pool_forward),    METHOD(pool_argmax),
+    METHOD(pool_backward),   METHOD(gather_points),
+    METHOD(locate_voxels),   METHOD(assign_slots),
+    METHOD(fill_slots),      {0},
+};

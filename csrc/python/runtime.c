@@ -1,0 +1,57 @@
+// Wrappers for the run-time settings.
+#include "python/call.h"
+#include "runtime/parallel.h"
+
+WRAPPER(get_num_threads) {
+    return_integer(call, parallel_get_threads());
+}
+
+WRAPPER(set_num_threads) {
+    const isize threads = take_integer(call, "threads", 1, INT_MAX);
+    if (all_taken(call))
+        parallel_set_threads((int)threads);
+}
+
+WRAPPER(set_grain) {
+    const isize nanoseconds = take_integer(call, "nanoseconds", 1, PTRDIFF_MAX);
+    if (all_taken(call))
+        return_integer(call, parallel_set_grain(nanoseconds));
+}
+
+WRAPPER(count_isas) {
+    return_integer(call, isa_count());
+}
+
+WRAPPER(get_isa_name) {
+    call->result =
+        PyUnicode_FromString(isa_name((int)take_integer(call, "isa", 0, isa_count() - 1)));
+    call->failed |= !call->result;
+}
+
+WRAPPER(get_isa) {
+    return_integer(call, isa_current());
+}
+
+WRAPPER(set_isa) {
+    const isize isa = take_integer(call, "isa", 0, isa_count() - 1);
+    if (all_taken(call))
+        isa_select((int)isa);
+}
+
+WRAPPER(set_scratch_limit) {
+    const isize bytes = take_integer(call, "limit", 0, PTRDIFF_MAX);
+    if (all_taken(call))
+        scratch_set_limit(bytes);
+}
+
+WRAPPER(read_scratch_peak) {
+    return_integer(call, scratch_read_peak());
+}
+
+PyMethodDef runtime_methods[] = {
+    METHOD(get_num_threads),   METHOD(set_num_threads),
+    METHOD(set_grain),         METHOD(count_isas),
+    METHOD(get_isa_name),      METHOD(get_isa),
+    METHOD(set_isa),           METHOD(set_scratch_limit),
+    METHOD(read_scratch_peak), {0},
+};

@@ -1,0 +1,187 @@
+// The pool runs one job at a time. Threads claim shrinking ranges from a shared counter, and the
+// caller waits only for threads that have joined, so a slow wake-up costs nothing.
+//
+// It is not OpenMP because a process forked after a libgomp region hangs in its next one, which
+// would break multiprocessing and data loaders, and because Apple's compiler has no OpenMP.
+#define _POSIX_C_SOURCE 200809L
+
+#include "runtime/parallel.h"
+
+#include <fenv.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <time.h>
+
+// Long enough to bridge the serial steps between a kernel's loops; a sleep costs as much.
+enum { SPIN_NANOSECONDS = 100000 };
+
+typedef struct {
+    parallel_body *body;
+    const void *context;
+    isize count;
+    int workers;
+    fenv_t environment; // the caller's rounding and flush-to-zero modes, which affect the bits
+    int joined;
+    _Atomic isize next;
+    _Atomic unsigned helping;
+} job;
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t job_posted, helper_left;
+    job *open_job;
+    int helpers;
+    _Atomic unsigned jobs_posted;
+} pool;
+
+static _Atomic int thread_limit = 1;
+static _Atomic isize grain = 25000;
+
+// Also runs in a forked child, which inherits the pool's state but none of its threads.
+static void reset_pool(void) {
+    pthread_mutex_init(&pool.lock, NULL);
+    pthread_cond_init(&pool.job_posted, NULL);
+    pthread_cond_init(&pool.helper_left, NULL);
+    pool.open_job = NULL;
+    pool.helpers = 0;
+}
+
+__attribute__((constructor)) static void create_pool(void) {
+    reset_pool();
+    pthread_atfork(NULL, NULL, reset_pool);
+}
+
+static int64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+static void spin_briefly_until(const _Atomic unsigned *counter, unsigned value) {
+    const int64_t deadline = now() + SPIN_NANOSECONDS;
+    while (*counter != value && now() < deadline)
+        sched_yield();
+}
+
+static void work_on(job *job, int worker) {
+    isize begin = job->next;
+    while (begin < job->count) {
+        const isize share = imax((job->count - begin) / 4, job->count / 64);
+        const isize end = imin(begin + imax(share / job->workers, 1), job->count);
+        if (atomic_compare_exchange_weak(&job->next, &begin, end)) {
+            job->body(job->context, (range){begin, end}, worker);
+            begin = job->next;
+        }
+    }
+}
+
+static bool needs_help(const job *job) {
+    return job && job->joined < job->workers && job->next < job->count;
+}
+
+static void *run_helper(void *unused) {
+    for (;;) {
+        pthread_mutex_lock(&pool.lock);
+        while (!needs_help(pool.open_job))
+            pthread_cond_wait(&pool.job_posted, &pool.lock);
+        job *job = pool.open_job;
+        const int worker = job->joined++;
+        job->helping++;
+        pthread_mutex_unlock(&pool.lock);
+
+        fesetenv(&job->environment);
+        work_on(job, worker);
+
+        const unsigned next_job = pool.jobs_posted + 1;
+        if (--job->helping == 0) { // the job may be gone from here on
+            pthread_mutex_lock(&pool.lock);
+            pthread_cond_broadcast(&pool.helper_left);
+            pthread_mutex_unlock(&pool.lock);
+        }
+        spin_briefly_until(&pool.jobs_posted, next_job);
+    }
+    return unused;
+}
+
+// Helpers block every signal, so that Ctrl-C reaches a thread that Python knows.
+static void start_helpers(int wanted) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    pthread_t thread;
+    while (pool.helpers < wanted && pthread_create(&thread, NULL, run_helper, NULL) == 0) {
+        pthread_detach(thread);
+        pool.helpers++;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+static bool post(job *job) {
+    fegetenv(&job->environment);
+    pthread_mutex_lock(&pool.lock);
+    const bool idle = !pool.open_job;
+    if (idle) {
+        pool.open_job = job;
+        if (pool.helpers < job->workers - 1)
+            start_helpers(job->workers - 1);
+    }
+    pthread_mutex_unlock(&pool.lock);
+    if (idle) {
+        pool.jobs_posted++;
+        for (int helper = 1; helper < job->workers; helper++)
+            pthread_cond_signal(&pool.job_posted);
+    }
+    return idle;
+}
+
+static void finish(job *job) {
+    spin_briefly_until(&job->helping, 0);
+    pthread_mutex_lock(&pool.lock);
+    pool.open_job = NULL;
+    while (job->helping > 0)
+        pthread_cond_wait(&pool.helper_left, &pool.lock);
+    pthread_mutex_unlock(&pool.lock);
+}
+
+void parallel_for(int workers, isize count, parallel_body *body, const void *context) {
+    job job = {.body = body,
+               .context = context,
+               .count = count,
+               .workers = (int)imin(workers, count),
+               .joined = 1};
+    if (job.workers > 1 && post(&job)) {
+        work_on(&job, 0);
+        finish(&job);
+    } else if (count > 0) {
+        body(context, (range){0, count}, 0);
+    }
+}
+
+int parallel_workers(double nanoseconds) {
+    const double shares = nanoseconds / (double)grain;
+    const int limit = thread_limit;
+    return shares < limit ? (int)imax((isize)shares, 1) : limit;
+}
+
+static void zero_bytes(const void *data, range bytes, int worker) {
+    memset((char *)data + bytes.begin, 0, (size_t)range_size(bytes));
+}
+
+void parallel_zero(void *data, isize bytes) {
+    parallel_for(parallel_workers(0.05 * (double)bytes), bytes, zero_bytes, data);
+}
+
+int parallel_get_threads(void) {
+    return thread_limit;
+}
+
+void parallel_set_threads(int threads) {
+    thread_limit = (int)iclamp(threads, 1, MAX_THREADS);
+}
+
+isize parallel_set_grain(isize nanoseconds) {
+    return atomic_exchange(&grain, imax(nanoseconds, 1));
+}

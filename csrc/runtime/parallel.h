@@ -1,0 +1,26 @@
+// A parallel loop over one process-wide thread pool.
+#pragma once
+
+#include "runtime/tensor.h"
+
+enum { MAX_THREADS = 1024 };
+
+// Handles `items`. No two threads run with the same `worker` at once, so it can index scratch.
+// Results must not depend on where the ranges are cut: that varies from call to call.
+typedef void parallel_body(const void *context, range items, int worker);
+
+// How many threads repay waking for a job that takes one thread about this long.
+int parallel_workers(double nanoseconds);
+
+// Covers [0, count) on at most `workers` threads, the caller's included. It cannot fail: when
+// the pool is busy or no thread starts, the caller does all the work.
+void parallel_for(int workers, isize count, parallel_body *body, const void *context);
+
+void parallel_zero(void *data, isize bytes);
+
+int parallel_get_threads(void);
+void parallel_set_threads(int threads);
+
+// For tests: the least work that is given a thread, so that small inputs are split too.
+// Returns the previous value.
+isize parallel_set_grain(isize nanoseconds);

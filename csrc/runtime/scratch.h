@@ -1,0 +1,21 @@
+// Temporary memory for one call. The caller of a kernel releases it, so kernels free nothing.
+#pragma once
+
+#include "runtime/tensor.h"
+
+typedef struct {
+    struct scratch_block *_Atomic blocks;
+    _Atomic isize bytes;
+    _Atomic bool exhausted; // sticky, so that several requests need one check
+} scratch;
+
+// Uninitialised memory aligned to a cache line, or NULL. Any thread may call it.
+void *scratch_take(scratch *memory, isize count, isize item_size);
+void scratch_release(scratch *memory);
+
+#define SCRATCH_ARRAY(memory, type, count) ((type *)scratch_take(memory, count, sizeof(type)))
+
+// For tests and benchmarks: a cap on each call's bytes, and the most that any call has taken
+// since the previous reading.
+void scratch_set_limit(isize bytes);
+isize scratch_read_peak(void);
