@@ -1,0 +1,1 @@
+"""The operators, by family. Each module holds a description beside its public functions."""

@@ -1,0 +1,106 @@
+"""PSANet's point-wise spatial attention mask."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opsc import _opsc
+from opsc._checks import Array, Int, Ints, Shape, as_array, check_shape, choice, integers
+from opsc._operator import Call, Operator, Role, described_by
+
+DISTRIBUTES = {"collect": False, "distribute": True, 0: False, 1: True}
+
+
+@dataclass(frozen=True)
+class PsaMask(Operator):
+    distribute: bool
+    mask_size: tuple[int, ...]
+    centre: tuple[int, ...]
+
+    inputs = {"input": Role.DIFFERENTIABLE}
+
+    @classmethod
+    def parse(cls, psa_type: str | Int, mask_size: Ints) -> "PsaMask":
+        height, width = integers("mask_size", mask_size, 2, 1)
+        centre = (height - 1) // 2, (width - 1) // 2
+        return cls(choice("psa_type", psa_type, DISTRIBUTES), (height, width), centre)
+
+    def shapes(self, input: Shape) -> list[Shape]:
+        check_shape("input", input, "N", self.mask_size[0] * self.mask_size[1], "H", "W")
+        batch, _, height, width = input
+        return [(batch, height * width, height, width)]
+
+    def forward(self, call: Call, input: Array) -> Array:
+        output = call.empty()
+        _opsc.psa_mask_forward(input, output, self.distribute, *self.mask_size, *self.centre)
+        return output
+
+    def backward(self, call: Call, grad: Array, input: Array) -> tuple[Array]:
+        # Most of a large mask points off the map, and fresh pages are zero for free.
+        grad_input = np.zeros(input.shape, grad.dtype)
+        _opsc.psa_mask_backward(grad, grad_input, self.distribute, *self.mask_size, *self.centre)
+        return (grad_input,)
+
+    def input_gradient(self, grad_output: ArrayLike) -> Array:
+        """The operator is linear, so its gradient needs only the input's shape and dtype."""
+        grad = as_array("grad_output", grad_output)
+        check_shape("grad_output", grad.shape, "N", "H*W", "H", "W")
+        shape = (len(grad), self.mask_size[0] * self.mask_size[1], *grad.shape[2:])
+        stand_in = np.broadcast_to(np.zeros((), grad.dtype), shape)
+        return Call(self, stand_in).backward(grad)[0]
+
+
+@described_by(PsaMask)
+def psa_mask(
+    input: ArrayLike, psa_type: str | Int, mask_size: Ints, *, out: Array | None = None
+) -> Array:
+    """Turn a mask centred on each position into an attention map over all positions.
+
+    At position ``(h, w)``, mask cell ``(a, b)`` points at ``i = h + a - (mh - 1) // 2`` and
+    ``j = w + b - (mw - 1) // 2``. Cells that point off the map are dropped.
+
+    Parameters
+    ----------
+    input : array_like, shape (N, mh * mw, H, W)
+    psa_type : {"collect", "distribute", 0, 1}
+        The value goes to ``output[n, i*W + j, h, w]`` for collect, and to
+        ``output[n, h*W + w, i, j]`` for distribute. All else is 0.
+    mask_size : int or (mh, mw)
+        May be even, oblong or larger than the map.
+    out : ndarray, optional
+        A C-contiguous array for the result.
+
+    Returns
+    -------
+    ndarray, shape (N, H * W, H, W)
+
+    Examples
+    --------
+    >>> masks = np.arange(1.0, 7.0).reshape(1, 3, 1, 2)
+    >>> opsc.psa_mask(masks, "collect", (1, 3))[0, :, 0]
+    array([[3., 2.],
+           [5., 4.]])
+    """
+    return Call(PsaMask.parse(psa_type, mask_size), input).forward(out)
+
+
+def psa_mask_backward(grad_output: ArrayLike, psa_type: str | Int, mask_size: Ints) -> Array:
+    """Return the gradient of `psa_mask`'s input.
+
+    Parameters
+    ----------
+    grad_output : array_like, shape (N, H * W, H, W)
+    psa_type, mask_size
+        As for `psa_mask`.
+
+    Returns
+    -------
+    ndarray, shape (N, mh * mw, H, W)
+
+    Examples
+    --------
+    >>> opsc.psa_mask_backward(np.ones((1, 2, 1, 2)), "collect", (1, 3)).ravel()
+    array([0., 1., 1., 1., 1., 0.])
+    """
+    return PsaMask.parse(psa_type, mask_size).input_gradient(grad_output)

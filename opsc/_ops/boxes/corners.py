@@ -1,0 +1,160 @@
+"""Conversions between rotated rectangles and their corners. Both compute in float64."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opsc._checks import Array, Shape, check_shape, choice
+from opsc._operator import Call, Operator, Role, described_by
+
+# Each corner as a multiple of (w, h).
+_ALONG_W = np.array([0.5, -0.5, -0.5, 0.5])
+_ALONG_H = np.array([0.5, 0.5, -0.5, -0.5])
+
+# The start of the angle's range, and whether w is the longer side.
+_CONVENTIONS = {"le90": (-np.pi / 2, True), "le135": (-np.pi / 4, True), "oc": (0.0, False)}
+
+
+def _corner_offsets(boxes: Array) -> tuple[Array, Array, Array, Array]:
+    """Returns x and y from the centre, shaped (..., 4), with the angle's cosine and sine."""
+    angle = boxes[..., 4:].astype(np.float64)
+    cos, sin = np.cos(angle), np.sin(angle)
+    u, v = boxes[..., 2:3] * _ALONG_W, boxes[..., 3:4] * _ALONG_H
+    return u * cos - v * sin, u * sin + v * cos, cos, sin
+
+
+class BoxesToCorners(Operator):
+    inputs = {"boxes": Role.DIFFERENTIABLE}
+
+    def shapes(self, boxes: Shape) -> list[Shape]:
+        check_shape("boxes", boxes, ..., 5)
+        return [(*boxes[:-1], 4, 2)]
+
+    def forward(self, call: Call, boxes: Array) -> Array:
+        with np.errstate(all="ignore"):
+            x, y, _, _ = _corner_offsets(boxes)
+            return np.stack([boxes[..., :1] + x, boxes[..., 1:2] + y], axis=-1)
+
+    def backward(self, call: Call, grad: Array, boxes: Array) -> tuple[Array]:
+        gx, gy = grad[..., 0], grad[..., 1]
+        with np.errstate(all="ignore"):
+            x, y, cos, sin = _corner_offsets(boxes)
+            by_w, by_h = _ALONG_W * (gx * cos + gy * sin), _ALONG_H * (gy * cos - gx * sin)
+            return (np.stack([gx, gy, by_w, by_h, gy * x - gx * y], axis=-1).sum(-2),)
+
+
+def _least_rectangles(corners: Array) -> Array:
+    """Fits (N, 4, 2) points. The best rectangle has a side through two of them, so try all six."""
+    x, y = (corners.astype(np.float64) - corners[:, :1]).T  # each (4, N)
+    tails, heads = [1, 2, 3, 0, 2, 3], [0, 1, 2, 3, 0, 1]
+    angle = np.arctan2(y[heads] - y[tails], x[heads] - x[tails])
+    cos, sin = np.cos(angle), np.sin(angle)
+    u, v = x[:, None] * cos + y[:, None] * sin, y[:, None] * cos - x[:, None] * sin
+    w, h = np.ptp(u, axis=0), np.ptp(v, axis=0)
+    mid_u, mid_v = u.min(0) + w / 2, v.min(0) + h / 2
+    centre_x = corners[:, 0, 0] + (mid_u * cos - mid_v * sin)
+    centre_y = corners[:, 0, 1] + (mid_u * sin + mid_v * cos)
+    best = np.argmin(w * h, axis=0)
+    return np.stack([centre_x, centre_y, w, h, angle])[:, best, np.arange(len(best))]
+
+
+@dataclass(frozen=True)
+class CornersToBoxes(Operator):
+    start: float
+    long_edge: bool
+
+    inputs = {"corners": Role.VALUE}
+
+    @classmethod
+    def parse(cls, convention: str) -> "CornersToBoxes":
+        return cls(*choice("convention", convention, _CONVENTIONS))
+
+    def shapes(self, corners: Shape) -> list[Shape]:
+        check_shape("corners", corners, ..., 4, 2)
+        return [(*corners[:-2], 5)]
+
+    def forward(self, call: Call, corners: Array) -> Array:
+        with np.errstate(all="ignore"):
+            x, y, w, h, angle = _least_rectangles(corners.reshape(-1, 4, 2))
+            # The open end of a range is tested after rounding, which may land on it.
+            rounded = call.plan.dtypes[0].type
+            if self.long_edge:
+                swap = w < h
+                angle = (angle + swap * (np.pi / 2) - self.start) % np.pi + self.start
+                angle[rounded(angle) >= rounded(self.start + np.pi)] = self.start
+            else:
+                turns, angle = np.divmod(angle, np.pi / 2)
+                at_zero = rounded(angle) == 0
+                angle[at_zero] = np.pi / 2
+                swap = (turns % 2 == 1) ^ at_zero
+        boxes = np.stack([x, y, np.where(swap, h, w), np.where(swap, w, h), angle], axis=-1)
+        boxes[~np.isfinite(corners).all((-2, -1)).ravel()] = np.nan
+        return boxes.reshape(*corners.shape[:-2], 5)
+
+
+@described_by(BoxesToCorners)
+def boxes_to_corners(boxes: ArrayLike) -> Array:
+    """Return the four corners of each rotated rectangle.
+
+    Parameters
+    ----------
+    boxes : array_like, shape (..., 5)
+        ``(x, y, w, h, angle)``. The angle is in radians, and turns the +x axis towards +y.
+
+    Returns
+    -------
+    ndarray, shape (..., 4, 2)
+        In the box's own frame: ``(+w, +h) / 2``, ``(-w, +h) / 2``, ``(-w, -h) / 2`` and
+        ``(+w, -h) / 2``.
+
+    Examples
+    --------
+    >>> opsc.boxes_to_corners([10, 20, 4, 2, 0]).tolist()
+    [[12.0, 21.0], [8.0, 21.0], [8.0, 19.0], [12.0, 19.0]]
+    """
+    return Call(BoxesToCorners(), boxes).forward()
+
+
+def boxes_to_corners_backward(grad_output: ArrayLike, boxes: ArrayLike) -> Array:
+    """Return the gradient of `boxes_to_corners`'s boxes.
+
+    Parameters
+    ----------
+    grad_output : array_like, shape (..., 4, 2)
+    boxes : array_like, shape (..., 5)
+
+    Returns
+    -------
+    ndarray, shape (..., 5)
+
+    Examples
+    --------
+    >>> opsc.boxes_to_corners_backward(np.ones((4, 2)), [10, 20, 4, 2, 0])
+    array([4., 4., 0., 0., 0.])
+    """
+    return Call(BoxesToCorners(), boxes).backward(grad_output)[0]
+
+
+@described_by(CornersToBoxes)
+def corners_to_boxes(corners: ArrayLike, convention: str = "le90") -> Array:
+    """Return the rectangle of least area around each set of four points.
+
+    Parameters
+    ----------
+    corners : array_like, shape (..., 4, 2)
+        In any order. A point that is not finite gives a box of NaN.
+    convention : {"le90", "le135", "oc"}
+        As in mmrotate. The first two have ``w >= h``, with the angle in ``[-pi/2, pi/2)`` or
+        ``[-pi/4, 3*pi/4)``. "oc" has the angle in ``(0, pi/2]``.
+
+    Returns
+    -------
+    ndarray, shape (..., 5)
+
+    Examples
+    --------
+    >>> opsc.corners_to_boxes([[12, 21], [8, 21], [8, 19], [12, 19]]).round(6)
+    array([10., 20.,  4.,  2.,  0.])
+    """
+    return Call(CornersToBoxes.parse(convention), corners).forward()

@@ -1,0 +1,232 @@
+"""Differentiable IoU of aligned pairs of boxes, and the losses built on it."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opsc import _opsc
+from opsc._checks import Array, Shape, broadcast_axes, check_shape, choice
+from opsc._operator import Call, Operator, Role, described_by
+
+# pair_measure in csrc/kernels/boxes/aligned_iou.h
+MEASURES = {"iou": 0, "iof": 1}
+LOSSES = {"linear": 2, "log": 3, "square": 4, "giou": 5, "diou": 6}
+
+
+def _as_grid(box1: Array, box2: Array, leading: Shape) -> tuple[Array, Array, Shape]:
+    """Broadcasts the boxes, and gives them the kernel's two leading axes."""
+    if box1.shape != box2.shape:
+        box1, box2 = (np.broadcast_to(box, (*leading, box.shape[-1])) for box in (box1, box2))
+    grid = (math.prod(leading[:-1]), leading[-1] if leading else 1)
+    shape = (*grid, box1.shape[-1])
+    return box1.reshape(shape), box2.reshape(shape), grid
+
+
+def measure_pairs(box1: Array, box2: Array, measure: int, output: Array) -> Array:
+    box1, box2, grid = _as_grid(box1, box2, output.shape)
+    _opsc.aligned_iou_forward(box1, box2, measure, output.reshape(grid))
+    return output
+
+
+def _sum_to_shape(grad: Array, shape: Shape) -> Array:
+    if grad.shape == shape:
+        return grad
+    padded = (1,) * (grad.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
+    with np.errstate(all="ignore"):
+        total: Array = grad.sum(axes, np.float64)
+    return total.reshape(shape)
+
+
+@dataclass(frozen=True)
+class AlignedPairs(Operator):
+    measure: int = MEASURES["iou"]
+
+    box_fields: ClassVar[tuple[int, ...]]
+
+    def shapes(self, first: Shape, second: Shape) -> list[Shape]:
+        first_name, second_name = self.inputs
+        if not first or not any(first[-1] == fields for fields in self.box_fields):
+            wanted = " or ".join(f"(..., {fields})" for fields in self.box_fields)
+            raise ValueError(f"{first_name} must have shape {wanted}, got {first}")
+        check_shape(second_name, second, ..., first[-1])
+        return [broadcast_axes(f"{first_name} and {second_name}", first[:-1], second[:-1])]
+
+    def forward(self, call: Call, box1: Array, box2: Array) -> Array:
+        return measure_pairs(box1, box2, self.measure, call.empty())
+
+    def backward(self, call: Call, grad: Array, box1: Array, box2: Array) -> list[Array]:
+        first, second, grid = _as_grid(box1, box2, grad.shape)
+        grad1, grad2 = np.empty(first.shape, grad.dtype), np.empty(first.shape, grad.dtype)
+        _opsc.aligned_iou_backward(first, second, self.measure, grad.reshape(grid), grad1, grad2)
+        shape = (*grad.shape, box1.shape[-1])
+        return [
+            _sum_to_shape(g.reshape(shape), box.shape) for g, box in ((grad1, box1), (grad2, box2))
+        ]
+
+
+class DiffIouRotated2d(AlignedPairs):
+    inputs = {"box1": Role.DIFFERENTIABLE, "box2": Role.DIFFERENTIABLE}
+    box_fields = (5,)
+
+
+class DiffIouRotated3d(AlignedPairs):
+    inputs = DiffIouRotated2d.inputs
+    box_fields = (7,)
+
+
+class RotatedIouLoss(AlignedPairs):
+    inputs = {"pred": Role.DIFFERENTIABLE, "target": Role.DIFFERENTIABLE}
+    box_fields = (5, 7)
+
+    @classmethod
+    def parse(cls, mode: str) -> "RotatedIouLoss":
+        return cls(choice("mode", mode, LOSSES))
+
+
+@described_by(DiffIouRotated2d)
+def diff_iou_rotated_2d(box1: ArrayLike, box2: ArrayLike) -> Array:
+    """Return the intersection over union of each pair of rotated rectangles.
+
+    Disjoint boxes, and boxes with a side of 0 or less, give exactly 0. A NaN or an infinity gives
+    NaN for its pair alone.
+
+    Parameters
+    ----------
+    box1, box2 : array_like, shape (..., 5)
+        ``(x, y, w, h, angle)``. The angle is in radians, and turns the +x axis towards +y.
+        The leading axes broadcast.
+
+    Returns
+    -------
+    ndarray, shape (...)
+
+    Examples
+    --------
+    >>> opsc.diff_iou_rotated_2d([0, 0, 2, 2, 0], [[0, 0, 2, 1, 0], [0, 0, 2, 2, np.pi / 4]])
+    array([0.5       , 0.70710678])
+    """
+    return Call(DiffIouRotated2d(), box1, box2).forward()
+
+
+def diff_iou_rotated_2d_backward(
+    grad_output: ArrayLike, box1: ArrayLike, box2: ArrayLike
+) -> tuple[Array, Array]:
+    """Return the gradients of `diff_iou_rotated_2d`'s boxes.
+
+    Where edges coincide the gradient lies between the one-sided ones. It is 0 for identical boxes.
+
+    Parameters
+    ----------
+    grad_output : array_like, shape (...)
+    box1, box2 : array_like, shape (..., 5)
+
+    Returns
+    -------
+    grad1, grad2 : ndarray
+        Shaped as `box1` and `box2`.
+
+    Examples
+    --------
+    >>> opsc.diff_iou_rotated_2d_backward(1.0, [0, 0, 4, 4, 0], [0, 0, 2, 1, 0])[1]
+    array([0.    , 0.    , 0.0625, 0.125 , 0.    ])
+    """
+    return Call(DiffIouRotated2d(), box1, box2).backward(grad_output)
+
+
+@described_by(DiffIouRotated3d)
+def diff_iou_rotated_3d(box1: ArrayLike, box2: ArrayLike) -> Array:
+    """Return the intersection over union of each pair of upright 3D boxes.
+
+    Parameters
+    ----------
+    box1, box2 : array_like, shape (..., 7)
+        ``(x, y, z, dx, dy, dz, yaw)``, with ``z`` at the centre. Otherwise as for
+        `diff_iou_rotated_2d`.
+
+    Returns
+    -------
+    ndarray, shape (...)
+
+    Examples
+    --------
+    >>> opsc.diff_iou_rotated_3d([[0, 0, 0, 2, 2, 3, 0]], [[0, 0, 1, 2, 2, 3, 0]])
+    array([0.5])
+    """
+    return Call(DiffIouRotated3d(), box1, box2).forward()
+
+
+def diff_iou_rotated_3d_backward(
+    grad_output: ArrayLike, box1: ArrayLike, box2: ArrayLike
+) -> tuple[Array, Array]:
+    """Return the gradients of `diff_iou_rotated_3d`'s boxes.
+
+    Parameters
+    ----------
+    grad_output : array_like, shape (...)
+    box1, box2 : array_like, shape (..., 7)
+
+    Returns
+    -------
+    grad1, grad2 : ndarray
+        Shaped as `box1` and `box2`.
+
+    Examples
+    --------
+    >>> low, high = [0, 0, 0, 2, 2, 3, 0], [0, 0, 1, 2, 2, 3, 0]
+    >>> print(opsc.diff_iou_rotated_3d_backward(1.0, low, high)[0][2])
+    0.375
+    """
+    return Call(DiffIouRotated3d(), box1, box2).backward(grad_output)
+
+
+@described_by(RotatedIouLoss)
+def rotated_iou_loss(pred: ArrayLike, target: ArrayLike, mode: str = "linear") -> Array:
+    """Return an IoU loss for each pair of rotated boxes.
+
+    Parameters
+    ----------
+    pred, target : array_like, shape (..., 5) or (..., 7)
+        Boxes as for `diff_iou_rotated_2d` or `diff_iou_rotated_3d`. The leading axes broadcast.
+    mode : {"linear", "log", "square", "giou", "diou"}
+        ``1 - IoU``, ``-log(max(IoU, 1e-6))`` or ``1 - IoU**2``. "giou" adds to ``1 - IoU`` the
+        share of the convex hull that neither box covers. "diou" adds the squared distance between
+        the centres over the squared diagonal of the axis-aligned bounds of both boxes. The last
+        two pull disjoint boxes together.
+
+    Returns
+    -------
+    ndarray, shape (...)
+
+    Examples
+    --------
+    >>> opsc.rotated_iou_loss([[0, 0, 1, 1, 0]], [[3, 0, 1, 1, 0]], "giou")
+    array([1.5])
+    """
+    return Call(RotatedIouLoss.parse(mode), pred, target).forward()
+
+
+def rotated_iou_loss_backward(
+    grad_output: ArrayLike, pred: ArrayLike, target: ArrayLike, mode: str = "linear"
+) -> tuple[Array, Array]:
+    """Return the gradients of `rotated_iou_loss`'s boxes.
+
+    Parameters
+    ----------
+    grad_output : array_like, shape (...)
+        The other arguments are those of `rotated_iou_loss`.
+
+    Returns
+    -------
+    grad_pred, grad_target : ndarray
+        Shaped as `pred` and `target`.
+
+    Examples
+    --------
+    >>> print(opsc.rotated_iou_loss_backward(1.0, [0, 0, 1, 1, 0], [3, 0, 1, 1, 0], "giou")[0][0])
+    -0.125
+    """
+    return Call(RotatedIouLoss.parse(mode), pred, target).backward(grad_output)

@@ -1,0 +1,162 @@
+"""Non-maximum suppression of rotated boxes."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opsc import _opsc
+from opsc._checks import Array, Shape, check_shape, flag, number
+from opsc._operator import Call, Operator, OutputShape, Role, described_by
+from opsc._ops.boxes.pairwise import FOOTPRINT
+
+
+@dataclass(frozen=True)
+class Nms(Operator):
+    threshold: float
+    clockwise: bool
+
+    outputs = (np.int64,)
+    static_shapes = False
+    box_fields: ClassVar[int]
+
+    @classmethod
+    def parse(cls, iou_threshold: float, clockwise: bool = True) -> "Nms":
+        return cls(number("iou_threshold", iou_threshold, 0), flag("clockwise", clockwise))
+
+    def shapes(self, boxes: Shape, scores: Shape, labels: Shape | None = None) -> list[OutputShape]:
+        check_shape("boxes", boxes, "N", self.box_fields)
+        check_shape("scores", scores, boxes[0])
+        if labels is not None:
+            check_shape("labels", labels, boxes[0])
+        return [(None,)]
+
+    def footprints(self, boxes: Array) -> Array:
+        """The 2D boxes to compare. `boxes` is a copy, which may be changed."""
+        raise NotImplementedError
+
+    def forward(
+        self, call: Call, boxes: Array, scores: Array, labels: Array | None = None
+    ) -> Array:
+        if np.isnan(scores).any():
+            raise ValueError("scores must not hold NaN")
+        # A stable sort of the reversed scores, reversed, puts ties in order of index.
+        ranking = len(scores) - 1 - np.argsort(scores[::-1], kind="stable")[::-1]
+        order, starts_group = ranking, np.zeros(len(scores), bool)
+        if labels is not None:
+            order = ranking[np.argsort(labels[ranking], kind="stable")]
+            starts_group[1:] = labels[order[1:]] != labels[order[:-1]]
+        keep = np.empty(len(scores), bool)
+        _opsc.nms(self.footprints(boxes.take(order, 0)), starts_group, self.threshold, keep)
+        is_kept = np.empty_like(keep)
+        is_kept[order] = keep
+        return ranking[is_kept[ranking]]
+
+
+class NmsRotated(Nms):
+    inputs = {"boxes": Role.VALUE, "scores": Role.EXACT, "labels": Role.OPTIONAL}
+    box_fields = 5
+
+    def footprints(self, boxes: Array) -> Array:
+        if not self.clockwise:
+            boxes[:, 4] = -boxes[:, 4]
+        return boxes
+
+
+class Nms3d(Nms):
+    inputs = {"boxes": Role.VALUE, "scores": Role.EXACT}
+    box_fields = 7
+
+    def footprints(self, boxes: Array) -> Array:
+        return boxes[:, FOOTPRINT]
+
+
+class Nms3dNormal(Nms3d):
+    def footprints(self, boxes: Array) -> Array:
+        boxes[:, 6] = 0
+        return super().footprints(boxes)
+
+
+@described_by(NmsRotated)
+def nms_rotated(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: float,
+    labels: ArrayLike | None = None,
+    clockwise: bool = True,
+) -> Array:
+    """Keep each rotated rectangle that no kept, better one overlaps too much.
+
+    A box that is not finite, or has a side of 0 or less, is kept and suppresses nothing.
+
+    Parameters
+    ----------
+    boxes : array_like, shape (N, 5)
+        ``(x, y, w, h, angle)``, with the angle in radians.
+    scores : array_like, shape (N,)
+        A NaN is a ValueError.
+    iou_threshold : float
+        At least 0. A box is suppressed by an IoU strictly above it.
+    labels : array_like, shape (N,), optional
+        Only boxes with equal labels suppress each other.
+    clockwise : bool
+        True if the angle turns +x towards +y, which is clockwise in an image.
+
+    Returns
+    -------
+    ndarray of int64, shape (K,)
+        The kept boxes' indices, by falling score, with ties by lower index.
+
+    Examples
+    --------
+    >>> boxes = [[0, 0, 4, 2, 0], [0, 0, 4, 2, np.pi], [9, 9, 4, 2, 0]]
+    >>> opsc.nms_rotated(boxes, [0.5, 0.9, 0.7], 0.5)
+    array([1, 2])
+    """
+    return Call(NmsRotated.parse(iou_threshold, clockwise), boxes, scores, labels).forward()
+
+
+@described_by(Nms3d)
+def nms3d(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -> Array:
+    """Run `nms_rotated` on 3D boxes as seen from above.
+
+    Parameters
+    ----------
+    boxes : array_like, shape (N, 7)
+        ``(x, y, z, dx, dy, dz, yaw)``. ``z`` and ``dz`` are ignored.
+    scores : array_like, shape (N,)
+    iou_threshold : float
+
+    Returns
+    -------
+    ndarray of int64, shape (K,)
+
+    Examples
+    --------
+    >>> opsc.nms3d([[0, 0, 0, 4, 1, 1, 0], [0, 0, 0, 4, 1, 1, 1.5]], [0.9, 0.8], 0.5)
+    array([0, 1])
+    """
+    return Call(Nms3d.parse(iou_threshold), boxes, scores).forward()
+
+
+@described_by(Nms3dNormal)
+def nms3d_normal(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -> Array:
+    """Run `nms3d` with every yaw taken as 0.
+
+    Parameters
+    ----------
+    boxes : array_like, shape (N, 7)
+    scores : array_like, shape (N,)
+    iou_threshold : float
+
+    Returns
+    -------
+    ndarray of int64, shape (K,)
+
+    Examples
+    --------
+    >>> opsc.nms3d_normal([[0, 0, 0, 4, 1, 1, 0], [0, 0, 0, 4, 1, 1, 1.5]], [0.9, 0.8], 0.5)
+    array([0])
+    """
+    return Call(Nms3dNormal.parse(iou_threshold), boxes, scores).forward()

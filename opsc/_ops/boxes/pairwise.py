@@ -1,0 +1,145 @@
+"""The overlap of every box in one set with every box in another."""
+
+from dataclasses import dataclass
+
+from numpy.typing import ArrayLike
+
+from opsc import _opsc
+from opsc._checks import Array, Shape, check_shape, choice, flag
+from opsc._operator import Call, Operator, Role, described_by
+from opsc._ops.boxes.iou import MEASURES, measure_pairs
+
+# overlap_kind in csrc/kernels/geometry/box_set.h, which starts with the two MEASURES
+_AREA = 2
+FOOTPRINT = [0, 1, 3, 4, 6]  # the columns of a 3D box that make its 2D box
+
+
+def _matrix_shape(boxes1: Shape, boxes2: Shape, fields: int) -> Shape:
+    check_shape("boxes1", boxes1, "M", fields)
+    check_shape("boxes2", boxes2, "K", fields)
+    return boxes1[0], boxes2[0]
+
+
+def _all_pairs(call: Call, boxes1: Array, boxes2: Array, kind: int) -> Array:
+    output = call.empty()
+    _opsc.pairwise_iou(boxes1, boxes2, kind, output)
+    return output
+
+
+@dataclass(frozen=True)
+class BoxIouRotated(Operator):
+    measure: int
+    aligned: bool
+    clockwise: bool
+
+    inputs = {"boxes1": Role.VALUE, "boxes2": Role.VALUE}
+
+    @classmethod
+    def parse(cls, mode: str, aligned: bool, clockwise: bool) -> "BoxIouRotated":
+        return cls(
+            choice("mode", mode, MEASURES), flag("aligned", aligned), flag("clockwise", clockwise)
+        )
+
+    def shapes(self, boxes1: Shape, boxes2: Shape) -> list[Shape]:
+        matrix = _matrix_shape(boxes1, boxes2, 5)
+        if self.aligned:
+            check_shape("boxes2", boxes2, *boxes1)
+        return [matrix[:1] if self.aligned else matrix]
+
+    def forward(self, call: Call, boxes1: Array, boxes2: Array) -> Array:
+        if not self.clockwise:
+            boxes1, boxes2 = boxes1.copy(), boxes2.copy()
+            boxes1[:, 4], boxes2[:, 4] = -boxes1[:, 4], -boxes2[:, 4]
+        if self.aligned:
+            return measure_pairs(boxes1, boxes2, self.measure, call.empty())
+        return _all_pairs(call, boxes1, boxes2, self.measure)
+
+
+class BoxesIou3d(Operator):
+    inputs = BoxIouRotated.inputs
+
+    def shapes(self, boxes1: Shape, boxes2: Shape) -> list[Shape]:
+        return [_matrix_shape(boxes1, boxes2, 7)]
+
+    def forward(self, call: Call, boxes1: Array, boxes2: Array) -> Array:
+        return _all_pairs(call, boxes1, boxes2, MEASURES["iou"])
+
+
+class BoxesOverlapBev(BoxesIou3d):
+    def forward(self, call: Call, boxes1: Array, boxes2: Array) -> Array:
+        return _all_pairs(call, boxes1[:, FOOTPRINT], boxes2[:, FOOTPRINT], _AREA)
+
+
+@described_by(BoxIouRotated)
+def box_iou_rotated(
+    boxes1: ArrayLike,
+    boxes2: ArrayLike,
+    mode: str = "iou",
+    aligned: bool = False,
+    clockwise: bool = True,
+) -> Array:
+    """Return the IoU of every pair of rotated rectangles from two sets.
+
+    Parameters
+    ----------
+    boxes1, boxes2 : array_like, shapes (M, 5) and (K, 5)
+        ``(x, y, w, h, angle)``, with the angle in radians.
+    mode : {"iou", "iof"}
+        "iof" divides the intersection by the first box's area, not by the union.
+    aligned : bool
+        Compare only box ``i`` with box ``i``. M must then equal K.
+    clockwise : bool
+        True if the angle turns +x towards +y, which is clockwise in an image.
+
+    Returns
+    -------
+    ndarray, shape (M, K), or (M,) if aligned
+
+    Examples
+    --------
+    >>> opsc.box_iou_rotated([[0, 0, 2, 2, 0]], [[0, 0, 4, 2, 0], [9, 9, 1, 1, 0.5]])
+    array([[0.5, 0. ]])
+    """
+    return Call(BoxIouRotated.parse(mode, aligned, clockwise), boxes1, boxes2).forward()
+
+
+@described_by(BoxesIou3d)
+def boxes_iou3d(boxes1: ArrayLike, boxes2: ArrayLike) -> Array:
+    """Return the IoU of every pair of upright 3D boxes from two sets.
+
+    Parameters
+    ----------
+    boxes1, boxes2 : array_like, shapes (M, 7) and (K, 7)
+        ``(x, y, z, dx, dy, dz, yaw)``, with ``z`` at the centre.
+
+    Returns
+    -------
+    ndarray, shape (M, K)
+
+    Examples
+    --------
+    >>> opsc.boxes_iou3d([[0, 0, 0, 2, 2, 3, 0]], [[0, 0, 1, 2, 2, 3, 0]])
+    array([[0.5]])
+    """
+    return Call(BoxesIou3d(), boxes1, boxes2).forward()
+
+
+@described_by(BoxesOverlapBev)
+def boxes_overlap_bev(boxes1: ArrayLike, boxes2: ArrayLike) -> Array:
+    """Return the area that every pair of 3D boxes from two sets shares, seen from above.
+
+    Parameters
+    ----------
+    boxes1, boxes2 : array_like, shapes (M, 7) and (K, 7)
+        ``(x, y, z, dx, dy, dz, yaw)``. ``z`` and ``dz`` are ignored.
+
+    Returns
+    -------
+    ndarray, shape (M, K)
+
+    Examples
+    --------
+    >>> opsc.boxes_overlap_bev([[0, 0, 0, 2, 2, 1, 0]], [[1, 0, 9, 2, 2, 1, 0]])
+    array([[2.]])
+    """
+    return Call(BoxesOverlapBev(), boxes1, boxes2).forward()

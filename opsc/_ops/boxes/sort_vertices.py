@@ -1,0 +1,60 @@
+"""Vertex ordering, for code that builds the intersection polygon itself."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opsc import _opsc
+from opsc._checks import Array, Shape, check_shape
+from opsc._operator import Call, Operator, Role, described_by
+
+
+class SortVertices(Operator):
+    inputs = {"vertices": Role.VALUE, "mask": Role.EXACT, "num_valid": Role.EXACT}
+    outputs = (np.int32,)
+
+    def shapes(self, vertices: Shape, mask: Shape, num_valid: Shape) -> list[Shape]:
+        check_shape("vertices", vertices, "B", "N", 24, 2)
+        check_shape("mask", mask, *vertices[:3])
+        check_shape("num_valid", num_valid, *vertices[:2])
+        return [(*vertices[:2], 9)]
+
+    def forward(self, call: Call, vertices: Array, mask: Array, num_valid: Array) -> Array:
+        valid = mask.astype(bool, copy=False)
+        if (np.count_nonzero(valid, axis=2) != num_valid).any():
+            raise ValueError("num_valid must count the true entries in each row of mask")
+        output = call.empty()
+        _opsc.sort_vertices(
+            vertices.reshape(-1, 24, 2), valid.reshape(-1, 24), output.reshape(-1, 9)
+        )
+        return output
+
+
+@described_by(SortVertices)
+def sort_vertices(vertices: ArrayLike, mask: ArrayLike, num_valid: ArrayLike) -> Array:
+    """Order the vertices of the intersection polygons of pairs of rectangles.
+
+    A row lists the valid vertices counter-clockwise from the +x axis and repeats the first. It is
+    padded with the first index from 8 up whose mask is false, or else with its first index. With
+    fewer than 3 distinct vertices it is all padding. Equal vertices appear once, and vertices that
+    are not finite not at all. Of more than 8, those that change the area least are dropped.
+
+    Parameters
+    ----------
+    vertices : array_like, shape (B, N, 24, 2)
+        8 corners, then 16 edge crossings, centred on the mean of the valid ones.
+    mask : array_like of bool, shape (B, N, 24)
+    num_valid : array_like of int, shape (B, N)
+        Must equal ``mask.sum(2)``.
+
+    Returns
+    -------
+    ndarray of int32, shape (B, N, 9)
+
+    Examples
+    --------
+    >>> vertices, mask = np.zeros((1, 1, 24, 2)), np.zeros((1, 1, 24), bool)
+    >>> vertices[0, 0, :3], mask[0, 0, :3] = [(-1, -1), (2, 0), (-1, 1)], True
+    >>> opsc.sort_vertices(vertices, mask, [[3]])
+    array([[[1, 2, 0, 1, 8, 8, 8, 8, 8]]], dtype=int32)
+    """
+    return Call(SortVertices(), vertices, mask, num_valid).forward()

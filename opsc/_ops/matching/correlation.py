@@ -1,0 +1,209 @@
+"""The cost volume of FlowNetC, PWC-Net and stereo networks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opsc import _opsc
+from opsc._checks import OPTION_LIMIT, Array, Ints, Shape, check_shape, integers, number
+from opsc._operator import Call, Operator, Role, described_by
+
+
+@dataclass(frozen=True)
+class Correlation(Operator):
+    patch_size: tuple[int, ...]
+    kernel_size: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+    dilation_patch: tuple[int, ...]
+    offset: tuple[int, ...]
+    scale: float
+
+    inputs = {"input1": Role.DIFFERENTIABLE, "input2": Role.DIFFERENTIABLE}
+
+    @classmethod
+    def parse(
+        cls,
+        kernel_size: Ints,
+        max_displacement: Ints | None,
+        stride: Ints,
+        padding: Ints,
+        dilation: Ints,
+        dilation_patch: Ints,
+        patch_size: Ints | None,
+        offset: Ints,
+        scale: float,
+    ) -> "Correlation":
+        if max_displacement is not None:
+            if patch_size is not None:
+                raise ValueError("give max_displacement or patch_size, not both")
+            dy, dx = integers("max_displacement", max_displacement, 2, 0, OPTION_LIMIT // 2 - 1)
+            patch: Shape = (2 * dy + 1, 2 * dx + 1)
+        else:
+            patch = integers("patch_size", 3 if patch_size is None else patch_size, 2, 1)
+        return cls(
+            patch,
+            integers("kernel_size", kernel_size, 2, 1),
+            integers("stride", stride, 2, 1),
+            integers("padding", padding, 2, 0),
+            integers("dilation", dilation, 2, 1),
+            integers("dilation_patch", dilation_patch, 2, 1),
+            integers("offset", offset, 2, -OPTION_LIMIT),
+            number("scale", scale),
+        )
+
+    def shapes(self, input1: Shape, input2: Shape) -> list[Shape]:
+        check_shape("input1", input1, "N", "C", "H", "W")
+        check_shape("input2", input2, *input1)
+        sizes = []
+        for axis in range(2):
+            extent = self.dilation[axis] * (self.kernel_size[axis] - 1) + 1
+            padded = input1[2 + axis] + 2 * self.padding[axis]
+            if extent > padded:
+                raise ValueError(
+                    f"kernel_size and dilation span {extent} pixels, but input1's "
+                    f"{('height', 'width')[axis]} with padding is {padded}"
+                )
+            sizes.append((padded - extent) // self.stride[axis] + 1)
+        return [(input1[0], *self.patch_size, *sizes)]
+
+    def _kernel_options(self) -> tuple[float, ...]:
+        height, width = zip(
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.dilation_patch,
+            self.offset,
+        )
+        return (*height, *width, self.scale)
+
+    def forward(self, call: Call, input1: Array, input2: Array) -> Array:
+        output = call.empty()
+        _opsc.correlation_forward(input1, input2, output, *self._kernel_options())
+        return output
+
+    def backward(self, call: Call, grad: Array, input1: Array, input2: Array) -> list[Array]:
+        grad1, grad2 = np.empty(input1.shape, grad.dtype), np.empty(input2.shape, grad.dtype)
+        _opsc.correlation_backward(grad, input1, input2, grad1, grad2, *self._kernel_options())
+        return [grad1, grad2]
+
+
+@described_by(Correlation)
+def correlation(
+    input1: ArrayLike,
+    input2: ArrayLike,
+    kernel_size: Ints = 1,
+    max_displacement: Ints | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    dilation_patch: Ints = 1,
+    *,
+    patch_size: Ints | None = None,
+    offset: Ints = 0,
+    scale: float = 1.0,
+    out: Array | None = None,
+) -> Array:
+    """Compare each position of one feature map with displaced positions of another.
+
+    Along the height, and alike along the width, for kernel tap ``u``::
+
+        r  = y*stride - padding + u*dilation
+        dy = (p - (ph - 1) // 2) * dilation_patch + offset
+        output[n, p, q, y, x] = scale * sum(input1[n, c, r, s] * input2[n, c, r + dy, s + dx])
+
+    The sum is over channels and taps. Terms outside either image are 0, and nothing is divided
+    by C. Every option but `scale` is an int or a (height, width) pair.
+
+    Parameters
+    ----------
+    input1, input2 : array_like, shape (N, C, H, W)
+    kernel_size, stride, padding, dilation
+        The window that is summed, as in a convolution.
+    max_displacement : optional
+        Gives a patch of ``2 * max_displacement + 1`` displacements.
+    dilation_patch
+        The step between displacements.
+    patch_size : optional
+        The patch ``(ph, pw)``, instead of `max_displacement`. With neither, it is 3.
+    offset
+        Added to every displacement.
+    scale : float
+        Multiplies the result.
+    out : ndarray, optional
+        A C-contiguous array for the result.
+
+    Returns
+    -------
+    ndarray, shape (N, ph, pw, oH, oW)
+        ``oH = (H + 2*padding - dilation*(kernel_size - 1) - 1) // stride + 1``.
+
+    Examples
+    --------
+    >>> row = np.array([1.0, 2.0, 3.0]).reshape(1, 1, 1, 3)
+    >>> opsc.correlation(row, row, max_displacement=(0, 1))[0, 0, :, 0]
+    array([[0., 2., 6.],
+           [1., 4., 9.],
+           [2., 6., 0.]])
+    """
+    op = Correlation.parse(
+        kernel_size,
+        max_displacement,
+        stride,
+        padding,
+        dilation,
+        dilation_patch,
+        patch_size,
+        offset,
+        scale,
+    )
+    return Call(op, input1, input2).forward(out)
+
+
+def correlation_backward(
+    grad_output: ArrayLike,
+    input1: ArrayLike,
+    input2: ArrayLike,
+    kernel_size: Ints = 1,
+    max_displacement: Ints | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    dilation_patch: Ints = 1,
+    *,
+    patch_size: Ints | None = None,
+    offset: Ints = 0,
+    scale: float = 1.0,
+) -> tuple[Array, Array]:
+    """Return the gradients of both of `correlation`'s inputs.
+
+    Parameters
+    ----------
+    grad_output : array_like, shape (N, ph, pw, oH, oW)
+        The other arguments are those of `correlation`.
+
+    Returns
+    -------
+    grad1, grad2 : ndarray, shape (N, C, H, W)
+
+    Examples
+    --------
+    >>> row = np.array([1.0, 2.0, 3.0]).reshape(1, 1, 1, 3)
+    >>> opsc.correlation_backward(np.ones((1, 3, 3, 1, 3)), row, row)[0].ravel()
+    array([3., 6., 5.])
+    """
+    op = Correlation.parse(
+        kernel_size,
+        max_displacement,
+        stride,
+        padding,
+        dilation,
+        dilation_patch,
+        patch_size,
+        offset,
+        scale,
+    )
+    return Call(op, input1, input2).backward(grad_output)

@@ -1,0 +1,1 @@
+"""Point clouds and the boxes that hold them."""

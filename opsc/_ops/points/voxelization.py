@@ -1,0 +1,131 @@
+"""Grouping of points by the cell of a regular grid."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opsc import _opsc
+from opsc._checks import COUNT_LIMIT, Array, Int, Shape, check_shape, integer, numbers_per_axis
+from opsc._operator import FLOAT, Call, Dtype, Operator, OutputShape, Role, described_by
+
+_MAX_GRID_CELLS = 2**30  # as in csrc/kernels/points/voxelize.h
+
+
+@functools.lru_cache(maxsize=16)
+def count_cells(size: tuple[float, ...], limits: tuple[float, ...], dtype: Dtype) -> list[int]:
+    """The grid along x, y and z. It is computed in `dtype` so that float32 agrees with mmcv."""
+    with np.errstate(all="ignore"):
+        low, high = np.array(limits, dtype).reshape(2, 3)
+        cells = ((high - low) / np.array(size, dtype)).tolist()
+    if not all(0.5 <= count <= _MAX_GRID_CELLS for count in cells):
+        raise ValueError(
+            f"coors_range and voxel_size must give 1 to 2**30 voxels on each axis, got {cells}"
+        )
+    return [math.floor(count + 0.5) for count in cells]
+
+
+@dataclass(frozen=True)
+class DynamicVoxelization(Operator):
+    size: tuple[float, ...]
+    limits: tuple[float, ...]
+
+    inputs = {"points": Role.VALUE}
+    outputs: ClassVar[tuple[type | None, ...]] = (np.int32,)
+
+    @staticmethod
+    def parse(
+        voxel_size: object, coors_range: object, max_points: Int, max_voxels: Int
+    ) -> "DynamicVoxelization":
+        size = numbers_per_axis("voxel_size", voxel_size, 3)
+        if min(size) <= 0:
+            raise ValueError(f"voxel_size must be positive, got {voxel_size!r}")
+        limits = numbers_per_axis("coors_range", coors_range, 6)
+        points = integer("max_points", max_points, -1)
+        voxels = integer("max_voxels", max_voxels, -1, COUNT_LIMIT)
+        if points == -1 or voxels == -1:
+            return DynamicVoxelization(size, limits)
+        return HardVoxelization(size, limits, points, voxels)
+
+    def shapes(self, points: Shape) -> list[OutputShape]:
+        check_shape("points", points, "P", "C")
+        if points[1] < 3:
+            raise ValueError(f"points must have shape (P, C) with C >= 3, got {points}")
+        return [(points[0], 3)]
+
+    def forward(self, call: Call, points: Array) -> Any:
+        axes = zip(self.limits, self.size, count_cells(self.size, self.limits, points.dtype))
+        coordinates = np.empty((len(points), 3), np.int32)
+        _opsc.locate_voxels(points[:, :3], coordinates, *[item for axis in axes for item in axis])
+        return coordinates
+
+
+@dataclass(frozen=True)
+class HardVoxelization(DynamicVoxelization):
+    max_points: int
+    max_voxels: int
+
+    outputs = (FLOAT, np.int32, np.int32)
+    static_shapes = False
+
+    def shapes(self, points: Shape) -> list[OutputShape]:
+        super().shapes(points)
+        return [(None, self.max_points, points[1]), (None, 3), (None,)]
+
+    def forward(self, call: Call, points: Array) -> Any:
+        capacity = min(self.max_voxels, len(points))
+        slots = np.empty(len(points), np.int64)
+        cells, counts = np.empty((capacity, 3), np.int32), np.empty(capacity, np.int32)
+        used = _opsc.assign_slots(
+            super().forward(call, points), self.max_points, slots, cells, counts
+        )
+        voxels = np.empty((used, self.max_points, points.shape[1]), points.dtype)
+        _opsc.fill_slots(points, slots, voxels.reshape(-1, points.shape[1]))
+        return voxels, cells[:used].copy(), counts[:used].copy()
+
+
+@described_by(DynamicVoxelization)
+def voxelization(
+    points: ArrayLike,
+    voxel_size: float | Sequence[float] | Array,
+    coors_range: Sequence[float] | Array,
+    max_points: Int = 35,
+    max_voxels: Int = 20000,
+) -> Any:
+    """Group points by voxel. Memory follows the number of points, not the size of the grid.
+
+    A point's voxel is ``floor((point - low) / voxel_size)``, computed in the dtype of the points.
+    The grid has ``round((high - low) / voxel_size)`` voxels on each axis.
+
+    Parameters
+    ----------
+    points : array_like, shape (P, C)
+        x, y and z, then any features. Points off the grid, or with a NaN coordinate, are dropped.
+    voxel_size : float or (x, y, z)
+    coors_range : (x_low, y_low, z_low, x_high, y_high, z_high)
+    max_points, max_voxels : int
+        The first `max_voxels` voxels to appear each keep their first `max_points` points.
+        If either is -1, the voxelization is dynamic.
+
+    Returns
+    -------
+    voxels : ndarray, shape (K, max_points, C)
+        Padded with zeros.
+    coors : ndarray of int32, shape (K, 3)
+        ``(z, y, x)``. Dynamic voxelization returns only this, for each point: shape (P, 3), with
+        -1 for a dropped point.
+    counts : ndarray of int32, shape (K,)
+
+    Examples
+    --------
+    >>> points = [[2.5, 0.5, 0.5], [0.5, 1.5, 0.5], [2.7, 0.1, 0.1]]
+    >>> voxels, coors, counts = opsc.voxelization(points, 1.0, (0, 0, 0, 4, 4, 4))
+    >>> print(coors.tolist(), counts)
+    [[0, 0, 2], [0, 1, 0]] [2 1]
+    """
+    op = DynamicVoxelization.parse(voxel_size, coors_range, max_points, max_voxels)
+    return Call(op, points).forward()

@@ -1,0 +1,76 @@
+"""Threads and instruction sets, and their defaults from the environment."""
+
+import os
+import platform
+
+import numpy as np
+
+from opsc import __version__, _opsc, _threadpoolctl
+from opsc._checks import COUNT_LIMIT, Int, choice, integer
+
+INSTRUCTION_SETS = {_opsc.get_isa_name(isa): isa for isa in range(_opsc.count_isas())}
+
+
+def get_num_threads() -> int:
+    """Return the most threads that a call may use.
+
+    Examples
+    --------
+    >>> opsc.get_num_threads() >= 1
+    True
+    """
+    return _opsc.get_num_threads()
+
+
+def set_num_threads(n: Int) -> None:
+    """Set the most threads that a call may use, for the whole process.
+
+    Results have the same bits for any number.
+
+    Parameters
+    ----------
+    n : int
+        At least 1. Values above 1,024 count as 1,024.
+
+    Examples
+    --------
+    >>> opsc.set_num_threads(1)
+    >>> opsc.get_num_threads()
+    1
+    """
+    _opsc.set_num_threads(integer("n", n, 1, COUNT_LIMIT))
+
+
+def show_config() -> None:
+    """Print the version, the number of threads and the instruction set.
+
+    Examples
+    --------
+    >>> opsc.show_config()  # doctest: +ELLIPSIS
+    opsc ...
+    threads: ...
+    instruction set: ...
+    """
+    print(f"opsc {__version__} (Python {platform.python_version()}, NumPy {np.__version__})")
+    print(f"threads: {get_num_threads()}")
+    current = _opsc.get_isa_name(_opsc.get_isa())
+    print(f"instruction set: {current} (available: {', '.join(INSTRUCTION_SETS)})")
+
+
+def select_isa(name: str) -> None:
+    _opsc.set_isa(choice("OPSC_ISA", name, INSTRUCTION_SETS))
+
+
+def _default_threads() -> int:
+    if own := os.environ.get("OPSC_NUM_THREADS", "").strip():
+        return integer("OPSC_NUM_THREADS", int(own) if own.isdecimal() else own, 1, COUNT_LIMIT)
+    # This one belongs to other libraries too, so a value that we cannot use is no error.
+    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if outermost.isdecimal() and 0 < int(outermost) <= COUNT_LIMIT:
+        return int(outermost)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+set_num_threads(_default_threads())
+select_isa(os.environ.get("OPSC_ISA") or list(INSTRUCTION_SETS)[-1])
+_threadpoolctl.register_when_imported()
