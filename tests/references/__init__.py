@@ -1,0 +1,10 @@
+"""Slow, obvious float64 versions of the operators. They import nothing from opsc.
+
+`NAME` takes the operator's arguments. `NAME_backward` takes the output's gradient first, and
+returns a list with the gradient of each differentiable argument.
+"""
+
+from .attention import *  # noqa: F403
+from .boxes import *  # noqa: F403
+from .matching import *  # noqa: F403
+from .points import *  # noqa: F403

@@ -1,0 +1,133 @@
+import itertools
+import math
+
+import numpy as np
+
+from .polygons import measure, one_sided_slopes
+
+
+def rotated_iou_loss(pred, target, mode="linear"):
+    pred, target = np.broadcast_arrays(pred, target)
+    output = np.zeros(pred.shape[:-1])
+    for index in np.ndindex(output.shape):
+        output[index] = measure(pred[index], target[index], mode)
+    return output
+
+
+def rotated_iou_loss_backward(grad, pred, target, mode="linear"):
+    grads = [np.zeros(pred.shape), np.zeros(target.shape)]
+    for index in np.ndindex(grad.shape):
+        own = [
+            tuple(i % size for i, size in zip(index[grad.ndim + 1 - box.ndim :], box.shape))
+            for box in (pred, target)
+        ]
+        slopes = np.mean(one_sided_slopes(pred[own[0]], target[own[1]], mode), axis=1)
+        for total, row, part in zip(grads, own, np.split(slopes, 2)):
+            total[row] += grad[index] * part
+    return grads
+
+
+def diff_iou_rotated_2d(box1, box2):
+    return rotated_iou_loss(box1, box2, "iou")
+
+
+def diff_iou_rotated_2d_backward(grad, box1, box2):
+    return rotated_iou_loss_backward(grad, box1, box2, "iou")
+
+
+diff_iou_rotated_3d = diff_iou_rotated_2d
+diff_iou_rotated_3d_backward = diff_iou_rotated_2d_backward
+
+
+def _turned(boxes, clockwise):
+    return boxes * [1, 1, 1, 1, 1 if clockwise else -1]
+
+
+def _from_above(boxes):
+    return np.delete(boxes, [2, 5], axis=1)
+
+
+def box_iou_rotated(boxes1, boxes2, mode="iou", aligned=False, clockwise=True):
+    boxes1, boxes2 = _turned(boxes1, clockwise), _turned(boxes2, clockwise)
+    return rotated_iou_loss(boxes1 if aligned else boxes1[:, None], boxes2, mode)
+
+
+def boxes_iou3d(boxes1, boxes2):
+    return rotated_iou_loss(boxes1[:, None], boxes2, "iou")
+
+
+def boxes_overlap_bev(boxes1, boxes2):
+    return rotated_iou_loss(_from_above(boxes1)[:, None], _from_above(boxes2), "area")
+
+
+def nms_rotated(boxes, scores, iou_threshold, labels=None, clockwise=True):
+    boxes, kept = _turned(boxes, clockwise).tolist(), []
+
+    def suppresses(i, j):
+        a, b = boxes[i], boxes[j]
+        near = math.dist(a[:2], b[:2]) <= math.hypot(*a[2:4]) / 2 + math.hypot(*b[2:4]) / 2
+        return near and (labels is None or labels[i] == labels[j]) and measure(a, b) > iou_threshold
+
+    for j in sorted(range(len(boxes)), key=lambda j: -scores[j].item()):
+        if not any(suppresses(i, j) for i in kept):
+            kept.append(j)
+    return np.array(kept, np.int64)
+
+
+def nms3d(boxes, scores, iou_threshold):
+    return nms_rotated(_from_above(boxes), scores, iou_threshold)
+
+
+def nms3d_normal(boxes, scores, iou_threshold):
+    return nms3d(np.where(np.arange(7) == 6, 0, boxes), scores, iou_threshold)
+
+
+def boxes_to_corners(boxes):
+    x, y, w, h, angle = np.moveaxis(boxes, -1, 0)
+    offsets = [w + 1j * h, -w + 1j * h, -w - 1j * h, w - 1j * h]
+    corners = np.stack([x + 1j * y + np.exp(1j * angle) * z / 2 for z in offsets], -1)
+    return np.stack([corners.real, corners.imag], -1)
+
+
+def boxes_to_corners_backward(grad, boxes):
+    slopes = [
+        (boxes_to_corners(boxes + h) - boxes_to_corners(boxes - h)) / 2e-5 for h in 1e-5 * np.eye(5)
+    ]
+    return [np.stack([(grad * slope).sum((-2, -1)) for slope in slopes], -1)]
+
+
+def corners_to_boxes(corners, convention="le90"):
+    output = np.zeros((*corners.shape[:-2], 5))
+    for index in np.ndindex(output.shape[:-1]):
+        points, fits = corners[index] @ [1, 1j], []
+        for p, q in itertools.combinations(points, 2):
+            for angle in np.angle(q - p) + np.arange(-4, 4) * np.pi / 2:
+                local = points * np.exp(-1j * angle)
+                w, h = np.ptp(local.real), np.ptp(local.imag)
+                centre = (local.real.min() + w / 2 + 1j * (local.imag.min() + h / 2)) * np.exp(
+                    1j * angle
+                )
+                if {
+                    "le90": w >= h and -np.pi / 2 <= angle < np.pi / 2,
+                    "le135": w >= h and -np.pi / 4 <= angle < 3 * np.pi / 4,
+                    "oc": 0 < angle <= np.pi / 2,
+                }[convention]:
+                    fits.append((w * h, centre.real, centre.imag, w, h, angle))
+        output[index] = min(fits)[1:]
+    return output
+
+
+def sort_vertices(vertices, mask, num_valid):
+    output = np.zeros((*mask.shape[:2], 9), np.int32)
+    for row in np.ndindex(mask.shape[:2]):
+        points, first_at = vertices[row], {}
+        for i in np.flatnonzero(mask[row].astype(bool) & np.isfinite(points).all(1)):
+            first_at.setdefault(tuple(points[i]), i)
+        order = sorted(first_at.values(), key=lambda i: math.atan2(*points[i, ::-1]) % math.tau)
+        while len(order) > 8:
+            before, after = (points[np.roll(order, by)] - points[order] for by in (1, -1))
+            del order[np.argmin(abs(before[:, 0] * after[:, 1] - before[:, 1] * after[:, 0]))]
+        padding = [*(i for i in range(8, 24) if not mask[row][i]), *order, 0][0]
+        closed = order + order[:1] if len(order) >= 3 else []
+        output[row] = closed + [padding] * (9 - len(closed))
+    return output

@@ -1,0 +1,121 @@
+import numpy as np
+
+
+def _local(box, points, z_origin):
+    """Each point's offset from the box's lowest corner, and whether it is inside."""
+    x, y, z, dx, dy, dz, yaw = box
+    px, py = points[:, 0] - x, points[:, 1] - y
+    lx, ly = px * np.cos(-yaw) - py * np.sin(-yaw), px * np.sin(-yaw) + py * np.cos(-yaw)
+    lz = points[:, 2] - (z - dz / 2 if z_origin == "center" else z)
+    inside = (abs(lx) < dx / 2) & (abs(ly) < dy / 2) & (lz >= 0) & (lz <= dz)
+    return np.stack([lx + dx / 2, ly + dy / 2, lz], 1), inside
+
+
+def points_in_boxes_all(points, boxes, z_origin="bottom"):
+    scenes = np.broadcast_shapes(points.shape[:-2], boxes.shape[:-2])
+    points, boxes = (np.broadcast_to(rows, scenes + rows.shape[-2:]) for rows in (points, boxes))
+    output = np.zeros((*points.shape[:-1], boxes.shape[-2]), bool)
+    for scene in np.ndindex(scenes):
+        for r, box in enumerate(boxes[scene]):
+            output[scene][:, r] = _local(box, points[scene], z_origin)[1]
+    return output
+
+
+def points_in_boxes_part(points, boxes, z_origin="bottom"):
+    inside = points_in_boxes_all(points, boxes, z_origin)
+    output = np.full(inside.shape[:-1], -1, np.int32)
+    for r in reversed(range(inside.shape[-1])):
+        output[inside[..., r]] = r
+    return output
+
+
+def voxel_members(rois, pts, out_size, max_pts_per_voxel=128, z_origin="bottom"):
+    """Maps each occupied (roi, x, y, z), in order, to its points."""
+    grid, members = np.broadcast_to(out_size, 3), {}
+    for r, box in enumerate(rois):
+        local, inside = _local(box, pts, z_origin)
+        for p in np.flatnonzero(inside):
+            voxel = np.clip(np.nan_to_num(local[p] / (box[3:6] / grid)), 0, grid - 1).astype(int)
+            members.setdefault((r, *voxel.tolist()), []).append(p)
+    cap = None if max_pts_per_voxel is None else max_pts_per_voxel - 1
+    return {key: members[key][:cap] for key in sorted(members) if cap != 0}
+
+
+def roiaware_pool3d_sparse(rois, pts, pts_feature, out_size, mode="max", **options):
+    members = voxel_members(rois, pts, out_size, **options)
+    reduce = np.max if mode in ("max", 0) else np.mean
+    pooled = [reduce(pts_feature[points], axis=0) for points in members.values()]
+    return (
+        np.array(list(members), np.int32).reshape(-1, 4),
+        np.reshape(pooled, (len(members), pts_feature.shape[1])),
+        np.array([len(points) for points in members.values()], np.int32),
+    )
+
+
+def roiaware_pool3d_sparse_backward(grad, rois, pts, pts_feature, out_size, mode="max", **options):
+    result = np.zeros(pts_feature.shape)
+    for upstream, points in zip(grad, voxel_members(rois, pts, out_size, **options).values()):
+        if mode in ("max", 0):
+            for c, value in enumerate(upstream):
+                result[points[np.argmax(pts_feature[points, c])], c] += value
+        else:
+            result[points] += upstream / len(points)
+    return [result]
+
+
+def roiaware_pool3d(rois, pts, pts_feature, out_size, **options):
+    coords, pooled, _ = roiaware_pool3d_sparse(rois, pts, pts_feature, out_size, **options)
+    output = np.zeros((len(rois), *np.broadcast_to(out_size, 3), pts_feature.shape[1]))
+    output[tuple(coords.T)] = pooled
+    return output
+
+
+def roiaware_pool3d_backward(grad, *arrays, **options):
+    coords = roiaware_pool3d_sparse(*arrays, **options)[0]
+    return roiaware_pool3d_sparse_backward(grad[tuple(coords.T)], *arrays, **options)
+
+
+def _samples(points, boxes, num_sampled_points=512, z_origin="bottom"):
+    inside = points_in_boxes_all(points, boxes, z_origin)
+    for b, r in np.ndindex(boxes.shape[:2]):
+        if inside[b, :, r].any():
+            yield b, r, np.resize(np.flatnonzero(inside[b, :, r]), num_sampled_points)
+
+
+def roipoint_pool3d(points, point_features, boxes, num_sampled_points=512, **options):
+    joined = np.concatenate([points, point_features], 2)
+    pooled = np.zeros((*boxes.shape[:2], num_sampled_points, joined.shape[2]))
+    empty = np.ones(boxes.shape[:2], np.int32)
+    for b, r, chosen in _samples(points, boxes, num_sampled_points, **options):
+        pooled[b, r], empty[b, r] = joined[b, chosen], 0
+    return pooled, empty
+
+
+def roipoint_pool3d_backward(grad, points, point_features, boxes, **options):
+    result = np.zeros(point_features.shape)
+    for b, r, chosen in _samples(points, boxes, **options):
+        np.add.at(result[b], chosen, grad[b, r, :, 3:])
+    return [result]
+
+
+def voxelization(points, voxel_size, coors_range, max_points=35, max_voxels=20000):
+    """Unlike the other references, this computes in the dtype of the points."""
+    size, limits = np.array(voxel_size, points.dtype), np.array(coors_range, points.dtype)
+    grid = np.floor((limits[3:] - limits[:3]) / size + 0.5)
+    cells = np.floor((points[:, :3] - limits[:3]) / size)
+    on_grid = ((cells >= 0) & (cells < grid)).all(1)
+    coors = np.where(on_grid[:, None], cells, -1).astype(np.int32)[:, ::-1]
+    if -1 in (max_points, max_voxels):
+        return coors
+    members = {}
+    for p in np.flatnonzero(on_grid):
+        members.setdefault(tuple(coors[p]), []).append(p)
+    keys = list(members)[:max_voxels]
+    voxels, counts = (
+        np.zeros((len(keys), max_points, points.shape[1])),
+        np.zeros(len(keys), np.int32),
+    )
+    for k, key in enumerate(keys):
+        kept = members[key][:max_points]
+        voxels[k, : len(kept)], counts[k] = points[kept], len(kept)
+    return voxels, np.array(keys, np.int32).reshape(-1, 3), counts
