@@ -41,10 +41,9 @@ INLINE void copy_row(real *to, const real *from, isize count) {
         vec_store_first(to, 1, count, vec_load_first(from, 1, count));
         return;
     }
-    for (isize i = 0; i < count; i += LANES) {
-        const isize at = imin(i, count - LANES);
-        vec_store(to + at, vec_load(from + at));
-    }
+    for (isize i = 0; i < count - LANES; i += LANES)
+        vec_store(to + i, vec_load(from + i));
+    vec_store(to + count - LANES, vec_load(from + count - LANES));
 }
 
 // `to` has contiguous rows and `from` contiguous columns, at least LANES of each.

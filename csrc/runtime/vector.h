@@ -50,8 +50,9 @@ typedef double real;
 #define ELEMENT_BITS 64
 #include "runtime/vector_ops.h"
 
-// One int32 for each lane of a vec, and one real for each lane of a dvec.
+// As many lanes as a vec or a dvec, of another type.
 typedef int32_t vec_int32 __attribute__((vector_size(LANES * sizeof(int32_t))));
+typedef int32_t dvec_int32 __attribute__((vector_size(DLANES * sizeof(int32_t))));
 typedef real dvec_real __attribute__((vector_size(DLANES * sizeof(real))));
 
 INLINE dvec dvec_load_reals(const real *from) {
@@ -69,10 +70,22 @@ INLINE void dvec_store_reals(real *to, dvec value) {
     memcpy(to, &narrow, sizeof narrow);
 }
 
+INLINE vec vec_load_strided(const real *from, isize stride) {
+    if (stride == 1)
+        return vec_load(from);
+    if (stride == 2)
+        return vec_load_alternate(from);
+    vec value = {0};
+    UNROLL
+    for (int lane = 0; lane < LANES; lane++)
+        value[lane] = from[lane * stride];
+    return value;
+}
+
 // Lane l is base[offset + l * stride] if l is in `lanes`, and otherwise 0, with nothing read.
 INLINE vec vec_load_lanes(const real *base, isize offset, isize stride, range lanes) {
-    if (stride == 1 && range_size(lanes) == LANES)
-        return vec_load(base + offset);
+    if (range_size(lanes) == LANES)
+        return vec_load_strided(base + offset, stride);
 #ifdef __AVX2__
     if (stride == 1) {
         const vec_mask wanted = (vec_iota() >= (real)lanes.begin) & (vec_iota() < (real)lanes.end);
@@ -99,12 +112,21 @@ INLINE vec vec_load_first(const real *from, isize stride, isize count) {
 INLINE void vec_store_first(real *to, isize stride, isize count, vec value) {
     if (stride == 1 && count >= LANES) {
         vec_store(to, value);
-        return;
+    } else if (stride == 1) { // in halves: AVX's masked store is slow on AMD
+        const char *from = (const char *)&value;
+        UNROLL
+        for (isize piece = LANES / 2; piece > 0; piece /= 2) {
+            if (count & piece) {
+                memcpy(to, from, (size_t)piece * sizeof(real));
+                to += piece, from += (size_t)piece * sizeof(real);
+            }
+        }
+    } else {
+        UNROLL
+        for (int lane = 0; lane < LANES; lane++)
+            if (lane < count)
+                to[lane * stride] = value[lane];
     }
-    UNROLL
-    for (int lane = 0; lane < LANES; lane++)
-        if (lane < count)
-            to[lane * stride] = value[lane];
 }
 
 // Rounds down. Every lane must lie within the range of int32.

@@ -54,6 +54,18 @@ INLINE void V(_store)(ELEMENT *to, V() value) {
     *(unaligned *)to = value;
 }
 
+// from[0], from[2], ... The two loads overlap by one, so that none passes the last of them.
+INLINE V() V(_load_alternate)(const ELEMENT *from) {
+    const V() low = V(_load)(from), high = V(_load)(from + COUNT - 1);
+#if COUNT == 2
+    return SHUFFLE(low, high, 0, 3);
+#elif COUNT == 4
+    return SHUFFLE(low, high, 0, 2, 5, 7);
+#else
+    return SHUFFLE(low, high, 0, 2, 4, 6, 9, 11, 13, 15);
+#endif
+}
+
 // `value` where the mask is set and 0 elsewhere, even if `value` is NaN there.
 INLINE V() V(_keep)(V(_mask) mask, V() value) {
     return (V())(mask & (V(_mask))value);

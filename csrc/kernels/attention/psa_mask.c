@@ -10,7 +10,7 @@
 #include "runtime/parallel.h"
 #include "runtime/strided.h"
 
-enum { STRIP = 16 };
+enum { STRIP = 8 };
 
 typedef struct {
     const psa_mask_args *args;
@@ -26,13 +26,9 @@ typedef struct {
 static tile tile_at(const psa_mask_args *args, isize index) {
     const tensor *masks = &args->masks, *map = &args->map;
     const isize height = map->shape[2], width = map->shape[3];
-    const isize n = index / (height * height), outer = index / height % height;
-    const isize inner = index % height;
-    isize h = args->distribute ? outer : inner, i = args->distribute ? inner : outer;
-    if (args->backward) {
-        h = inner;
-        i = (outer + inner) % height;
-    }
+    // Consecutive tiles share i - h, and so continue along the same planes of the masks.
+    const isize n = index / (height * height), h = index % height;
+    const isize i = (index / height + h) % height;
 
     tile tile = {.masks = {NULL, masks->stride[3], masks->stride[1]}};
     const isize mask_row = i - h + args->centre_row;

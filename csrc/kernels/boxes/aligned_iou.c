@@ -1,6 +1,6 @@
 // IoU and its losses for aligned pairs of boxes, one pair to a lane. Backward recomputes the
-// geometry, which is cheaper than storing it. Each batch is loaded and turned in one loop and
-// measured in another, because the two together are too long a chain for the CPU to overlap.
+// geometry, which is cheaper than storing it. Each batch is loaded in one loop and measured
+// in another, because the two together are too long a chain for the CPU to overlap.
 #include "kernels/boxes/aligned_iou.h"
 
 #include "kernels/geometry/enclosure.h"
@@ -8,7 +8,7 @@
 #include "runtime/parallel.h"
 #include "runtime/strided.h"
 
-enum { BATCH_VECTORS = 8, BATCH = BATCH_VECTORS * DLANES };
+enum { BATCH_VECTORS = 16, BATCH = BATCH_VECTORS * DLANES };
 
 // Keeps the loss of disjoint boxes finite, as in mmrotate.
 #define LOG_FLOOR 1e-6
@@ -25,22 +25,26 @@ INLINE void load_batch(const aligned_iou_args *args, isize index, bool solid, bo
     const isize width = args->output.shape[1];
     b->first = index * BATCH;
     b->count = imin(BATCH, args->output.shape[0] * width - b->first);
-    isize i = b->first / width, j = b->first % width;
     const real *rows[2][BATCH];
-    double upstream[BATCH];
-    for (isize k = 0; k < round_up(b->count, DLANES); k++) {
-        rows[0][k] = tensor_at(&args->boxes[0], i, j, 0, 0);
-        rows[1][k] = tensor_at(&args->boxes[1], i, j, 0, 0);
-        upstream[k] = backward ? *tensor_at(&args->output, i, j, 0, 0) : 0;
-        if (k + 1 < b->count && ++j == width)
-            i++, j = 0;
+    real upstream[BATCH];
+    for (isize k = 0, i = b->first / width, j = b->first % width; k < b->count; i++, j = 0) {
+        const real *first = tensor_at(&args->boxes[0], i, j, 0, 0),
+                   *second = tensor_at(&args->boxes[1], i, j, 0, 0);
+        const real *grad = tensor_at(&args->output, i, j, 0, 0);
+        for (isize step = 0, end = imin(b->count, k + width - j); k < end; k++, step++) {
+            rows[0][k] = first + step * args->boxes[0].stride[1];
+            rows[1][k] = second + step * args->boxes[1].stride[1];
+            upstream[k] = backward ? grad[step * args->output.stride[1]] : 0;
+        }
     }
+    for (isize k = b->count; k % DLANES; k++)
+        rows[0][k] = rows[0][k - 1], rows[1][k] = rows[1][k - 1], upstream[k] = upstream[k - 1];
     for (isize k = 0; k < b->count; k += DLANES) {
         UNROLL
         for (int box = 0; box < 2; box++)
             b->boxes[k / DLANES][box] =
                 load_boxes(rows[box] + k, args->boxes[box].stride[2], solid);
-        b->upstream[k / DLANES] = dvec_load(upstream + k);
+        b->upstream[k / DLANES] = dvec_load_reals(upstream + k);
     }
 }
 

@@ -33,16 +33,20 @@ INLINE void pad_bounds(bounds_block *blocks, isize count) {
         set_bounds(blocks, index, NO_BOUNDS);
 }
 
+// Whether each of the LANES entries from `first` touches `query`.
+INLINE vec_mask touching_lanes(const bounds_block *block, int first, bounds query) {
+    return (vec_load(block->low[0] + first) <= query.high[0]) &
+           (vec_load(block->high[0] + first) >= query.low[0]) &
+           (vec_load(block->low[1] + first) <= query.high[1]) &
+           (vec_load(block->high[1] + first) >= query.low[1]);
+}
+
 // Bit i is set if entry i touches `query`.
 INLINE unsigned touching(const bounds_block *block, bounds query) {
     unsigned bits = 0;
     UNROLL
     for (int i = 0; i < FAN; i += LANES)
-        bits |= vec_bits((vec_load(block->low[0] + i) <= query.high[0]) &
-                         (vec_load(block->high[0] + i) >= query.low[0]) &
-                         (vec_load(block->low[1] + i) <= query.high[1]) &
-                         (vec_load(block->high[1] + i) >= query.low[1]))
-                << i;
+        bits |= vec_bits(touching_lanes(block, i, query)) << i;
     return bits;
 }
 

@@ -7,14 +7,15 @@
 // - Tall images are cut into bands, and batches into runs of images, which bounds the scratch.
 //
 // Stride 1 gives one group and one phase. No part holds a position that the definition leaves
-// out, so an infinity there cannot reach a result. The split never depends on the thread count.
+// out, so an infinity there cannot reach a result. Only the runs of images, which do not
+// affect the bits, depend on the thread count.
 #include "kernels/matching/correlation.h"
 
 #include "kernels/matching/cost_volume.h"
 
 #include <math.h>
 
-enum { PIECE_BYTES = 4 << 20 };
+enum { BAND_BYTES = 4 << 20, RUN_BYTES_PER_THREAD = 512 << 10 };
 
 typedef struct {
     correlation_axis options;
@@ -229,14 +230,15 @@ static cost_volume size_pieces(plan *plan) {
         plan->box_sum ? (double)(rows.count * columns.count) * (double)width : 0;
     const double arrays = (double)(input[0] * y->patch * x->patch * y->outputs * x->outputs) +
                           2 * (double)(input[0] * input[1] * input[2] * input[3]);
-    const double fitting =
-        (double)PIECE_BYTES / sizeof(real) / ((double)(input[1] * width) + volume_row);
+    const double buffer_rows = arrays / 4 / fmax(volume_row, 1);
+    const double row_bytes = ((double)(input[1] * width) + volume_row) * sizeof(real);
     // Bands much shorter than the halo would spend their time packing it.
-    const double wanted = fmin(fmax(fitting, 4 * (double)halo), arrays / 4 / fmax(volume_row, 1));
+    const double wanted = fmin(fmax(BAND_BYTES / row_bytes, 4 * (double)halo), buffer_rows);
     const isize piece_rows = (isize)fmax(wanted, 1);
     y->bands = ceil_div(height, piece_rows);
     y->band = ceil_div(height, y->bands);
-    plan->images = iclamp(imin(piece_rows, (isize)fitting) / height, 1, input[0]);
+    const double run_rows = (double)RUN_BYTES_PER_THREAD * parallel_get_threads() / row_bytes;
+    plan->images = iclamp((isize)fmin(run_rows, buffer_rows) / height, 1, input[0]);
     return (cost_volume){.a.shape = {plan->images, input[1], y->band, width},
                          .b.shape = {plan->images, input[1], imin(y->band + halo, height), width},
                          .rows = rows,

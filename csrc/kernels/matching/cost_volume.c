@@ -40,25 +40,25 @@ static isize panel_size(const cost_volume *v, isize pitch) {
     return imin(v->a.shape[1], CHANNEL_BLOCK) * pitch;
 }
 
-static void pack_rows(const void *context, range rows, int worker) {
+// A task is one row of LANES channels. Rows vary fastest, so that each plane is read in order.
+static void pack_rows(const void *context, range tasks, int worker) {
     const volume_job *job = context;
     const tensor *a = &job->v->a;
-    const isize channels = a->shape[1], width = a->shape[3];
-    for (isize row = rows.begin; row < rows.end; row++) {
-        const matrix from = {tensor_at(a, row / a->shape[2], 0, row % a->shape[2], 0), a->stride[1],
-                             a->stride[3]};
-        real *packed = job->workspace->packed + row * job->strips * channels * LANES;
-        for (isize c = 0; c < channels; c += LANES) {
-            const isize block = imin(LANES, channels - c);
-            for (isize x = 0; x < width; x += LANES) {
-                real *to = packed + x * channels + c * LANES;
-                if (x + LANES <= width)
-                    copy_matrix((matrix){to, LANES, 1}, matrix_from(from, c, x), block, LANES);
-                else
-                    for (isize k = 0; k < block; k++)
-                        vec_store(to + k * LANES, vec_load_first(matrix_at(from, c + k, x),
-                                                                 from.column_stride, width - x));
-            }
+    const isize channels = a->shape[1], height = a->shape[2], width = a->shape[3];
+    const isize blocks = ceil_div(channels, LANES);
+    for (isize task = tasks.begin; task < tasks.end; task++) {
+        const isize y = task % height, c = task / height % blocks * LANES,
+                    n = task / height / blocks;
+        const isize block = imin(LANES, channels - c);
+        const matrix from = {tensor_at(a, n, c, y, 0), a->stride[1], a->stride[3]};
+        real *to = job->workspace->packed + ((n * height + y) * job->strips * channels + c) * LANES;
+        for (isize x = 0; x < width; x += LANES, to += channels * LANES) {
+            if (block == LANES && x + LANES <= width)
+                copy_matrix((matrix){to, LANES, 1}, matrix_from(from, 0, x), LANES, LANES);
+            else
+                for (isize k = 0; k < block; k++)
+                    vec_store(to + k * LANES,
+                              vec_load_first(matrix_at(from, k, x), from.column_stride, width - x));
         }
     }
 }
@@ -166,12 +166,10 @@ static void sum_channels(const volume_job *job, isize n, isize y, range cells, r
 // Writes `count` elements: the scaled sums within `kept`, and 0 around them.
 INLINE void write_row(real *to, const real *sums, isize count, range kept, real scale) {
     const vec begin = vec_splat((real)kept.begin), end = vec_splat((real)kept.end);
-    for (isize i = 0; i < count; i += LANES) {
-        const isize x = imax(imin(i, count - LANES), 0);
-        const vec lane = vec_iota() + (real)x;
-        vec_store_first(to + x, 1, count,
+    vec lane = vec_iota();
+    for (isize x = 0; x < count; x += LANES, lane += LANES)
+        vec_store_first(to + x, 1, count - x,
                         vec_keep((lane >= begin) & (lane < end), vec_load(sums + x) * scale));
-    }
 }
 
 static void write_sums(const volume_job *job, isize n, isize y, range cells, range columns,
@@ -240,6 +238,6 @@ void KERNEL(fill_volume)(const cost_volume *v, const volume_workspace *workspace
                             .strips = ceil_div(a[3], LANES),
                             .chunks = ceil_div(a[3], workspace->chunk),
                             .pitch = panel_pitch(v, workspace->chunk)};
-    parallel_for(workspace->workers, a[0] * a[2], pack_rows, &job);
+    parallel_for(workspace->workers, a[0] * ceil_div(a[1], LANES) * a[2], pack_rows, &job);
     parallel_for(workspace->workers, a[0] * job.height * job.chunks, fill_rows, &job);
 }

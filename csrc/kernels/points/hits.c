@@ -7,7 +7,7 @@
 #include "kernels/points/inside.h"
 #include "runtime/parallel.h"
 
-enum { BLOCK_POINTS = 256, PAGE_HITS = 128, DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS };
+enum { BLOCK_POINTS = 256, PAGE_HITS = 128, DIGIT_BITS = 6, DIGITS = 1 << DIGIT_BITS };
 
 typedef struct {
     int64_t voxel;
@@ -34,42 +34,51 @@ typedef struct {
     hit *sorted, *spare;
 } hits_job;
 
-INLINE int64_t voxel_along(double offset, double size, isize cells) {
-    const double position = offset / (size / (double)cells);
-    return position >= (double)cells ? cells - 1
-           : position > 0            ? (int64_t)position
-                                     : 0; // 0 for NaN
+typedef struct {
+    const hits_job *job;
+    page **link, *current;
+} hit_writer;
+
+INLINE dvec_int32 voxel_along(dvec offset, double size, isize cells) {
+    const dvec position = offset / (size / (double)cells);
+    return __builtin_convertvector(dvec_clamp(position, (dvec){0}, dvec_splat((double)(cells - 1))),
+                                   dvec_int32);
 }
 
-INLINE int64_t voxel_of(const box *b, const double local[3], const isize grid[3]) {
-    const int64_t x = voxel_along(local[0] + b->w / 2, b->w, grid[0]);
-    const int64_t y = voxel_along(local[1] + b->h / 2, b->h, grid[1]);
-    return (x * grid[1] + y) * grid[2] + voxel_along(local[2], b->depth, grid[2]);
+INLINE void record_hits(void *context, const point_group *group) {
+    hit_writer *w = context;
+    if (!w->current || w->current->count > PAGE_HITS - DLANES) {
+        *w->link = w->current = SCRATCH_ARRAY(w->job->memory, page, 1);
+        if (!w->current)
+            return;
+        w->current->next = NULL;
+        w->current->count = 0;
+        w->link = &w->current->next;
+    }
+    const box *b = &w->job->index.set.boxes[group->box];
+    const isize *grid = w->job->args->grid;
+    const dvec_int32 x = voxel_along(group->local[0] + b->w / 2, b->w, grid[0]);
+    const dvec_int32 y = voxel_along(group->local[1] + b->h / 2, b->h, grid[1]);
+    const dvec_int32 z = voxel_along(group->local[2], b->depth, grid[2]);
+    // Every lane is written and only the hits are counted, which takes no branch.
+    hit *next = w->current->hits + w->current->count;
+    UNROLL
+    for (int lane = 0; lane < DLANES; lane++) {
+        *next = (hit){(x[lane] * grid[1] + y[lane]) * grid[2] + z[lane], (int32_t)group->box,
+                      (int32_t)(group->first_point + lane)};
+        next += group->inside >> lane & 1;
+    }
+    w->current->count = next - w->current->hits;
 }
 
 // The hits of a whole range of blocks are chained from its first.
 static void search_blocks(const void *context, range blocks, int worker) {
     const hits_job *job = context;
-    const matrix points = as_matrix(&job->args->points);
-    const isize end = imin(blocks.end * BLOCK_POINTS, job->args->points.shape[0]);
-    page **link = &job->blocks[blocks.begin], *current = NULL;
-    for (isize point = blocks.begin * BLOCK_POINTS; point < end; point++) {
-        point_search search;
-        begin_point_search(&search, &job->index, points, point);
-        for (isize box = next_holder(&search); box >= 0; box = next_holder(&search)) {
-            if (!current || current->count == PAGE_HITS) {
-                *link = current = SCRATCH_ARRAY(job->memory, page, 1);
-                if (!current)
-                    return;
-                current->next = NULL;
-                current->count = 0;
-                link = &current->next;
-            }
-            current->hits[current->count++] =
-                (hit){voxel_of(&search.boxes[box], search.local, job->args->grid), (int32_t)box,
-                      (int32_t)point};
-        }
-    }
+    const tensor *points = &job->args->points;
+    search_points(
+        &job->index, as_matrix(points),
+        clip_range(blocks.begin * BLOCK_POINTS, blocks.end * BLOCK_POINTS, points->shape[0]),
+        record_hits, &(hit_writer){job, &job->blocks[blocks.begin]});
 }
 
 // Afterwards, box i's hits run from tallies[i].hits to tallies[i + 1].hits.

@@ -1,8 +1,13 @@
-// Finds the 3D boxes that hold a point: the one inside test of every point operator. A tree of
-// bounds culls eight boxes at a step, and the few that remain are tested in double.
+// Finds the 3D boxes that hold some points: the one inside test of every point operator.
+//
+// Points go down the tree of bounds in packets, with a bit mask of those that reach each node.
+// Neighbours in a scan mostly take the same path, so they share its branches; points in no order
+// cost what they would alone. A box that is reached tests a vector of points at a time, in double.
 #pragma once
 
 #include "kernels/geometry/box_set.h"
+
+enum { PACKET = 32, GROUP_BITS = (1 << DLANES) - 1 };
 
 typedef struct {
     box_set set; // each z is the box's bottom
@@ -21,31 +26,85 @@ static inline void build_index(box_index *index, matrix rows, isize count, bool 
     KERNEL(build_tree)(&index->tree, index->set.bounds, count);
 }
 
+// DLANES consecutive points and a box that may hold them.
 typedef struct {
-    tree_search candidates;
-    const box *boxes;
-    double x, y, z;
-    double local[3]; // the last match's: from the centre along x and y, and from the bottom
-} point_search;
+    isize first_point, box;
+    unsigned inside; // a bit for each point
+    dvec local[3];   // from the centre along x and y, and from the bottom
+} point_group;
 
-INLINE void begin_point_search(point_search *s, const box_index *index, matrix points,
-                               isize point) {
-    const real x = *matrix_at(points, point, 0), y = *matrix_at(points, point, 1);
-    s->boxes = index->set.boxes;
-    s->x = x, s->y = y, s->z = *matrix_at(points, point, 2);
-    begin_search(&s->candidates, &index->tree, (bounds){{x, y}, {x, y}});
+// Sees each box's groups in the order of the points, but the boxes in no particular order.
+typedef void group_visitor(void *context, const point_group *group);
+
+typedef struct {
+    isize first;
+    real xyz[3][PACKET];
+} packet;
+
+// A block of the tree, or at level -1 an item, with the points that reach it.
+typedef struct {
+    isize entry;
+    int level;
+    unsigned points;
+} tree_stop;
+
+INLINE void visit_box(const box_index *index, const packet *p, tree_stop stop, group_visitor *visit,
+                      void *context) {
+    point_group g = {.box = index->tree.items[stop.entry].index};
+    const box *b = &index->set.boxes[g.box];
+    while (stop.points) {
+        const int i = __builtin_ctz(stop.points) & -DLANES;
+        const dvec dx = dvec_load_reals(p->xyz[0] + i) - b->x,
+                   dy = dvec_load_reals(p->xyz[1] + i) - b->y;
+        g.local[0] = dx * b->cos + dy * b->sin;
+        g.local[1] = dy * b->cos - dx * b->sin;
+        g.local[2] = dvec_load_reals(p->xyz[2] + i) - b->z;
+        g.inside = (stop.points >> i) &
+                   dvec_bits((dvec_abs(g.local[0]) < b->w / 2) & (dvec_abs(g.local[1]) < b->h / 2) &
+                             (g.local[2] >= 0) & (g.local[2] <= b->depth));
+        g.first_point = p->first + i;
+        visit(context, &g);
+        stop.points &= ~((unsigned)GROUP_BITS << i);
+    }
 }
 
-// The index of another box that holds the point, in no particular order, or -1.
-INLINE isize next_holder(point_search *s) {
-    for (isize i = next_match(&s->candidates); i >= 0; i = next_match(&s->candidates)) {
-        const box *b = &s->boxes[i];
-        const double dx = s->x - b->x, dy = s->y - b->y, up = s->z - b->z;
-        const double along = dx * b->cos + dy * b->sin, across = dy * b->cos - dx * b->sin;
-        if (up >= 0 && up <= b->depth && fabs(along) < b->w / 2 && fabs(across) < b->h / 2) {
-            s->local[0] = along, s->local[1] = across, s->local[2] = up;
-            return i;
+// Pushes each entry of the block that some point reaches, and returns the new top of the stack.
+INLINE tree_stop *push_children(const bounds_tree *tree, const packet *p, tree_stop stop,
+                                tree_stop *top) {
+    const bounds_block *block = &tree->levels[stop.level][stop.entry];
+    vec_mask reached[FAN / LANES] = {0};
+    while (stop.points) {
+        const int i = pop_bit(&stop.points);
+        const real x = p->xyz[0][i], y = p->xyz[1][i];
+        UNROLL
+        for (int k = 0; k < FAN; k += LANES)
+            reached[k / LANES] |=
+                touching_lanes(block, k, (bounds){{x, y}, {x, y}}) & (int32_t)(1U << i);
+    }
+    UNROLL
+    for (int k = 0; k < FAN; k++) {
+        *top = (tree_stop){stop.entry * FAN + k, stop.level - 1,
+                           (unsigned)reached[k / LANES][k % LANES]};
+        top += top->points != 0;
+    }
+    return top;
+}
+
+INLINE void search_points(const box_index *index, matrix points, range indices,
+                          group_visitor *visit, void *context) {
+    packet p = {0};
+    tree_stop stack[MAX_LEVELS * FAN];
+    for (p.first = indices.begin; p.first < indices.end; p.first += PACKET) {
+        const isize count = imin(PACKET, indices.end - p.first);
+        copy_matrix((matrix){p.xyz[0], PACKET, 1}, transposed(matrix_from(points, p.first, 0)), 3,
+                    count);
+        stack[0] = (tree_stop){0, index->tree.top, ~0U >> (PACKET - count)};
+        for (tree_stop *top = stack + 1; top > stack;) {
+            const tree_stop stop = *--top;
+            if (stop.level < 0)
+                visit_box(index, &p, stop, visit, context);
+            else
+                top = push_children(&index->tree, &p, stop, top);
         }
     }
-    return -1;
 }

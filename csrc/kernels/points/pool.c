@@ -1,5 +1,5 @@
-// Pools the features of each occupied voxel, a vector of channels at a time. Forward writes the
-// output once, in order, zeroing the gaps between voxels. Backward gives each thread a range of
+// Pools the features of each occupied voxel, a vector of channels at a time. Forward zeroes the
+// output a stretch at a time, just ahead of the voxels. Backward gives each thread a range of
 // points and has it skim all the hits, so that a point's sum has one owner and one order.
 #include "kernels/points/pool.h"
 
@@ -7,6 +7,8 @@
 #include "runtime/strided.h"
 
 #include <stdatomic.h>
+
+enum { ZEROED_AT_ONCE = 32 * 1024 }; // bytes
 
 // Means are summed in double: without a cap, a voxel may hold millions of points.
 typedef double vec_wide __attribute__((vector_size(LANES * sizeof(double))));
@@ -87,22 +89,26 @@ static void pool_cells(const void *context, range cells, int worker) {
     const pool_job *job = context;
     const isize channels = job->args->pooled.shape[2];
     real *output = job->args->pooled.data;
-    isize written = cells.begin;
+    isize zeroed = cells.begin;
+    const isize stretch = ceil_div(ZEROED_AT_ONCE / sizeof(real), channels);
     for (isize voxel = first_voxel_from(job, cells.begin); voxel < job->args->cells.shape[0];
          voxel++) {
-        const isize cell = cell_of(job, voxel, written);
+        const isize cell = cell_of(job, voxel, cells.begin);
         if (cell >= cells.end)
             break;
-        zero_row(output + written * channels, (cell - written) * channels);
+        if (cell >= zeroed) {
+            const isize end = imin(cell + stretch, cells.end);
+            zero_row(output + zeroed * channels, (end - zeroed) * channels);
+            zeroed = end;
+        }
         const range hits = hits_of(job, voxel);
         vec_mask winner;
         for (isize c = 0; c < channels; c += LANES)
             vec_store_first(output + cell * channels + c, 1, channels - c,
                             job->args->average ? mean_of(job, hits, c)
                                                : maximum_of(job, hits, c, &winner));
-        written = cell + 1;
     }
-    zero_row(output + written * channels, (cells.end - written) * channels);
+    zero_row(output + zeroed * channels, (cells.end - zeroed) * channels);
 }
 
 static void find_winners(const void *context, range voxels, int worker) {

@@ -1,5 +1,6 @@
 """Conversions between rotated rectangles and their corners. Both compute in float64."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,17 +47,20 @@ class BoxesToCorners(Operator):
 
 def _least_rectangles(corners: Array) -> Array:
     """Fits (N, 4, 2) points. The best rectangle has a side through two of them, so try all six."""
-    x, y = (corners.astype(np.float64) - corners[:, :1]).T  # each (4, N)
-    tails, heads = [1, 2, 3, 0, 2, 3], [0, 1, 2, 3, 0, 1]
-    angle = np.arctan2(y[heads] - y[tails], x[heads] - x[tails])
-    cos, sin = np.cos(angle), np.sin(angle)
-    u, v = x[:, None] * cos + y[:, None] * sin, y[:, None] * cos - x[:, None] * sin
-    w, h = np.ptp(u, axis=0), np.ptp(v, axis=0)
-    mid_u, mid_v = u.min(0) + w / 2, v.min(0) + h / 2
-    centre_x = corners[:, 0, 0] + (mid_u * cos - mid_v * sin)
-    centre_y = corners[:, 0, 1] + (mid_u * sin + mid_v * cos)
-    best = np.argmin(w * h, axis=0)
-    return np.stack([centre_x, centre_y, w, h, angle])[:, best, np.arange(len(best))]
+    origin = corners[:, 0].T.astype(np.float64)
+    x, y = np.ascontiguousarray(corners.T, np.float64) - origin[:, None]  # each (4, N)
+    least, best = np.full(len(corners), np.inf), np.zeros((5, len(corners)))
+    for tail, head in itertools.combinations(range(4), 2):
+        angle = np.arctan2(y[tail] - y[head], x[tail] - x[head])
+        cos, sin = np.cos(angle), np.sin(angle)
+        u, v = x * cos + y * sin, y * cos - x * sin
+        w, h = np.ptp(u, axis=0), np.ptp(v, axis=0)
+        mid_u, mid_v = u.min(0) + w / 2, v.min(0) + h / 2
+        fit = [mid_u * cos - mid_v * sin, mid_u * sin + mid_v * cos, w, h, angle]
+        np.copyto(best, fit, where=w * h <= least)
+        least = np.minimum(least, w * h)
+    best[:2] += origin
+    return best
 
 
 @dataclass(frozen=True)

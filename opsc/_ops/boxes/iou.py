@@ -20,6 +20,8 @@ def _as_grid(box1: Array, box2: Array, leading: Shape) -> tuple[Array, Array, Sh
     """Broadcasts the boxes, and gives them the kernel's two leading axes."""
     if box1.shape != box2.shape:
         box1, box2 = (np.broadcast_to(box, (*leading, box.shape[-1])) for box in (box1, box2))
+    if len(leading) == 1:
+        return box1[None], box2[None], (1, leading[0])
     grid = (math.prod(leading[:-1]), leading[-1] if leading else 1)
     shape = (*grid, box1.shape[-1])
     return box1.reshape(shape), box2.reshape(shape), grid
