@@ -1,4 +1,7 @@
-"""Checks of arrays, shapes and options. Every error names the argument."""
+"""Checks of arrays, shapes and options. Every error names the argument.
+
+torch.compile traces the checks of options, and cannot follow ``isinstance(x, A | B)``.
+"""
 
 import math
 import operator
@@ -77,7 +80,7 @@ def check_writable(name: str, value: object, shape: Shape, dtype: np.dtype[Any])
 def _whole(value: Any) -> int | None:
     if type(value) is int:
         return value
-    if isinstance(value, bool | np.bool_):
+    if isinstance(value, (bool, np.bool_)):
         return None
     try:
         return operator.index(value)
@@ -94,7 +97,7 @@ def integer(name: str, value: object, low: int, high: int = OPTION_LIMIT) -> int
 
 def _per_axis(name: str, value: object, count: int) -> Sequence[object]:
     value = value.tolist() if isinstance(value, np.ndarray) else value
-    values = value if isinstance(value, tuple | list) else [value] * count
+    values = value if isinstance(value, (tuple, list)) else [value] * count
     if len(values) != count:
         raise ValueError(f"{name} must have {count} values, got {value!r}")
     return values
@@ -108,8 +111,8 @@ def integers(name: str, value: object, count: int, low: int, high: int = OPTION_
 
 
 def number(name: str, value: Any, low: float = -math.inf) -> float:
-    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-    if not (isinstance(value, int | float) and low <= value and abs(value) <= sys.float_info.max):
+    value = value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value
+    if not (isinstance(value, (int, float)) and low <= value and abs(value) <= sys.float_info.max):
         bound = "" if low == -math.inf else f" of at least {low}"
         raise ValueError(f"{name} must be a finite number{bound}, got {value!r}")
     return float(value)
@@ -120,7 +123,7 @@ def numbers_per_axis(name: str, value: object, count: int) -> tuple[float, ...]:
 
 
 def flag(name: str, value: object) -> bool:
-    if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
+    if not isinstance(value, (int, np.integer, np.bool_)) or value not in (0, 1):
         raise ValueError(f"{name} must be True or False, got {value!r}")
     return bool(value)
 

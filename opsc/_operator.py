@@ -56,6 +56,12 @@ class Operator:
         """The positions of the inputs that have gradients."""
         return [i for i, role in enumerate(cls.inputs.values()) if role is Role.DIFFERENTIABLE]
 
+    @classmethod
+    def valued(cls) -> list[int]:
+        """The positions of the inputs that set the dtype of the result."""
+        roles = Role.DIFFERENTIABLE, Role.VALUE
+        return [i for i, role in enumerate(cls.inputs.values()) if role in roles]
+
 
 class Plan(NamedTuple):
     """All that follows from the shapes and dtypes of the inputs."""
@@ -215,3 +221,15 @@ def described_by(operator: type[Operator]) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+def adapt_operators(
+    namespace: dict[str, Any],
+    apply: Callable[[Operator, list[Any]], Any],
+    wanted: Callable[[type[Operator]], object],
+) -> list[str]:
+    """Defines the wanted operators in an adapter module, and returns their names."""
+    names = sorted(name for name, found in DESCRIPTIONS.items() if wanted(found.operator))
+    for name in names:
+        namespace[name] = DESCRIPTIONS[name].adapt(namespace["__name__"], apply)
+    return names

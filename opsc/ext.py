@@ -172,7 +172,7 @@ def correlation_forward(
     array([0., 4., 4., 4., 4., 0.])
     """
     op = _correlation_operator(
-        kH, kW, patchH, patchW, padH, padW, dilationH, dilationW, 
+        kH, kW, patchH, patchW, padH, padW, dilationH, dilationW,
         dilation_patchH, dilation_patchW, dH, dW,
     )  # fmt: skip
     _fill(output=(output, _Call(op, input1, input2).forward()))
@@ -209,7 +209,7 @@ def correlation_backward(
     array([2., 2., 2., 2.])
     """
     op = _correlation_operator(
-        kH, kW, patchH, patchW, padH, padW, dilationH, dilationW, 
+        kH, kW, patchH, patchW, padH, padW, dilationH, dilationW,
         dilation_patchH, dilation_patchW, dH, dW,
     )  # fmt: skip
     grad1, grad2 = _Call(op, input1, input2).backward(grad_output)

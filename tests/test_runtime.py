@@ -114,7 +114,8 @@ import {imports}
 opsc.set_num_threads(5)
 with threadpoolctl.threadpool_limits(2):
     print(opsc.get_num_threads())
-print(opsc.get_num_threads(), "opsc" in [pool["user_api"] for pool in threadpoolctl.threadpool_info()])
+apis = [pool["user_api"] for pool in threadpoolctl.threadpool_info()]
+print(opsc.get_num_threads(), "opsc" in apis)
 """
     assert python("-c", script) == "2\n5 True\n"
 

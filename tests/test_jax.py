@@ -1,0 +1,64 @@
+import functools
+
+import numpy as np
+import pytest
+from cases import CASES, ONE_EACH, as_tuple, assert_matches, assert_same_bits, float_output
+
+jax = pytest.importorskip("jax")
+
+import opsc.jax  # noqa: E402
+
+VARYING = ("nms", "roiaware_pool3d_sparse", "voxelization")
+STATIC = [case for case in ONE_EACH if not case.name.startswith(VARYING)] + CASES[-1:]
+every_operator = pytest.mark.parametrize("case", STATIC, ids=lambda case: case.name)
+
+
+def outputs_and_gradients(case, *arrays):
+    function = functools.partial(getattr(opsc.jax, case.name), **case.options)
+    outputs = as_tuple(function(*arrays))
+    if not case.differentiable:
+        return outputs
+    output, pullback = jax.vjp(lambda *a: float_output(function(*a)), *arrays)
+    gradients = pullback(case.grad.astype(output.dtype))
+    positions = opsc._operator.DESCRIPTIONS[case.name].operator.differentiable()
+    return outputs + tuple(gradients[i] for i in positions)
+
+
+@every_operator
+def test_jit_and_grad(case, dtype):
+    with jax.enable_x64(dtype == np.float64):
+        run = functools.partial(outputs_and_gradients, case)
+        for results in (
+            run(*case.inputs(dtype).values()),
+            jax.jit(run)(*case.inputs(dtype).values()),
+        ):
+            assert_matches([np.asarray(result) for result in results], case.expected, dtype)
+
+
+@every_operator
+def test_vmap_over_the_first_argument(case):
+    first, *others = case.inputs(np.float32).values()
+    batch = np.stack([first, first[::-1] * 1.5])
+    results = jax.vmap(lambda x: outputs_and_gradients(case, x, *others))(batch)
+    for i, item in enumerate(batch):
+        expected = case.run(dict(zip(case.arrays, [item, *others])))
+        assert_same_bits([np.asarray(result[i]) for result in results], expected)
+
+
+def test_bfloat16_and_integers():
+    box = jax.numpy.array([0, 0, 2, 1, 0], jax.numpy.bfloat16)
+    value, grad = jax.value_and_grad(opsc.jax.diff_iou_rotated_2d)(box, 2 * box)
+    assert value == 0.25 and value.dtype == grad.dtype == jax.numpy.bfloat16
+    assert opsc.jax.diff_iou_rotated_2d([0, 0, 2, 1, 0], [0, 0, 2, 2, 0]) == 0.5
+
+
+def test_clear_errors():
+    box = jax.numpy.ones(5)
+    with pytest.raises(ValueError, match="box2 must have shape"):
+        jax.jit(opsc.jax.diff_iou_rotated_2d)(box, box[:4])
+    with pytest.raises(TypeError, match="box1"):
+        opsc.jax.diff_iou_rotated_2d(box * 1j, box)
+    with pytest.raises(ValueError, match="depends on the data"):
+        opsc.jax.voxelization(np.ones((1, 3)), 1, (0, 0, 0, 2, 2, 2))
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        jax.grad(jax.grad(lambda x: opsc.jax.diff_iou_rotated_2d(x * box, box)))(1.1)

@@ -1,0 +1,184 @@
+import pickle
+
+import numpy as np
+import pytest
+from cases import CASES, ONE_EACH, as_tuple, assert_matches, assert_same_bits
+
+torch = pytest.importorskip("torch")
+
+import opsc.torch  # noqa: E402
+from opsc._operator import DESCRIPTIONS  # noqa: E402
+from opsc.torch import _library  # noqa: E402
+
+SAMPLES = ONE_EACH + CASES[-1:]
+every_operator = pytest.mark.parametrize("case", SAMPLES, ids=lambda case: case.name)
+with_gradients = pytest.mark.parametrize(
+    "case", [c for c in SAMPLES if c.differentiable], ids=lambda case: case.name
+)
+
+
+def tensors(case, dtype=np.float64):
+    wanted = DESCRIPTIONS[case.name].operator.differentiable()
+    arrays = case.inputs(dtype).values()
+    return [torch.tensor(array, requires_grad=i in wanted) for i, array in enumerate(arrays)]
+
+
+def adapter(case):
+    """The case's function of tensors, with mmcv's results turned back into opsc's."""
+    function, name, options = getattr(opsc.torch, case.name), case.name, case.options
+
+    def run(*inputs):
+        if name == "nms_rotated":
+            return function(*inputs[:2], labels=inputs[2] if inputs[2:] else None, **options)[1:]
+        result = function(*inputs, **options)
+        return as_tuple(result == 1 if name == "points_in_boxes_all" else result)
+
+    return run
+
+
+def floats(outputs):
+    return next(output for output in outputs if output.is_floating_point())
+
+
+def run_both_ways(case, function, inputs):
+    results = function(*inputs)
+    if case.differentiable:
+        output, leaves = floats(results), [t for t in inputs if t.requires_grad]
+        results += torch.autograd.grad(output, leaves, torch.tensor(case.grad).to(output.dtype))
+    return [result.detach().numpy() for result in results]
+
+
+@pytest.mark.parametrize("case", CASES, ids=repr)
+def test_matches_reference(case, dtype):
+    assert_matches(run_both_ways(case, adapter(case), tensors(case, dtype)), case.expected, dtype)
+
+
+@every_operator
+def test_opcheck(case):
+    op, inputs, _ = DESCRIPTIONS[case.name].bind(
+        [], dict(zip(case.arrays, tensors(case)), **case.options)
+    )
+    registration = _library.REGISTRATIONS[type(op).__name__]
+    arguments = (*inputs, *[getattr(op, name) for name in registration.options])
+    assert set(torch.library.opcheck(registration.forward_op, arguments).values()) == {"SUCCESS"}
+
+
+@with_gradients
+def test_gradcheck(case):
+    assert torch.autograd.gradcheck(
+        lambda *a: floats(adapter(case)(*a)), tensors(case), fast_mode=True
+    )
+
+
+@every_operator
+def test_compile_whole_graph(case):
+    torch.compiler.reset()
+    compiled = torch.compile(adapter(case), fullgraph=True)
+    results = run_both_ways(case, compiled, tensors(case, np.float32))
+    assert_same_bits(results, case.run(case.inputs(np.float32)))
+
+
+def test_compiled_module_follows_changing_shapes():
+    module = opsc.torch.Correlation(max_displacement=2, stride=2)
+    compiled = torch.compile(module, fullgraph=True, dynamic=True)
+    for width in (9, 14):
+        image = torch.randn(2, 3, 7, width)
+        assert torch.equal(compiled(image, image), module(image, image))
+
+
+@with_gradients
+def test_func_grad(case):
+    def loss(*inputs):
+        return (floats(adapter(case)(*inputs)) * torch.tensor(case.grad)).sum()
+
+    positions = tuple(DESCRIPTIONS[case.name].operator.differentiable())
+    gradients = torch.func.grad(loss, positions)(*[t.detach() for t in tensors(case)])
+    assert_matches([g.numpy() for g in gradients], case.expected[len(case.outputs) :], np.float64)
+
+
+@every_operator
+@pytest.mark.parametrize("narrow", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("autocast", [False, True])
+def test_half_precision(case, narrow, autocast):
+    inputs = [t.to(narrow) if t.is_floating_point() else t for t in tensors(case)]
+    expected = adapter(case)(*[t.float() if t.is_floating_point() else t for t in inputs])
+    with torch.autocast("cpu", narrow, enabled=autocast):
+        results = adapter(case)(*inputs)
+    for result, wide in zip(results, expected, strict=True):
+        rounded = wide.is_floating_point() and not autocast
+        torch.testing.assert_close(result, wide.to(narrow) if rounded else wide)
+    if case.differentiable:
+        leaves = [t for t in inputs if t.requires_grad]
+        assert {g.dtype for g in torch.autograd.grad(floats(results).sum(), leaves)} == {narrow}
+
+
+def test_inputs_are_not_copied_and_stay_resizable(monkeypatch):
+    seen, kernel = [], opsc._opsc.flow_warp_forward
+    monkeypatch.setattr(opsc._opsc, "flow_warp_forward", lambda *a: (seen.extend(a), kernel(*a)))
+    image, flow = torch.ones(1, 4, 4, 3).permute(0, 3, 1, 2), torch.zeros(1, 2, 4, 4)
+    output = opsc.torch.flow_warp(image, flow)
+    assert [array.ctypes.data for array in seen] == [t.data_ptr() for t in (image, flow, output)]
+    assert flow.resize_(1000).shape == (1000,)
+
+
+def _in_worker(boxes):
+    return opsc.torch.box_iou_rotated(boxes[0], boxes[0]), opsc.get_num_threads()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_data_loader_workers_use_one_thread():
+    opsc.set_num_threads(2)
+    scenes = torch.rand(4, 50, 5)
+    expected = [opsc.torch.box_iou_rotated(boxes, boxes) for boxes in scenes]
+    loader = torch.utils.data.DataLoader(scenes, num_workers=2, collate_fn=_in_worker, timeout=60)
+    for (iou, threads), wanted in zip(loader, expected, strict=True):
+        assert torch.equal(iou, wanted) and threads == 1
+
+
+def test_clear_errors():
+    iou, box = opsc.torch.diff_iou_rotated_2d, torch.ones(5, requires_grad=True)
+    with pytest.raises(ValueError, match="box2 must be on the CPU, got a tensor on meta"):
+        iou(box, box.to("meta"))
+    with pytest.raises(ValueError, match="box2 must have shape"):
+        iou(box, box[:4])
+    for bad in (np.ones(5), box * 1j):
+        with pytest.raises(TypeError, match="box2"):
+            iou(box, bad)
+    (grad,) = torch.autograd.grad(iou(box, 2 * box), box, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        grad.sum().backward()
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        torch.func.grad(lambda x: torch.func.grad(iou)(x, 2 * x).sum())(box.detach())
+
+
+def test_results_in_mmcvs_form():
+    boxes, scores = torch.tensor([[0.0, 0, 2, 2, 0], [9, 0, 2, 2, 0]]), torch.tensor([0.25, 0.5])
+    dets, keep = opsc.torch.nms_rotated(boxes, scores, 0.5)
+    assert keep.tolist() == [1, 0] and dets[0].tolist() == [9, 0, 2, 2, 0, 0.5]
+    assert [t.shape for t in opsc.torch.nms_rotated(boxes[:0], scores[:0], 0.5)] == [(0, 6), (0,)]
+    assert (
+        opsc.torch.points_in_boxes_cpu(torch.ones(1, 2, 3), torch.ones(1, 4, 7)).dtype
+        == torch.int32
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [
+        ("psa_mask", opsc.torch.PSAMask("collect", (3, 2))),
+        ("correlation", opsc.torch.Correlation()),
+        ("roiaware_pool3d", opsc.torch.RoIAwarePool3d(3)),
+        ("roipoint_pool3d", opsc.torch.RoIPointPool3d(10)),
+        (
+            "voxelization",
+            opsc.torch.Voxelization((0.5, 1, 2), (-4, -3, -2, 4, 3, 2), 3, (1, 60)).eval(),
+        ),
+    ],
+)
+def test_modules_survive_pickling(name, module):
+    case = next(case for case in ONE_EACH if case.name == name)
+    stored = pickle.dumps(module)
+    assert b"_modules" not in stored.replace(b"\x08_modules", b"")  # nn.Module's own attribute
+    restored = pickle.loads(stored)
+    results = run_both_ways(case, lambda *inputs: as_tuple(restored(*inputs)), tensors(case))
+    assert_matches(results, case.expected, np.float64)
