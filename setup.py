@@ -1,6 +1,7 @@
 """Compiles each kernel once for every instruction set and dtype, into one abi3 module."""
 
 import os
+import shlex
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
 
@@ -14,6 +15,7 @@ DTYPES = {"f32": "32", "f64": "64"}
 
 # Contraction is off because a fused a*b - c*d of equal products is not 0.
 FLAGS = ["-std=c11", "-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"]
+FLAGS += shlex.split(os.environ.get("CFLAGS", ""))  # last, so that the builder's choices win
 KERNELS = sorted(glob("csrc/kernels/*/*.c"))
 
 

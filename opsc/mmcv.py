@@ -48,12 +48,11 @@ def _on_tensors(function: _Function) -> _Function:
     """An entry point of `opsc.ext`, which fills tensors through their NumPy views."""
     import torch
 
-    from opsc.torch._library import as_numpy
-
     def view(value: object) -> object:
         if isinstance(value, torch.Tensor) and not value.is_cpu:
             raise ValueError(f"{function.__name__} needs CPU tensors, got one on {value.device}")
-        return as_numpy(value) if isinstance(value, torch.Tensor) else value
+        # Not DLPack, whose views are read-only in older NumPy.
+        return value.detach().numpy() if isinstance(value, torch.Tensor) else value
 
     def on_tensors(*args: object, **kwargs: object) -> object:
         result = function(*map(view, args), **{key: view(value) for key, value in kwargs.items()})

@@ -3,7 +3,7 @@
 //
 // It is not OpenMP because a process forked after a libgomp region hangs in its next one, which
 // would break multiprocessing and data loaders, and because Apple's compiler has no OpenMP.
-#define _POSIX_C_SOURCE 200809L
+#define _POSIX_C_SOURCE 200809L // NOLINT(bugprone-reserved-identifier)
 
 #include "runtime/parallel.h"
 

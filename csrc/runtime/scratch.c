@@ -2,6 +2,9 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 typedef struct scratch_block {
     struct scratch_block *next;
@@ -25,7 +28,12 @@ void *scratch_take(scratch *memory, isize count, isize item_size) {
     memory->bytes += bytes;
     block->next = atomic_exchange(&memory->blocks, block);
     char *start = (char *)(block + 1);
-    return start + -(uintptr_t)start % CACHE_LINE;
+    start += -(uintptr_t)start % CACHE_LINE;
+#ifdef __SANITIZE_ADDRESS__ // so that the slack cannot hide an overrun
+    ASAN_POISON_MEMORY_REGION(block + 1, (size_t)(CACHE_LINE + bytes));
+    ASAN_UNPOISON_MEMORY_REGION(start, (size_t)bytes);
+#endif
+    return start;
 }
 
 void scratch_release(scratch *memory) {

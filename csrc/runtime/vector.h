@@ -35,8 +35,7 @@ typedef double real;
 #define REAL_EPSILON DBL_EPSILON
 #endif
 
-#define LANES (VECTOR_BYTES * 8 / REAL_BITS)
-#define DLANES (VECTOR_BYTES / 8)
+enum { LANES = VECTOR_BYTES / sizeof(real), DLANES = VECTOR_BYTES / sizeof(double) };
 
 // Together these keep small arrays of vectors in registers.
 #define INLINE static inline __attribute__((always_inline))

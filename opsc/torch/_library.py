@@ -12,7 +12,7 @@ from torch import Tensor
 from opsc import _opsc
 from opsc._operator import FLOAT, Call, Operator, Role, make_plan
 
-_LIBRARY = torch.library.Library("opsc", "DEF")  # type: ignore[no-untyped-call]
+_LIBRARY = torch.library.Library("opsc", "DEF")
 _OPTION_TYPES = {
     bool: "bool",
     int: "int",
@@ -25,7 +25,7 @@ _TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _DTYPE_NAMES}
 _TO_TORCH = {numpy: dtype for dtype, numpy in _TO_NUMPY.items()}
 
 
-def as_numpy(tensor: Tensor) -> np.ndarray[Any, Any]:
+def _as_numpy(tensor: Tensor) -> np.ndarray[Any, Any]:
     """A view. ``Tensor.numpy`` would leave the caller's tensor unresizable for good."""
     return np.from_dlpack(tensor.detach())
 
@@ -115,14 +115,14 @@ class _Registration:
     def _call(self, args: Sequence[Any]) -> Call:
         _follow_torch_threads()
         return Call(
-            self._bound(args), *[None if t is None else as_numpy(t) for t in args[: self.count]]
+            self._bound(args), *[None if t is None else _as_numpy(t) for t in args[: self.count]]
         )
 
     def forward(self, *args: Any) -> Any:
         return _rotated(_as_tensors(self._call(args).forward()), self.first)
 
     def backward(self, grad: Tensor, *args: Any) -> Any:
-        return _as_tensors(self._call(args).backward(as_numpy(grad)))
+        return _as_tensors(self._call(args).backward(_as_numpy(grad)))
 
     def fake_forward(self, *args: Any) -> Any:
         inputs = [

@@ -37,7 +37,7 @@ INLINE void load_batch(const aligned_iou_args *args, isize index, bool solid, bo
             upstream[k] = backward ? grad[step * args->output.stride[1]] : 0;
         }
     }
-    for (isize k = b->count; k % DLANES; k++)
+    for (isize k = b->count; k > 0 && k % DLANES; k++)
         rows[0][k] = rows[0][k - 1], rows[1][k] = rows[1][k - 1], upstream[k] = upstream[k - 1];
     for (isize k = 0; k < b->count; k += DLANES) {
         UNROLL

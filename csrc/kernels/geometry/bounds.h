@@ -21,9 +21,10 @@ typedef struct {
 } bounds_block;
 
 INLINE void set_bounds(bounds_block *blocks, isize index, bounds b) {
+    const size_t block = (size_t)index / FAN, entry = (size_t)index % FAN;
     for (int axis = 0; axis < 2; axis++) {
-        blocks[index / FAN].low[axis][index % FAN] = b.low[axis];
-        blocks[index / FAN].high[axis][index % FAN] = b.high[axis];
+        blocks[block].low[axis][entry] = b.low[axis];
+        blocks[block].high[axis][entry] = b.high[axis];
     }
 }
 
