@@ -182,8 +182,7 @@ class Description:
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Operator, list[Any], Any]:
         """Splits a call of the function into the operator, its array arguments and `out`."""
-        given = dict(zip(self._positional, args))
-        given.update(kwargs)
+        given = {**dict(zip(self._positional, args)), **kwargs}
         arguments = {**self._defaults, **given}
         if len(given) != len(args) + len(kwargs) or set(arguments) != self._names:
             self.signature.bind(*args, **kwargs)  # too slow for every call, but words the error

@@ -59,7 +59,7 @@ def test_opcheck(case):
         [], dict(zip(case.arrays, tensors(case)), **case.options)
     )
     registration = _library.REGISTRATIONS[type(op).__name__]
-    arguments = (*inputs, *[getattr(op, name) for name in registration.options])
+    arguments = (*inputs, *registration.option_values(op))
     assert set(torch.library.opcheck(registration.forward_op, arguments).values()) == {"SUCCESS"}
 
 
@@ -119,6 +119,14 @@ def test_inputs_are_not_copied_and_stay_resizable(monkeypatch):
     output = opsc.torch.flow_warp(image, flow)
     assert [array.ctypes.data for array in seen] == [t.data_ptr() for t in (image, flow, output)]
     assert flow.resize_(1000).shape == (1000,)
+
+
+def test_tracers_and_lazy_negation_are_not_bypassed():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    box, iou = torch.ones(5), opsc.torch.diff_iou_rotated_2d
+    assert "opsc.DiffIouRotated2d" in make_fx(lambda x: iou(x, x))(box).code
+    assert iou(box, torch.complex(box, -box).conj().imag) == 1
 
 
 def _in_worker(boxes):

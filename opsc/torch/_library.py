@@ -1,4 +1,8 @@
-"""Registers each operator with ``torch.library``, from its description alone."""
+"""Runs each operator on tensors, from its description alone.
+
+Compilers and tracers see it as a ``torch.library`` operator. Plain eager calls go around that,
+because a round trip through the dispatcher costs several times as much as the rest of the call.
+"""
 
 import dataclasses
 import typing
@@ -8,6 +12,8 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import get_worker_info
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from opsc import _opsc
 from opsc._operator import FLOAT, Call, Operator, Role, make_plan
@@ -21,19 +27,52 @@ _OPTION_TYPES = {
     tuple[float, ...]: "float[]",
 }
 _DTYPE_NAMES = "bool uint8 int8 int16 int32 int64 float16 float32 float64".split()  # noqa: SIM905
+_PLAIN_TYPES = Tensor, torch.nn.Parameter
+_transforming = torch._C._are_functorch_transforms_active
 _TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _DTYPE_NAMES}
 _TO_TORCH = {numpy: dtype for dtype, numpy in _TO_NUMPY.items()}
 
 
+class _Exported:
+    """Hands a CPU tensor to NumPy. ``Tensor.__dlpack__`` takes three times as long."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def __dlpack__(self, **_: object) -> Any:
+        return to_dlpack(self.tensor)
+
+
 def _as_numpy(tensor: Tensor) -> np.ndarray[Any, Any]:
     """A view. ``Tensor.numpy`` would leave the caller's tensor unresizable for good."""
-    return np.from_dlpack(tensor.detach())
+    return np.from_dlpack(_Exported(tensor))
 
 
-def _follow_torch_threads() -> None:
+def _unobserved(tensors: Sequence[Tensor | None]) -> bool:
+    """Whether these are ordinary tensors, which no tracer, mode or transform is watching."""
+    if (
+        torch.compiler.is_compiling()
+        or _transforming()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._get_tracing_state()
+        or torch.autograd.forward_ad._current_level >= 0
+    ):
+        return False
+    for tensor in tensors:
+        if tensor is not None and (
+            type(tensor) not in _PLAIN_TYPES or tensor.is_neg() or not torch._C._has_storage(tensor)
+        ):
+            return False
+    return True
+
+
+def _call(op: Operator, tensors: Sequence[Tensor | None]) -> Call:
     # A data loader's workers set one thread, so that they do not fight over the cores.
-    if torch.utils.data.get_worker_info() is not None:
+    if get_worker_info() is not None:
         _opsc.set_num_threads(torch.get_num_threads())
+    return Call(op, *[None if tensor is None else _as_numpy(tensor) for tensor in tensors])
 
 
 def _as_tensors(arrays: Any) -> Any:
@@ -89,7 +128,11 @@ class _Registration:
                 self.backward,
                 self.fake_backward,
             )
-            self.function = self._differentiate(self.forward_op, self.save, self.gradients)
+            self.function = self._differentiate(
+                self.forward_op,
+                self.save,
+                lambda ctx, *grads: self.gradients(grads[0], *ctx.saved_tensors, *ctx.options),
+            )
             self.backward_function = self._differentiate(
                 self.backward_op, lambda ctx, inputs, output: None, _refuse
             )
@@ -112,17 +155,13 @@ class _Registration:
     def _bound(self, args: Sequence[Any]) -> Operator:
         return self.operator(*[tuple(o) if type(o) is list else o for o in args[self.count :]])
 
-    def _call(self, args: Sequence[Any]) -> Call:
-        _follow_torch_threads()
-        return Call(
-            self._bound(args), *[None if t is None else _as_numpy(t) for t in args[: self.count]]
+    def forward(self, *args: Any) -> Any:
+        return _rotated(
+            _as_tensors(_call(self._bound(args), args[: self.count]).forward()), self.first
         )
 
-    def forward(self, *args: Any) -> Any:
-        return _rotated(_as_tensors(self._call(args).forward()), self.first)
-
     def backward(self, grad: Tensor, *args: Any) -> Any:
-        return _as_tensors(self._call(args).backward(_as_numpy(grad)))
+        return _as_tensors(_call(self._bound(args), args[: self.count]).backward(_as_numpy(grad)))
 
     def fake_forward(self, *args: Any) -> Any:
         inputs = [
@@ -153,12 +192,33 @@ class _Registration:
         ctx.save_for_backward(*inputs[: self.count])
         ctx.options = inputs[self.count :]
 
-    def gradients(self, ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        args = (*ctx.saved_tensors, *ctx.options)
-        run = self.backward_function.apply if _transforming() else self.backward_op
-        found = run(grads[0], *args)
+    def option_values(self, op: Operator) -> list[Any]:
+        return [getattr(op, name) for name in self.options]
+
+    def gradients(self, grad: Tensor, *args: Any) -> tuple[Tensor | None, ...]:
+        """One entry for each input and option."""
+        if not torch.is_grad_enabled() and _unobserved([grad, *args[: self.count]]):
+            found = self.backward(grad, *args)
+        else:
+            found = (self.backward_function.apply if _transforming() else self.backward_op)(
+                grad, *args
+            )
         by_input = dict(zip(self.differentiable, found if type(found) is tuple else [found]))
-        return tuple(by_input.get(i) for i in range(len(args)))
+        return tuple([by_input.get(i) for i in range(len(args))])
+
+
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, op: Operator, *tensors: Tensor) -> Any:
+        ctx.op = op
+        ctx.save_for_backward(*tensors)
+        return _as_tensors(_call(op, tensors).forward())
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        registration = REGISTRATIONS[type(ctx.op).__name__]
+        args = (*ctx.saved_tensors, *registration.option_values(ctx.op))
+        return None, *registration.gradients(grads[registration.first], *args)[: registration.count]
 
 
 def _concrete(operator: type[Operator]) -> Iterator[type[Operator]]:
@@ -168,14 +228,12 @@ def _concrete(operator: type[Operator]) -> Iterator[type[Operator]]:
         yield from _concrete(subclass)
 
 
-_transforming = torch._C._are_functorch_transforms_active
 REGISTRATIONS = {operator.__name__: _Registration(operator) for operator in _concrete(Operator)}
 
 
 def _prepare(op: Operator, tensors: list[Any]) -> tuple[list[Any], bool]:
     """Checks the tensors, widens what the kernels cannot take, and says if any was bfloat16."""
     prepared, narrow = [], False
-    autocast = torch.is_autocast_enabled("cpu")
     for (name, role), tensor in zip(op.inputs.items(), tensors):
         if tensor is not None or role is not Role.OPTIONAL:
             if not isinstance(tensor, Tensor):
@@ -183,25 +241,29 @@ def _prepare(op: Operator, tensors: list[Any]) -> tuple[list[Any], bool]:
             if not tensor.is_cpu:
                 raise ValueError(f"{name} must be on the CPU, got a tensor on {tensor.device}")
             dtype = tensor.dtype
-            if dtype is torch.bfloat16 or (autocast and dtype is torch.float16):
-                tensor, narrow = tensor.float(), not autocast
+            if dtype is torch.bfloat16 or (
+                dtype is torch.float16 and torch.is_autocast_enabled("cpu")
+            ):
+                tensor, narrow = tensor.float(), not torch.is_autocast_enabled("cpu")
             elif dtype not in _TO_NUMPY:
                 raise TypeError(f"{name} must hold real numbers, got {dtype}")
-            if role is not Role.DIFFERENTIABLE and tensor.requires_grad:
+            if tensor.requires_grad and role is not Role.DIFFERENTIABLE:
                 tensor = tensor.detach()
         prepared.append(tensor)
     return prepared, narrow
 
 
 def apply(op: Operator, tensors: list[Any]) -> Any:
-    registration = REGISTRATIONS[type(op).__name__]
     inputs, narrow = _prepare(op, tensors)
-    options = [getattr(op, name) for name in registration.options]
-    if registration.differentiable and _transforming():
-        result = registration.function.apply(*inputs, *options)
+    if not _unobserved(inputs):
+        registration = REGISTRATIONS[type(op).__name__]
+        as_function = registration.differentiable and _transforming()
+        run = registration.function.apply if as_function else registration.forward_op
+        result = _rotated(run(*inputs, *registration.option_values(op)), -registration.first)
+    elif torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
+        result = _Eager.apply(op, *inputs)  # type: ignore[no-untyped-call]
     else:
-        result = registration.forward_op(*inputs, *options)
-    result = _rotated(result, -registration.first)
+        result = _as_tensors(_call(op, inputs).forward())
     if narrow and all(tensors[i].dtype is torch.bfloat16 for i in op.valued()):
         parts = result if isinstance(result, tuple) else (result,)
         parts = tuple(part.bfloat16() if part.is_floating_point() else part for part in parts)
