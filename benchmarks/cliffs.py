@@ -1,0 +1,160 @@
+"""Inputs beside the fast path, each timed against the usual one."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scenes
+from harness import Rival, Run, Workload, yardstick
+from scenes import Lidar, normal
+from workloads import FLOWNETC, PWC_NET, backward_of, shape_name
+
+import opsc
+from opsc import _opsc
+
+Sample = tuple[str, Callable[..., Any], list[Any], dict[str, Any]]
+
+
+def _core(lidar: Lidar) -> Iterator[Sample]:
+    for name, (shape, options) in {"FlowNetC": FLOWNETC, "PWC-Net": PWC_NET}.items():
+        yield name, opsc.correlation, [normal(*shape), normal(*shape, seed=1)], options
+    for kind in ("collect", "distribute"):
+        yield kind, opsc.psa_mask, [normal(1, 97 * 97, 49, 49)], {"psa_type": kind, "mask_size": 97}
+    arrays = [lidar.rois, lidar.frame[:, :3].copy(), normal(len(lidar.frame), 16)]
+    yield "pooling", opsc.roiaware_pool3d, arrays, {"out_size": 14}
+    boxes = scenes.objects(100_000)
+    yield "IoU", opsc.diff_iou_rotated_2d, [boxes, scenes.jittered(boxes, len(boxes))], {}
+
+
+def _both_ways(function: Callable[..., Any], arrays: list[Any], options: dict[str, Any]) -> Run:
+    backward = backward_of(function, *arrays, **options)
+
+    def run() -> None:
+        function(*arrays, **options)
+        backward()
+
+    return run
+
+
+def _with_setting(run: Run, get: Callable[[], int], set: Callable[[int], None], value: int) -> None:
+    before = get()
+    set(value)
+    run()
+    set(before)
+
+
+def dtypes_and_layouts(lidar: Lidar) -> Iterator[Workload]:
+    for name, function, arrays, options in _core(lidar):
+        for label, change, limit in [
+            ("float64", lambda array: array.astype(np.float64), 2.5),
+            (
+                "channels last",
+                scenes.channels_last if arrays[0].ndim == 4 else np.asfortranarray,
+                2,
+            ),
+            ("sliced", scenes.sliced, 2),
+        ]:
+            usual = yardstick("contiguous float32", partial(function, *arrays, **options), limit)
+            changed = [change(array) for array in arrays]
+            yield Workload(f"{name}, {label}", partial(function, *changed, **options), [usual])
+            if function is not opsc.psa_mask or label == "float64":  # else backward is the same
+                usual = yardstick(
+                    "contiguous float32", backward_of(function, *arrays, **options), limit
+                )
+                yield Workload(
+                    f"{name}, {label}, backward",
+                    backward_of(function, *changed, **options),
+                    [usual],
+                )
+
+
+def threads_and_baseline(lidar: Lidar) -> Iterator[Workload]:
+    """Forward and backward together."""
+    for name, *call in _core(lidar):
+        run = _both_ways(*call)
+        alone = partial(_with_setting, run, opsc.get_num_threads, opsc.set_num_threads, 1)
+        baseline = partial(_with_setting, run, _opsc.get_isa, _opsc.set_isa, 0)
+        yield Workload(
+            name,
+            run,
+            [yardstick("one thread", alone), yardstick("baseline instructions", baseline)],
+        )
+
+
+def correlation_options(lidar: Lidar) -> Iterator[Workload]:
+    """Forward and backward together, for each multiply-add and each element read or written."""
+
+    def prepare(shape: tuple[int, ...], options: dict[str, Any]) -> tuple[Run, int, int]:
+        arrays = [normal(*shape), normal(*shape, seed=1)]
+        size = opsc.correlation(*arrays, **options).size
+        multiply_adds = size * shape[1] * options.get("kernel_size", 1) ** 2
+        return (
+            _both_ways(opsc.correlation, arrays, options),
+            multiply_adds,
+            size + 2 * arrays[0].size,
+        )
+
+    usual, *usual_work = prepare(*PWC_NET)
+    for label, shape, options in [
+        ("stride 2", (4, 64, 96, 112), {**PWC_NET[1], "stride": 2}),
+        ("kernel size 3", PWC_NET[0], {**PWC_NET[1], "kernel_size": 3, "padding": 1}),
+        ("1x64 patch", (1, 64, 96, 312), {"patch_size": (1, 64), "offset": (0, -32)}),
+        ("3 channels", (4, 3, 48, 56), PWC_NET[1]),
+        *[(f"width {w}", (round(224 / w), 64, 48, w), PWC_NET[1]) for w in (7, 57, 311)],
+    ]:
+        run, *work = prepare(shape, options)
+        rivals = [
+            Rival(f"PWC-Net, per {unit}", lambda: usual, None, None, share=ours / theirs)
+            for unit, ours, theirs in zip(["multiply-add", "element"], work, usual_work)
+        ]
+        yield Workload(f"{label}, {shape_name(shape)}", run, rivals)
+
+
+def growth(lidar: Lidar) -> Iterator[Workload]:
+    """Ten times the job. The name gives the large one's scratch over its inputs and output."""
+
+    def samples(scale: int) -> Iterator[Sample]:
+        for name, shape in [
+            ("batch", (4 * scale, 64, 48, 56)),
+            ("image", (1, 64, 48 * scale, 224)),
+        ]:
+            yield f"correlation, {name}", opsc.correlation, [normal(*shape)] * 2, PWC_NET[1]
+        masks = [normal(scale, 66 * 66, 32, 32)]
+        yield "psa_mask", opsc.psa_mask, masks, {"psa_type": "collect", "mask_size": 66}
+        count, reach = 100_000 * scale, 100 * scale**0.5
+        scene = [
+            scenes.cars(100 * scale, reach),
+            scenes.cloud(count, reach)[:, :3],
+            normal(count, 16),
+        ]
+        yield (
+            f"pooling {100 * scale:,} RoIs over {count:,} points",
+            opsc.roiaware_pool3d,
+            scene,
+            {"out_size": 14},
+        )
+        boxes = scenes.objects(count)
+        yield "IoU", opsc.diff_iou_rotated_2d, [boxes, scenes.jittered(boxes, count)], {}
+        boxes = scenes.jittered(scenes.objects(2500 * scale, 2200 * scale**0.5), count // 10)
+        yield (
+            f"NMS of {len(boxes):,}",
+            opsc.nms_rotated,
+            [boxes, normal(len(boxes))],
+            {"iou_threshold": 0.1},
+        )
+
+    for (_, _, small, _), (name, function, large, options) in zip(samples(1), samples(10)):
+        _opsc.read_scratch_peak()
+        output = function(*large, **options)
+        if function is not opsc.nms_rotated:
+            backward_of(function, *large, **options)()
+        scratch = _opsc.read_scratch_peak() / sum(array.nbytes for array in [*large, output])
+        tenth = partial(partial, function, *small, **options)
+        rivals = [Rival("10 calls on a tenth", tenth, None, None, share=10)]
+        yield Workload(
+            f"{name} (scratch {scratch:.2f})", partial(function, *large, **options), rivals
+        )
+
+
+GROUPS = [dtypes_and_layouts, threads_and_baseline, correlation_options, growth]

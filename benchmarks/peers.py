@@ -1,0 +1,276 @@
+"""Other libraries' versions of the operators. Conversion of their inputs is never timed."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from harness import Rival, Run, assert_close
+from scenes import Floats
+
+import opsc
+
+Check = Callable[[Any, Any], None]
+
+
+def torch_rival(
+    name: str,
+    load: Callable[[], Callable[..., Any]],
+    *arrays: Any,
+    grad: Floats | None = None,
+    check: Check = assert_close,
+    speedup: float = 1,
+) -> Rival:
+    """Times the function that `load` returns or, given `grad`, its backward pass alone."""
+
+    def prepare() -> Run:
+        import torch
+
+        function = load()
+        tensors = [torch.tensor(array, requires_grad=grad is not None) for array in arrays]
+        if grad is None:
+            return lambda: function(*tensors)
+        output, upstream = function(*tensors), torch.tensor(grad)
+        return lambda: torch.autograd.grad(output, tensors, upstream, retain_graph=True)
+
+    return Rival(name, prepare, check, speedup, spins=True)
+
+
+def mmcv(call: Callable[..., Any], *arrays: Any, **options: Any) -> Rival:
+    """`call` takes ``mmcv.ops`` and the tensors."""
+
+    def load() -> Callable[..., Any]:
+        ops = importlib.import_module("mmcv.ops")
+        return lambda *tensors: call(ops, *tensors)
+
+    return torch_rival("mmcv", load, *arrays, **options)
+
+
+def mostly_close(ours: Any, theirs: Any) -> None:
+    """For peers whose float32 polygon code is wrong on a few pairs."""
+    wrong = np.count_nonzero(~(np.abs(ours - np.asarray(theirs)) < 1e-3))
+    assert wrong <= 1e-3 * np.count_nonzero(ours), f"{wrong} results differ"
+
+
+def shift_and_multiply(
+    compiled: bool, max_displacement: int, stride: int = 1, dilation_patch: int = 1
+) -> Callable[..., Any]:
+    import torch
+
+    reach = max_displacement * dilation_patch
+    shifts = range(0, 2 * reach + 1, dilation_patch)
+
+    def correlate(first: Any, second: Any) -> Any:
+        height, width = first.shape[2:]
+        first, padded = first[..., ::stride, ::stride], torch.nn.functional.pad(second, [reach] * 4)
+        planes = [
+            (first * padded[..., y : y + height : stride, x : x + width : stride]).sum(1)
+            for y in shifts
+            for x in shifts
+        ]
+        return torch.stack(planes, 1).unflatten(1, (len(shifts), len(shifts)))
+
+    if not compiled:
+        return correlate
+    torch.compiler.reset()
+    torch._functorch.config.donated_buffer = False  # backward runs many times
+    return torch.compile(correlate, dynamic=False, fullgraph=True)
+
+
+def correlation_sampler(max_displacement: int, **options: int) -> Callable[..., Any]:
+    from spatial_correlation_sampler import SpatialCorrelationSampler
+
+    return SpatialCorrelationSampler(patch_size=2 * max_displacement + 1, **options)
+
+
+def grid_sample_warp() -> Callable[..., Any]:
+    import torch
+
+    def warp(image: Any, flow: Any) -> Any:
+        height, width = image.shape[2:]
+        x = (flow[:, 0] + torch.arange(width)) * (2 / (width - 1)) - 1
+        y = (flow[:, 1] + torch.arange(height)[:, None]) * (2 / (height - 1)) - 1
+        return torch.nn.functional.grid_sample(image, torch.stack([x, y], -1), align_corners=True)
+
+    return warp
+
+
+def _psa_view(masks: Floats, psa_type: str, size: int) -> Floats:
+    """The attention map as a view. The mask must reach the whole map from every position."""
+    batch, _, height, width = masks.shape
+    n, c, h, w = masks.strides
+    start = masks[:, (size - 1) // 2 * (size + 1) :]
+    target, position = (size * c, c), (h - size * c, w - c)
+    strides = (*target, *position) if psa_type == "collect" else (*position, *target)
+    return np.lib.stride_tricks.as_strided(
+        start, (batch, height, width, height, width), (n, *strides)
+    )
+
+
+def numpy_psa_mask(masks: Floats, psa_type: str, size: int) -> Floats:
+    batch, _, height, width = masks.shape
+    if (margin := max(height, width) - 1 - (size - 1) // 2) > 0:
+        padded = np.pad(
+            masks.reshape(batch, size, size, -1), [(0, 0), *[(margin, margin)] * 2, (0, 0)]
+        )
+        masks, size = padded.reshape(batch, -1, height, width), size + 2 * margin
+    return _psa_view(masks, psa_type, size).copy().reshape(batch, -1, height, width)
+
+
+def numpy_psa_mask_backward(grad: Floats, psa_type: str, size: int) -> Floats:
+    batch, _, height, width = grad.shape
+    margin = max(max(height, width) - 1 - (size - 1) // 2, 0)
+    wide = size + 2 * margin
+    masks = np.zeros((batch, wide * wide, height, width), grad.dtype)
+    _psa_view(masks, psa_type, wide)[...] = grad.reshape(batch, height, width, height, width)
+    kept = slice(margin, margin + size)
+    return masks.reshape(batch, wide, wide, -1)[:, kept, kept].reshape(batch, -1, height, width)
+
+
+class NumpyPooling:
+    """Culls with a sweep along x, sorts the hits by voxel, and reduces runs. It has no cap."""
+
+    def __init__(self, rois: Floats, pts: Floats, features: Floats, size: int, mode: str) -> None:
+        self.rois, self.pts, self.features, self.size, self.mode = rois, pts, features, size, mode
+
+    def forward(self) -> Floats:
+        rois, size = self.rois.astype(np.float64), self.size
+        by_x = np.argsort(self.pts[:, 0])
+        x, y, z = np.ascontiguousarray(self.pts[by_x].T, np.float64)
+        radii = np.hypot(rois[:, 3], rois[:, 4]) / 2
+        begins, ends = np.searchsorted(x, [rois[:, 0] - radii, rois[:, 0] + radii])
+        near = [
+            a + np.flatnonzero(abs(y[a:b] - cy) < r)
+            for a, b, cy, r in zip(begins, ends, rois[:, 1], radii)
+        ]
+        roi, point = np.repeat(np.arange(len(rois)), [len(n) for n in near]), np.concatenate(near)
+        cos, sin, box = np.cos(rois[:, 6])[roi], np.sin(rois[:, 6])[roi], rois[roi].T
+        dx, dy = x[point] - box[0], y[point] - box[1]
+        local = np.stack([dx * cos + dy * sin, dy * cos - dx * sin, z[point] - box[2]]) / box[3:6]
+        local[:2] += 0.5
+        inside = ((local >= 0) & (local < 1)).all(0)
+        cell = np.ravel_multi_index(
+            (roi[inside], *(local[:, inside] * size).astype(int)), (len(rois), size, size, size)
+        )
+        order = np.argsort(cell)
+        self.points, self.cells = by_x[point[inside][order]], cell[order]
+        starts = np.flatnonzero(np.diff(self.cells, prepend=-1))
+        counts = np.diff(starts, append=len(order))
+        self.counts = np.repeat(counts, counts)[:, None].astype(np.float32)
+        self.output = np.zeros((len(rois) * size**3, self.features.shape[1]), np.float32)
+        if self.mode == "max":
+            pooled = np.maximum.reduceat(self.features[self.points], starts)
+        else:
+            pooled = np.add.reduceat(self.features[self.points], starts) / counts[:, None]
+        self.output[self.cells[starts]] = pooled
+        return self.output.reshape(len(rois), size, size, size, -1)
+
+    def backward(self, grad: Floats) -> Floats:
+        shares = grad.reshape(self.output.shape)[self.cells]
+        if self.mode == "max":
+            shares *= self.features[self.points] == self.output[self.cells]
+        else:
+            shares /= self.counts
+        sums = [np.bincount(self.points, column, len(self.pts)) for column in shares.T]
+        return np.stack(sums, 1, dtype=np.float32)
+
+
+def _polygons(boxes: Floats) -> Any:
+    import shapely
+
+    return shapely.polygons(opsc.boxes_to_corners(boxes.astype(np.float64)))
+
+
+def _polygon_iou(first: Any, second: Any) -> Any:
+    import shapely
+
+    common = shapely.area(shapely.intersection(first, second))
+    return common / (shapely.area(first) + shapely.area(second) - common)
+
+
+def shapely_aligned(boxes1: Floats, boxes2: Floats) -> Rival:
+    def prepare() -> Run:
+        first, second = _polygons(boxes1), _polygons(boxes2)
+        return lambda: _polygon_iou(first, second)
+
+    return Rival("Shapely", prepare)
+
+
+def shapely_pairwise(boxes1: Floats, boxes2: Floats) -> Rival:
+    def prepare() -> Run:
+        from shapely import STRtree
+
+        first, second = _polygons(boxes1), _polygons(boxes2)
+
+        def run() -> Any:
+            i, j = STRtree(second).query(first, "intersects")
+            iou = np.zeros((len(first), len(second)), np.float32)
+            iou[i, j] = _polygon_iou(first[i], second[j])
+            return iou
+
+        return run
+
+    return Rival("Shapely STRtree", prepare)
+
+
+def shapely_nms(boxes: Floats, scores: Floats, threshold: float) -> Rival:
+    def prepare() -> Run:
+        from shapely import STRtree
+
+        polygons = _polygons(boxes)
+
+        def run() -> Any:
+            tree, undecided, kept = STRtree(polygons), np.ones(len(boxes), bool), []
+            for i in np.argsort(-scores):
+                if undecided[i]:
+                    kept.append(i)
+                    undecided[i] = False
+                    near = tree.query(polygons[i], "intersects")
+                    near = near[undecided[near]]
+                    undecided[near] = _polygon_iou(polygons[i], polygons[near]) <= threshold
+            return np.array(kept)
+
+        return run
+
+    return Rival("Shapely STRtree", prepare)
+
+
+def _in_degrees(boxes: Floats, sign: int = 1) -> Any:
+    return boxes * np.array([1, 1, 1, 1, sign * 180 / np.pi])
+
+
+def powerboxes_pairwise(boxes1: Floats, boxes2: Floats) -> list[Rival]:
+    def rival(name: str) -> Rival:
+        def prepare() -> Run:
+            function = getattr(importlib.import_module("powerboxes"), name)
+            first, second = _in_degrees(boxes1), _in_degrees(boxes2)
+            return lambda: function(first, second)
+
+        label = "powerboxes" + ", parallel" * name.startswith("parallel")
+        return Rival(label, prepare, lambda ours, theirs: mostly_close(ours, 1 - theirs))
+
+    return [rival("rotated_iou_distance"), rival("parallel_rotated_iou_distance")]
+
+
+def powerboxes_nms(boxes: Floats, scores: Floats, threshold: float) -> list[Rival]:
+    def rival(name: str) -> Rival:
+        def prepare() -> Run:
+            function = getattr(importlib.import_module("powerboxes"), name)
+            arrays = _in_degrees(boxes), scores.astype(np.float64)
+            return lambda: function(*arrays, threshold, 0.0)
+
+        return Rival("powerboxes" + ", R-tree" * name.startswith("rtree"), prepare)
+
+    return [rival("rotated_nms"), rival("rtree_rotated_nms")]
+
+
+def torchvision_pairwise(boxes1: Floats, boxes2: Floats) -> Rival:
+    def load() -> Callable[..., Any]:
+        from torchvision.ops import box_iou
+
+        if "cxcywhr" not in (box_iou.__doc__ or ""):
+            raise ImportError("this version has no rotated box_iou")
+        return lambda first, second: box_iou(first, second, fmt="cxcywhr")
+
+    arrays = [_in_degrees(boxes, -1).astype(np.float32) for boxes in (boxes1, boxes2)]
+    return torch_rival("torchvision", load, *arrays, check=mostly_close)

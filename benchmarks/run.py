@@ -1,0 +1,79 @@
+"""Benchmarks opsc beside its peers. docs/performance.md explains the method."""
+
+import argparse
+from pathlib import Path
+
+import cliffs
+import workloads
+from harness import Result, measure
+from scenes import Lidar
+from tqdm import tqdm
+
+import opsc
+
+GROUPS = {group.__name__: group for group in workloads.GROUPS + cliffs.GROUPS}
+
+
+def table(results: list[Result]) -> str:
+    """Markdown, with one row for each workload."""
+    rows: dict[tuple[str, str], list[str]] = {}
+    for result in results:
+        workload, milliseconds, rival, ratio, target = result.cells()
+        rows.setdefault((workload, milliseconds), []).append(
+            f"{rival}: {ratio}" + f" ({target})" * bool(target)
+        )
+    lines = [f"| {name} | {time} | {'<br>'.join(cells)} |" for (name, time), cells in rows.items()]
+    return "\n".join(["| Work | ms | Beside |", "|---|--:|---|", *lines])
+
+
+def save_chart(groups: dict[str, list[Result]], path: Path) -> None:
+    """Each forward workload's lead over its fastest peer."""
+    from matplotlib.figure import Figure
+
+    leads: dict[str, Result] = {}
+    for group, results in groups.items():
+        for result in sorted(results, key=lambda result: result.speedup):
+            if result.rival.check and "backward" not in result.workload:
+                leads.setdefault(f"{group}: {result.workload}", result)
+    names = sorted(leads, reverse=True)
+    figure = Figure(figsize=(10, 1 + 0.24 * len(names)), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh(names, [leads[name].speedup - 1 for name in names], left=1)
+    labels = [f"{leads[name].speedup:.1f}x {leads[name].rival.name}" for name in names]
+    axes.bar_label(bars, labels, padding=3, fontsize=8)
+    axes.set(xscale="log", xlabel="opsc's speed over the fastest peer, forward")
+    axes.set_xlim(0.8, 8 * max(result.speedup for result in leads.values()))
+    axes.margins(y=0.01)
+    axes.tick_params(labelsize=8)
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("filters", nargs="*", help=f"parts of these names: {', '.join(GROUPS)}")
+    parser.add_argument("--kitti", type=Path, help="folder of KITTI files; see docs/testing.md")
+    parser.add_argument("--without", action="append", default=[], help="leave out this rival")
+    parser.add_argument("--chart", type=Path, help="save a chart here")
+    arguments = parser.parse_args()
+    chosen = [name for name in GROUPS if any(part in name for part in arguments.filters or [""])]
+    if not chosen:
+        parser.error(f"no group matches; there are {', '.join(GROUPS)}")
+
+    opsc.show_config()
+    lidar, skipped = Lidar(arguments.kitti), set[str]()
+    results: dict[str, list[Result]] = {}
+    for name in (progress := tqdm(chosen, unit="group", leave=False)):
+        results[name] = []
+        for workload in GROUPS[name](lidar):
+            progress.set_description(f"{name}: {workload.name}")
+            workload.rivals = [r for r in workload.rivals if r.name not in arguments.without]
+            results[name] += measure(workload, skipped.add)
+        progress.write(f"\n### {name}\n\n{table(results[name])}")
+    for reason in sorted(skipped):
+        print(f"\nskipped {reason}")
+    if arguments.chart:
+        save_chart(results, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

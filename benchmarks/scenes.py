@@ -1,0 +1,61 @@
+"""Seeded inputs. LiDAR workloads use KITTI frames if they are given, and made-up ones if not."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+
+def normal(*shape: int, seed: int = 0) -> Floats:
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def channels_last(array: Floats) -> Floats:
+    return np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1)
+
+
+def sliced(array: Floats) -> Floats:
+    """The same values as every second element of a wider array."""
+    return np.repeat(array, 2, axis=-1)[..., ::2]
+
+
+def objects(count: int, image: float = 1024) -> Floats:
+    """Rotated boxes of the sizes of vehicles and ships in an aerial image."""
+    low, high = [0, 0, 20, 8, -np.pi / 2], [image, image, 70, 25, np.pi / 2]
+    return np.random.default_rng(1).uniform(low, high, (count, 5)).astype(np.float32)
+
+
+def jittered(boxes: Floats, count: int) -> Floats:
+    """Detections, 2D or 3D, that each overlap one of the boxes."""
+    noisy = boxes[np.arange(count) % len(boxes)]
+    noise, axes = normal(*noisy.shape, seed=2), boxes.shape[1] // 2
+    noisy[:, :axes] += 0.1 * noise[:, :axes] * noisy[:, axes:-1].min(1, keepdims=True)
+    noisy[:, axes:-1] *= np.exp(0.1 * noise[:, axes:-1])
+    noisy[:, -1] += 0.1 * noise[:, -1]
+    return noisy
+
+
+def cars(count: int, reach: float) -> Floats:
+    low = [0, -reach / 2, -1.8, 3.4, 1.5, 1.4, -np.pi]
+    high = [reach, reach / 2, -1.5, 4.6, 1.9, 1.8, np.pi]
+    return np.random.default_rng(3).uniform(low, high, (count, 7)).astype(np.float32)
+
+
+def cloud(count: int, reach: float) -> Floats:
+    """Points in no order, which is the hard case for caches and branch prediction."""
+    low, high = [0, -reach / 2, -2, 0], [reach, reach / 2, 1, 1]
+    return np.random.default_rng(4).uniform(low, high, (count, 4)).astype(np.float32)
+
+
+class Lidar:
+    def __init__(self, kitti: Path | None) -> None:
+        self.name = "KITTI" if kitti else "made-up"
+        if kitti:
+            self.frame = np.fromfile(kitti / "000134.bin", np.float32).reshape(-1, 4)
+            self.sweep = np.fromfile(kitti / "000001.bin", np.float32).reshape(-1, 4)
+            labelled = np.load(kitti / "000134_boxes_lidar.npy").astype(np.float32)
+        else:
+            self.frame, self.sweep, labelled = cloud(19_000, 35), cloud(120_000, 70), cars(15, 35)
+        self.rois = jittered(labelled, 128)
