@@ -98,7 +98,9 @@ def _traced(op: _operator.Operator, *arrays: _t.Any) -> _Arrays:
 
 def _apply(op: _operator.Operator, values: list[_t.Any]) -> _t.Any:
     if not op.static_shapes:
-        raise ValueError("with these options the output's shape depends on the data, unlike in JAX")
+        raise ValueError(
+            "JAX needs static shapes, and with these options the shape depends on the data"
+        )
     arrays = [
         value
         if isinstance(value, _jax.Array) and not _jnp.iscomplexobj(value)

@@ -89,10 +89,10 @@ def test_corners_of_a_point_a_line_and_nan():
     np.testing.assert_allclose(fitted, [[1, 2, 0, 0, 0], [2, 0, 4, 0, 0], [np.nan] * 5], atol=1e-15)
 
 
-def _sorted_row(points, valid=None):
+def _sorted_row(points):
     vertices, mask = np.zeros((1, 1, 24, 2)), np.zeros((1, 1, 24), bool)
     vertices[0, 0, : len(points)] = points
-    mask[0, 0, range(len(points)) if valid is None else valid] = True
+    mask[0, 0, : len(points)] = True
     return opsc.sort_vertices(vertices, mask, mask.sum(2)).ravel().tolist()
 
 

@@ -82,14 +82,14 @@ class CornersToBoxes(Operator):
         with np.errstate(all="ignore"):
             x, y, w, h, angle = _least_rectangles(corners.reshape(-1, 4, 2))
             # The open end of a range is tested after rounding, which may land on it.
-            rounded = call.plan.dtypes[0].type
+            dtype = call.plan.dtypes[0]
             if self.long_edge:
                 swap = w < h
                 angle = (angle + swap * (np.pi / 2) - self.start) % np.pi + self.start
-                angle[rounded(angle) >= rounded(self.start + np.pi)] = self.start
+                angle[angle.astype(dtype) >= dtype.type(self.start + np.pi)] = self.start
             else:
                 turns, angle = np.divmod(angle, np.pi / 2)
-                at_zero = rounded(angle) == 0
+                at_zero = angle.astype(dtype) == 0
                 angle[at_zero] = np.pi / 2
                 swap = (turns % 2 == 1) ^ at_zero
         boxes = np.stack([x, y, np.where(swap, h, w), np.where(swap, w, h), angle], axis=-1)
