@@ -72,9 +72,13 @@ def test_a_forked_child_gets_its_own_pool(during_a_call):
 def test_idle_workers_sleep():
     opsc.set_num_threads(4)
     run_all()
-    time.sleep(0.3)
-    others = set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}
-    states = [Path(f"/proc/self/task/{t}/stat").read_text().rpartition(") ")[2][0] for t in others]
+    for _ in range(20):  # another library's thread may be awake for a moment
+        time.sleep(0.2)
+        others = set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}
+        stats = [Path(f"/proc/self/task/{thread}/stat").read_text() for thread in others]
+        states = [stat.rpartition(") ")[2][0] for stat in stats]
+        if set(states) == {"S"}:
+            break
     assert len(states) >= 3 and set(states) == {"S"}
 
 
