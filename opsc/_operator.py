@@ -125,12 +125,12 @@ class Call:
         self.found: Any = None  # what the operator keeps from forward for backward
         self._out: Array | None = None
 
-    def empty(self, output: int = 0) -> Array:
-        """An uninitialised, C-contiguous array for an output of static shape."""
+    def empty(self) -> Array:
+        """An uninitialised, C-contiguous array for the first output, if its shape is static."""
         if self._out is not None:
             return self._out
-        shape: Any = self.plan.shapes[output]
-        return np.empty(shape, self.op.outputs[output] or self.plan.work_dtype)
+        shape: Any = self.plan.shapes[0]
+        return np.empty(shape, self.op.outputs[0] or self.plan.work_dtype)
 
     def forward(self, out: Array | None = None) -> Any:
         if out is not None:
