@@ -108,7 +108,7 @@ def test_losses_on_hard_pairs(kind, mode, dtype, isa, random):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("mode", ["linear", "giou"])
+@pytest.mark.parametrize("mode", ["linear", "giou", "diou"])
 def test_gradient_at_a_kink_lies_between_the_one_sided_ones(kind, mode, isa, random):
     first = random_boxes(random, 8)
     first[:4] = (4 * first[:4] * [1, 1, 1, 1, 0]).round() / 4  # ties that are exact
@@ -119,6 +119,50 @@ def test_gradient_at_a_kink_lies_between_the_one_sided_ones(kind, mode, isa, ran
         slopes = np.hstack([one_sided_slopes(box1, box2, mode, step) for step in ("1e-25", "1e-9")])
         assert np.all(gradient >= slopes.min(1) - 1e-5), (box1, box2)
         assert np.all(gradient <= slopes.max(1) + 1e-5), (box1, box2)
+
+
+@pytest.mark.parametrize("mode", ["giou", "diou"])
+@pytest.mark.parametrize("fields", [5, 7])
+@pytest.mark.parametrize("unit", [0.5, 0.1])
+def test_upright_boxes_get_the_mean_of_the_one_sided_slopes(mode, fields, unit, dtype, isa, random):
+    """On a coarse grid most pairs have flush or touching edges, and kinks in both terms."""
+    axes, shape = fields // 2, (2, 40)
+    centres, sides = random.integers(-2, 3, (*shape, axes)), random.integers(1, 5, (*shape, axes))
+    angles = random.integers(-4, 5, (*shape, 1)) * np.pi / 2
+    boxes = np.concatenate([unit * centres, 2 * unit * sides, angles], -1)
+    if fields == 5:
+        boxes[:, 0] = [[-0.5, 0, 4, 4, np.pi / 2], [1, -0.5, 1, 3, np.pi]]
+    gradients = np.hstack(opsc.rotated_iou_loss_backward(np.ones(40), *boxes.astype(dtype), mode))
+    expected = [np.mean(one_sided_slopes(*pair, mode, "1e-8"), 1) for pair in zip(*boxes)]
+    np.testing.assert_allclose(gradients, expected, rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    "box", [[1, 2, 0, 0, 0], [0.3, 0.7, -1, -1, 0], [0, 0, 0, 0, 0], [1, 2, 3, 0, 0.4]]
+)
+def test_giou_of_two_boxes_without_area_is_two_and_flat(box, dtype, isa):
+    flat = np.array([[box], [[0, 0, 0, 0, 0]]], dtype)
+    for boxes in (flat, flat[::-1], np.insert(flat, [2, 4], 1, axis=2)):
+        loss, pullback = opsc.vjp(opsc.rotated_iou_loss, *boxes, "giou")
+        assert loss == 2 and not np.any(pullback(loss))
+
+
+@pytest.mark.parametrize("mode", ["linear", "giou", "diou"])
+@pytest.mark.parametrize("fields", [5, 7])
+def test_an_untrained_networks_boxes_give_sane_gradients(mode, fields, dtype, isa, random):
+    """Half of the sides are negative. No slope can be much above 1 over the shortest length."""
+    boxes = random.standard_normal((2, 50_000, fields)).astype(dtype)
+    gradients = np.hstack(opsc.rotated_iou_loss_backward(np.ones(50_000), *boxes, mode))
+    shortest = np.abs(boxes[..., fields // 2 : -1]).min((0, 2))
+    assert np.all(np.abs(gradients).max(1) * np.minimum(shortest, 1) < 10)
+    expected = references.rotated_iou_loss_backward(np.ones(40), *boxes[:, :40], mode)
+    np.testing.assert_allclose(gradients[:40], np.hstack(expected), rtol=1e-5, atol=1e-7)
+
+
+def test_giou_of_specks_far_apart(dtype, isa, random):
+    boxes = (random_boxes(random, (2, 200)) * [1, 1, 1e-18, 1e-18, 1]).astype(dtype)
+    loss, pullback = opsc.vjp(opsc.rotated_iou_loss, *boxes, "giou")
+    assert np.all(loss == 2) and np.abs(pullback(loss)).max() < 100
 
 
 def test_identical_boxes_give_exactly_one_and_no_gradient(dtype, isa, random):

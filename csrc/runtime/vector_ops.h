@@ -79,6 +79,13 @@ INLINE V() V(_select)(V(_mask) mask, V() yes, V() no) {
 #endif
 }
 
+// Exchanges the lanes where the mask is set.
+INLINE void V(_swap)(V(_mask) mask, V() * a, V() * b) {
+    const V() first = *a;
+    *a = V(_select)(mask, *b, first);
+    *b = V(_select)(mask, first, *b);
+}
+
 // Bit l is set if lane l is.
 INLINE unsigned V(_bits)(V(_mask) mask) {
 #ifdef X86

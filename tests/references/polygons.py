@@ -82,7 +82,7 @@ def exact_measure(box1, box2, kind):
     iou = common / union if union else Decimal(0)
     if kind == "giou":
         hull = _area(_hull(first + second)) * (max(tops) - min(bottoms))
-        return 1 - iou + (1 - union / hull if hull else 0)
+        return 1 - iou + (1 - union / hull if union else 1)
     if kind == "diou":
         spans = [max(axis) - min(axis) for axis in zip(*first, *second)]
         diagonal = sum(span**2 for span in spans) + solid * (max(tops) - min(bottoms)) ** 2

@@ -5,6 +5,7 @@
 
 #include "kernels/geometry/enclosure.h"
 #include "kernels/geometry/intersection.h"
+#include "kernels/geometry/snap.h"
 #include "runtime/parallel.h"
 #include "runtime/strided.h"
 
@@ -66,10 +67,8 @@ INLINE quantity measure_pair(const box_pair *p, pair_measure measure, bool solid
             loss[lane] = 0 - log(floored[lane]);
         return chain_one(loss, dvec_keep(iou.value > LOG_FLOOR, -1 / floored), iou);
     }
-    case LOSS_GIOU: {
-        const quantity hull = hull_of(p, solid);
-        return sum_of(linear, fraction_of(difference_of(hull, either), hull));
-    }
+    case LOSS_GIOU:
+        return sum_of(linear, uncovered_share(p, either, solid));
     case LOSS_DIOU:
         return sum_of(linear, relative_distance(p, solid));
     default:
@@ -100,14 +99,19 @@ INLINE void store_gradient(real *const rows[DLANES], const quantity *f, const bo
 
 INLINE void run_batches(const aligned_iou_args *args, range batches, pair_measure measure,
                         const bool solid, const bool backward) {
+    const bool snap = backward && (measure == LOSS_GIOU || measure == LOSS_DIOU);
     for (isize index = batches.begin; index < batches.end; index++) {
         batch b;
         load_batch(args, index, solid, backward, &b);
         real values[BATCH];
         for (isize k = 0; k < b.count; k += DLANES) {
             const box_lanes *boxes = b.boxes[k / DLANES];
-            const box_pair p = pair_up(&boxes[0], &boxes[1], solid);
-            const quantity f = measure_pair(&p, measure, solid, backward);
+            dvec_mask swapped = {0};
+            const box_pair p = snap ? pair_up_snapped(boxes[0], boxes[1], solid, &swapped)
+                                    : pair_up(&boxes[0], &boxes[1], solid);
+            quantity f = measure_pair(&p, measure, solid, backward);
+            if (snap)
+                dvec_swap(swapped, &f.by[BY_A + PER_BOX], &f.by[BY_B + PER_BOX]);
             if (!backward) {
                 dvec_store_reals(values + k, f.value + p.poison);
                 continue;

@@ -84,6 +84,7 @@ typedef struct {
     dvec dx, dy, dz;      // from the first centre to the second, along the world's axes
     rotation rotation[2]; // of each box in the world
     dvec scale;
+    dvec slack;  // for derivatives, lengths this close are a tie; 0 unless from pair_up_snapped
     dvec poison; // NaN if a field of either box is not finite, else 0
 } box_pair;
 

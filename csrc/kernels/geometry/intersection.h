@@ -45,7 +45,7 @@ typedef struct {
     dvec by_turn; // the area's derivative as the rectangle turns about its centre
 } edge_cover;
 
-INLINE edge_cover cover_edges(const rectangle *r, dvec a, dvec b) {
+INLINE edge_cover cover_edges(const rectangle *r, dvec a, dvec b, dvec slack) {
     const dvec per_cos = 1 / away_from_zero(r->cos), per_sin = 1 / away_from_zero(r->sin);
     edge_cover cover = {0};
     UNROLL
@@ -57,7 +57,8 @@ INLINE edge_cover cover_edges(const rectangle *r, dvec a, dvec b) {
         const dvec along = (k % 2 ? -r->x : r->y) + out * r->sin;
         const dvec across_limit = k % 2 ? b : a, along_limit = k % 2 ? a : b;
 
-        const dvec_mask on_boundary = (r->sin == 0) & (dvec_abs(across) == across_limit);
+        const dvec_mask on_boundary =
+            (r->sin == 0) & (dvec_abs(dvec_abs(across) - across_limit) <= slack);
         across = dvec_keep(~on_boundary, across);
         const dvec t0 = (across - across_limit) * per_sin, t1 = (across + across_limit) * per_sin;
         const dvec t2 = (-along_limit - along) * per_cos, t3 = (along_limit - along) * per_cos;
@@ -80,8 +81,8 @@ INLINE dvec_mask reaches(const rectangle *r, dvec a, dvec b) {
 // The common area, or volume if `solid`.
 INLINE quantity intersection_of(const box_pair *p, bool solid) {
     const rectangle *second = &p->second, first = first_seen_from_second(p);
-    const edge_cover own = cover_edges(&first, second->a, second->b);
-    const edge_cover other = cover_edges(second, p->a, p->b);
+    const edge_cover own = cover_edges(&first, second->a, second->b, p->slack);
+    const edge_cover other = cover_edges(second, p->a, p->b, p->slack);
     quantity common = {dvec_max(clipped_area(second, p->a, p->b), (dvec){0}),
                        {[BY_A] = own.length[0] + own.length[2],
                         [BY_B] = own.length[1] + own.length[3],
@@ -93,12 +94,15 @@ INLINE quantity intersection_of(const box_pair *p, bool solid) {
         other.by_turn);
 
     // The integral leaves rounding error for disjoint boxes. A separating axis makes it exactly 0.
-    dvec_mask meet = reaches(second, p->a, p->b) & reaches(&first, second->a, second->b);
+    // With slack, boxes that only touch meet too, and their common edge counts by half.
+    dvec_mask meet = reaches(second, p->a + p->slack, p->b + p->slack) &
+                     reaches(&first, second->a + p->slack, second->b + p->slack);
     if (solid) {
         const quantity height =
-            along_z(interval_overlap(p->half_depth[0], p->half_depth[1], p->dz));
-        meet &= height.value > 0;
-        common = product_of(common, height);
+            along_z(interval_overlap(p->half_depth[0], p->half_depth[1], p->dz, p->slack));
+        meet &= height.value > -p->slack;
+        const dvec share = step(height.value, (dvec){0}, p->slack);
+        common = product_of(common, chain_one(height.value, share, height));
     }
     return chain_one(dvec_keep(meet, common.value), dvec_keep(meet, dvec_splat(1)), common);
 }

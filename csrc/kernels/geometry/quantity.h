@@ -57,9 +57,9 @@ INLINE void set_pose_derivatives(quantity *f, const box_pair *p, point by_place,
     f->by[BY_ANGLE + PER_BOX] = by_turn;
 }
 
-// 1 where a > b and 0 where a < b. A tie is a kink, and counts by half.
-INLINE dvec step(dvec a, dvec b) {
-    return dvec_keep(a > b, dvec_splat(0.5)) + dvec_keep(a >= b, dvec_splat(0.5));
+// 1 where a > b and 0 where a < b. A tie, to within `slack`, is a kink and counts by half.
+INLINE dvec step(dvec a, dvec b, dvec slack) {
+    return dvec_keep(a - b > slack, dvec_splat(0.5)) + dvec_keep(b - a <= slack, dvec_splat(0.5));
 }
 
 // Two intervals, [-half1, half1] and [offset - half2, offset + half2].
@@ -67,16 +67,16 @@ typedef struct {
     dvec length, by_offset, by_half[2];
 } interval_measure;
 
-INLINE interval_measure interval_overlap(dvec half1, dvec half2, dvec offset) {
+INLINE interval_measure interval_overlap(dvec half1, dvec half2, dvec offset, dvec slack) {
     const dvec high = offset + half2, low = offset - half2;
-    const dvec ends_inside = step(half1, high), starts_inside = step(low, -half1);
+    const dvec ends_inside = step(half1, high, slack), starts_inside = step(low, -half1, slack);
     return (interval_measure){dvec_min(half1, high) - dvec_max(-half1, low),
                               ends_inside - starts_inside,
                               {2 - ends_inside - starts_inside, ends_inside + starts_inside}};
 }
 
-INLINE interval_measure interval_span(dvec half1, dvec half2, dvec offset) {
-    const interval_measure common = interval_overlap(half1, half2, offset);
+INLINE interval_measure interval_span(dvec half1, dvec half2, dvec offset, dvec slack) {
+    const interval_measure common = interval_overlap(half1, half2, offset, slack);
     return (interval_measure){2 * (half1 + half2) - common.length,
                               -common.by_offset,
                               {2 - common.by_half[0], 2 - common.by_half[1]}};
