@@ -94,6 +94,31 @@ def test_memory_follows_the_points_and_not_the_grid(random):
     assert peak + opsc._opsc.read_scratch_peak() < 100_000
 
 
+@pytest.mark.parametrize("boxes", [100, 512])
+def test_memory_follows_the_kept_points_and_not_the_hits(boxes, random):
+    points = random.uniform(0.1, 0.9, (200_000, 3)).astype(np.float32)
+    rois = np.tile(np.float32(BOX), (boxes, 1))
+    opsc.set_num_threads(2)
+    opsc._opsc.read_scratch_peak()
+    sampled, _ = opsc.roipoint_pool3d(points[None], points[None], rois[None], 64)
+    assert np.all(sampled[..., :3] == points[:64])
+    # One of the two voxels stays empty, so no box is ever full.
+    pooled = opsc.roiaware_pool3d(rois, points[:20_000], points[:20_000], (2, 1, 1))
+    assert np.all(pooled[:, 1] == points[:127].max(0)) and not pooled[:, 0].any()
+    assert opsc._opsc.read_scratch_peak() < 12_000_000
+
+
+@pytest.mark.parametrize("cap", [2, 40, None])
+def test_pooling_over_several_rounds_of_hits(cap, random):
+    points = random.normal(0, 1, (30_000, 3))
+    arrays = {"rois": random_boxes(random, 20, 7, 1), "pts": points, "pts_feature": points}
+    case = Case("roiaware_pool3d_sparse", arrays, out_size=2, mode="avg", max_pts_per_voxel=cap)
+    assert opsc.points_in_boxes_all(points, arrays["rois"]).sum() > 2 * 2**16
+    for threads in (1, 5):
+        opsc.set_num_threads(threads)
+        assert_matches(case.run(case.arrays), case.expected, np.float64)
+
+
 @pytest.mark.parametrize(
     ("size", "limits", "name"),
     [

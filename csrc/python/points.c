@@ -36,7 +36,7 @@ WRAPPER(find_hits) {
     require_int32_count(call, imax(args.boxes.shape[0], args.points.shape[0]));
     require(call, cells <= 0x1p62, "out_size to give at most 2**62 voxels in all");
     RUN_KERNEL(call, find_hits, &args);
-    if (!found.starts) // the call has failed
+    if (!all_taken(call))
         return;
     return_int64_array(call, found.cells, found.voxels);
     return_int64_array(call, found.starts, found.voxels + 1);

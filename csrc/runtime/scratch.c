@@ -8,13 +8,19 @@
 
 typedef struct scratch_block {
     struct scratch_block *next;
+    isize bytes;
 } scratch_block;
 
 static _Atomic isize limit = PTRDIFF_MAX;
 static _Atomic isize peak;
 
+// Aligned by hand: glibc's aligned_alloc splits its blocks, and so keeps faulting in new pages.
+static char *array_of(scratch_block *block) {
+    char *start = (char *)(block + 1);
+    return start + -(uintptr_t)start % CACHE_LINE;
+}
+
 void *scratch_take(scratch *memory, isize count, isize item_size) {
-    // Aligned by hand: glibc's aligned_alloc splits its blocks, and so keeps faulting in new pages.
     const isize header = (isize)sizeof(scratch_block) + CACHE_LINE;
     isize bytes = 0;
     scratch_block *block = NULL;
@@ -27,8 +33,8 @@ void *scratch_take(scratch *memory, isize count, isize item_size) {
     }
     memory->bytes += bytes;
     block->next = atomic_exchange(&memory->blocks, block);
-    char *start = (char *)(block + 1);
-    start += -(uintptr_t)start % CACHE_LINE;
+    block->bytes = bytes;
+    char *start = array_of(block);
 #ifdef __SANITIZE_ADDRESS__ // so that the slack cannot hide an overrun
     ASAN_POISON_MEMORY_REGION(block + 1, (size_t)(CACHE_LINE + bytes));
     ASAN_UNPOISON_MEMORY_REGION(start, (size_t)bytes);
@@ -36,14 +42,31 @@ void *scratch_take(scratch *memory, isize count, isize item_size) {
     return start;
 }
 
-void scratch_release(scratch *memory) {
+const void *scratch_mark(const scratch *memory) {
+    return memory->blocks;
+}
+
+void scratch_rewind(scratch *memory, const void *mark, const void *spared) {
     if (memory->bytes > peak)
         peak = memory->bytes;
-    for (scratch_block *block = memory->blocks; block;) {
+    scratch_block *block = memory->blocks, *kept = NULL;
+    while (block != mark) {
         scratch_block *next = block->next;
-        free(block);
+        if (array_of(block) == spared) {
+            kept = block;
+        } else {
+            memory->bytes -= block->bytes;
+            free(block);
+        }
         block = next;
     }
+    if (kept)
+        kept->next = block;
+    memory->blocks = kept ? kept : block;
+}
+
+void scratch_release(scratch *memory) {
+    scratch_rewind(memory, NULL, NULL);
 }
 
 void scratch_set_limit(isize bytes) {

@@ -13,6 +13,11 @@ typedef struct {
 void *scratch_take(scratch *memory, isize count, isize item_size);
 void scratch_release(scratch *memory);
 
+// For a kernel that works in rounds: frees all that was taken since the mark, except the array
+// `spared`. No other thread may be taking memory.
+const void *scratch_mark(const scratch *memory);
+void scratch_rewind(scratch *memory, const void *mark, const void *spared);
+
 #define SCRATCH_ARRAY(memory, type, count) ((type *)scratch_take(memory, count, sizeof(type)))
 
 // For tests and benchmarks: a cap on each call's bytes, and the most that any call has taken
