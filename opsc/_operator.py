@@ -104,6 +104,11 @@ def _rounded(array: Array, dtype: Dtype) -> Array:
         return array.astype(dtype)
 
 
+def _result(array: Array, dtype: Dtype) -> Array:
+    """Compilers rely on results being C-contiguous, and NumPy's follow the layout of its inputs."""
+    return np.asarray(_rounded(array, dtype), order="C")
+
+
 class Call:
     """An operator applied to checked inputs. It can run forward, and backward many times."""
 
@@ -137,8 +142,8 @@ class Call:
             return self._forward_into(out)
         result = self.op.forward(self, *self.arrays)
         if type(result) is tuple:
-            return tuple(map(_rounded, result, self.plan.dtypes))
-        return _rounded(result, self.plan.dtypes[0])
+            return tuple(map(_result, result, self.plan.dtypes))
+        return _result(result, self.plan.dtypes[0])
 
     def _forward_into(self, out: Array) -> Array:
         shape: Any = self.plan.shapes[0]
@@ -164,7 +169,7 @@ class Call:
         grad = for_kernel(_rounded(grad, self.plan.work_dtype), self.plan.work_dtype)
         gradients: list[Array | None] = [None] * len(self.arrays)
         for i, found in zip(self.op.differentiable(), self.op.backward(self, grad, *self.arrays)):
-            gradients[i] = _rounded(found, float_dtype(self._given[i].dtype))
+            gradients[i] = _result(found, float_dtype(self._given[i].dtype))
         return tuple(gradients)
 
 

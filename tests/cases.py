@@ -159,7 +159,7 @@ def _cases():
     for name in ("nms3d", "nms3d_normal"):
         yield Case(name, {"boxes": boxes(40, 7, 6), "scores": normal(40)}, iou_threshold=0.2)
     yield Case("boxes_to_corners", {"boxes": boxes((2, 3))})
-    for convention in ("le90", "le135", "oc"):
+    for convention in ("le90", "le135", "oc", "oc_negative"):
         # Parallelograms, since two rectangles can tie for a general quadrilateral.
         start, u, v = (1024 * normal(3, 12, 2)).round() / 256
         corners = np.stack([start, start + u, start + v, start + u + v], 1)

@@ -1,5 +1,7 @@
 """Suppression, corners and vertex order."""
 
+import itertools
+
 import numpy as np
 import pytest
 from cases import random_boxes
@@ -57,7 +59,12 @@ def test_nms_on_100000_boxes_equals_nms_on_each_cluster(random):
 
 @pytest.mark.parametrize(
     ("convention", "low", "high"),
-    [("le90", -np.pi / 2, np.pi / 2), ("le135", -np.pi / 4, 3 * np.pi / 4), ("oc", 0, np.pi / 2)],
+    [
+        ("le90", -np.pi / 2, np.pi / 2),
+        ("le135", -np.pi / 4, 3 * np.pi / 4),
+        ("oc", 0, np.pi / 2),
+        ("oc_negative", -np.pi / 2, 0),
+    ],
 )
 def test_corners_round_trip_into_the_convention(convention, low, high, dtype, random):
     boxes = random_boxes(random, 400).astype(dtype)
@@ -69,7 +76,18 @@ def test_corners_round_trip_into_the_convention(convention, low, high, dtype, ra
     if convention == "oc":
         assert np.all((angle > low) & (angle <= dtype(high)))
     else:
-        assert np.all((angle >= dtype(low)) & (angle < dtype(high)) & (w >= h))
+        assert np.all((angle >= dtype(low)) & (angle < dtype(high)))
+        assert convention == "oc_negative" or np.all(w >= h)
+
+
+@pytest.mark.parametrize("convention", ["le90", "le135", "oc", "oc_negative"])
+def test_all_24_orders_of_the_corners_give_one_box(convention, dtype, random):
+    corners = random.integers(-4, 5, (2000, 4, 2)).astype(dtype)  # ties are the rule here
+    corners[0] = [[504, 216], [494, 217], [490, 176], [498, 174]]
+    fitted = opsc.corners_to_boxes(corners[:, list(itertools.permutations(range(4)))], convention)
+    assert np.all(fitted == fitted[:, :1])
+    moved = opsc.corners_to_boxes(corners + 1000, convention)
+    np.testing.assert_array_equal(moved[:, 2:], fitted[:, 0, 2:])
 
 
 def test_no_angle_gives_a_smaller_rectangle_than_the_fitted_one(random):

@@ -68,7 +68,9 @@ def test_pullback_has_an_entry_for_each_array_and_can_be_repeated(case):
 def test_layout_does_not_change_the_bits(case, layout, dtype, isa):
     inputs, change = case.inputs(dtype), LAYOUTS[layout]
     grad = change(case.grad.astype(dtype)) if case.differentiable else None
-    assert_same_bits(case.run({k: change(a) for k, a in inputs.items()}, grad), case.run(inputs))
+    results = case.run({k: change(a) for k, a in inputs.items()}, grad)
+    assert_same_bits(results, case.run(inputs))
+    assert all(result.flags.c_contiguous for result in results)
 
 
 @every_operator

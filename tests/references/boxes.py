@@ -111,6 +111,7 @@ def corners_to_boxes(corners, convention="le90"):
                     "le90": w >= h and -np.pi / 2 <= angle < np.pi / 2,
                     "le135": w >= h and -np.pi / 4 <= angle < 3 * np.pi / 4,
                     "oc": 0 < angle <= np.pi / 2,
+                    "oc_negative": -np.pi / 2 <= angle < 0,
                 }[convention]:
                     fits.append((w * h, centre.real, centre.imag, w, h, angle))
         output[index] = min(fits)[1:]

@@ -14,7 +14,12 @@ _ALONG_W = np.array([0.5, -0.5, -0.5, 0.5])
 _ALONG_H = np.array([0.5, 0.5, -0.5, -0.5])
 
 # The start of the angle's range, and whether w is the longer side.
-_CONVENTIONS = {"le90": (-np.pi / 2, True), "le135": (-np.pi / 4, True), "oc": (0.0, False)}
+_CONVENTIONS = {
+    "le90": (-np.pi / 2, True),
+    "le135": (-np.pi / 4, True),
+    "oc": (0.0, False),
+    "oc_negative": (-np.pi / 2, False),
+}
 
 
 def _corner_offsets(boxes: Array) -> tuple[Array, Array, Array, Array]:
@@ -47,18 +52,21 @@ class BoxesToCorners(Operator):
 
 def _least_rectangles(corners: Array) -> Array:
     """Fits (N, 4, 2) points. The best rectangle has a side through two of them, so try all six."""
-    origin = corners[:, 0].T.astype(np.float64)
-    x, y = np.ascontiguousarray(corners.T, np.float64) - origin[:, None]  # each (4, N)
+    # Sorted by x and then y, so that nothing depends on the given order. Adding 0 clears -0.
+    points = np.sort((np.ascontiguousarray(corners, np.float64) + 0).view(np.complex128)[..., 0])
+    origin = np.stack([points[:, 0].real, points[:, 0].imag])
+    x, y = np.stack([points.real.T, points.imag.T]) - origin[:, None]  # each (4, N)
     least, best = np.full(len(corners), np.inf), np.zeros((5, len(corners)))
     for tail, head in itertools.combinations(range(4), 2):
-        angle = np.arctan2(y[tail] - y[head], x[tail] - x[head])
+        angle = np.arctan2(y[head] - y[tail], x[head] - x[tail])
         cos, sin = np.cos(angle), np.sin(angle)
         u, v = x * cos + y * sin, y * cos - x * sin
         w, h = np.ptp(u, axis=0), np.ptp(v, axis=0)
         mid_u, mid_v = u.min(0) + w / 2, v.min(0) + h / 2
         fit = [mid_u * cos - mid_v * sin, mid_u * sin + mid_v * cos, w, h, angle]
-        np.copyto(best, fit, where=w * h <= least)
-        least = np.minimum(least, w * h)
+        smaller = w * h < least - 1e-15 * (w + h) ** 2  # by more than rounding
+        np.copyto(best, fit, where=smaller | ((tail, head) == (0, 1)))
+        np.copyto(least, w * h, where=smaller)
     best[:2] += origin
     return best
 
@@ -89,8 +97,10 @@ class CornersToBoxes(Operator):
                 angle[angle.astype(dtype) >= dtype.type(self.start + np.pi)] = self.start
             else:
                 turns, angle = np.divmod(angle, np.pi / 2)
+                if self.start < 0:
+                    turns, angle = turns + 1, angle + self.start
                 at_zero = angle.astype(dtype) == 0
-                angle[at_zero] = np.pi / 2
+                angle[at_zero] = self.start or np.pi / 2
                 swap = (turns % 2 == 1) ^ at_zero
         boxes = np.stack([x, y, np.where(swap, h, w), np.where(swap, w, h), angle], axis=-1)
         boxes[~np.isfinite(corners).all((-2, -1)).ravel()] = np.nan
@@ -147,10 +157,11 @@ def corners_to_boxes(corners: ArrayLike, convention: str = "le90") -> Array:
     Parameters
     ----------
     corners : array_like, shape (..., 4, 2)
-        In any order. A point that is not finite gives a box of NaN.
-    convention : {"le90", "le135", "oc"}
-        As in mmrotate. The first two have ``w >= h``, with the angle in ``[-pi/2, pi/2)`` or
-        ``[-pi/4, 3*pi/4)``. "oc" has the angle in ``(0, pi/2]``.
+        Every order gives the same box. A point that is not finite gives a box of NaN.
+    convention : {"le90", "le135", "oc", "oc_negative"}
+        The first two have ``w >= h``, with the angle in ``[-pi/2, pi/2)`` or ``[-pi/4, 3*pi/4)``.
+        "oc" has the angle in ``(0, pi/2]``, as mmrotate 0.x and OpenCV 4.11 do. "oc_negative" has
+        it in ``[-pi/2, 0)``, which is "oc" in mmrotate 1.x, and what OpenCV 5 gives.
 
     Returns
     -------
