@@ -26,26 +26,50 @@ _Arrays = _t.Sequence[_t.Any]
 
 
 def _on_host(function: _t.Callable[..., _Arrays], results: _Arrays, arrays: _Arrays) -> _Arrays:
-    """Calls a NumPy function. Under vmap, one callback loops over the whole batch."""
-    rank = arrays[0].ndim
+    """Calls a NumPy function. Under vmap, one callback loops over the whole batch.
+
+    A callback may run on another thread, where `jax.enable_x64` is not in force and 64-bit arrays
+    would be rounded. They therefore travel both ways as pairs of 32-bit words.
+    """
+    rank, dtypes = arrays[0].ndim, [array.dtype for array in arrays]
 
     def callback(*given: _t.Any) -> _Arrays:
         # Calling into JAX from a callback can deadlock, so only NumPy arrays go further.
-        inputs = [_np.asarray(array) for array in given]
+        inputs = [_from_words(_np.asarray(array), dtype) for array, dtype in zip(given, dtypes)]
         batch = inputs[0].shape[: inputs[0].ndim - rank]
         if not batch:
-            return list(function(*inputs))
+            return [_to_words(output) for output in function(*inputs)]
         outputs = [_np.empty(batch + result.shape, result.dtype) for result in results]
         for index in _np.ndindex(batch):
             for output, value in zip(outputs, function(*[array[index] for array in inputs])):
                 output[index] = value
-        return outputs
+        return [_to_words(output) for output in outputs]
 
-    return _jax.pure_callback(callback, results, *arrays, vmap_method="broadcast_all")
+    def narrow(array: _t.Any) -> _t.Any:
+        wide = array.dtype.itemsize == 8
+        return _jax.lax.bitcast_convert_type(array, _np.uint32) if wide else array
+
+    words = _jax.pure_callback(
+        callback,
+        [_jax.eval_shape(narrow, result) for result in results],
+        *map(narrow, arrays),
+        vmap_method="broadcast_all",
+    )
+    return [
+        _jax.lax.bitcast_convert_type(w, r.dtype) if w.dtype != r.dtype else w
+        for w, r in zip(words, results)
+    ]
 
 
-@_functools.partial(_jax.custom_vjp, nondiff_argnums=(0,))
-def _forward(op: _operator.Operator, *arrays: _t.Any) -> _Arrays:
+def _to_words(array: _checks.Array) -> _checks.Array:
+    return array[..., None].view(_np.uint32) if array.itemsize == 8 else array
+
+
+def _from_words(words: _checks.Array, dtype: _t.Any) -> _checks.Array:
+    return _np.ascontiguousarray(words).view(dtype)[..., 0] if dtype.itemsize == 8 else words
+
+
+def _outputs(op: _operator.Operator, *arrays: _t.Any) -> _Arrays:
     def run(*inputs: _checks.Array) -> _Arrays:
         outputs = _operator.Call(op, *inputs).forward()
         return outputs if isinstance(outputs, tuple) else [outputs]
@@ -78,7 +102,11 @@ def _backward(op: _operator.Operator, arrays: _Arrays, grads: _Arrays) -> tuple[
     return tuple(found.get(i) for i in range(len(arrays)))
 
 
-_forward.defvjp(lambda op, *arrays: (_forward(op, *arrays), arrays), _backward)
+# A Hessian differentiates the forward pass of a gradient too.
+_outputs_once = _jax.custom_jvp(_outputs, nondiff_argnums=(0,))
+_outputs_once.defjvp(_refuse)
+_forward = _jax.custom_vjp(_outputs, nondiff_argnums=(0,))
+_forward.defvjp(lambda op, *arrays: (_outputs_once(op, *arrays), arrays), _backward)
 
 
 @_functools.partial(_jax.jit, static_argnums=0)  # or each eager call would compile its callback

@@ -2,7 +2,15 @@ import functools
 
 import numpy as np
 import pytest
-from cases import CASES, ONE_EACH, as_tuple, assert_matches, assert_same_bits, float_output
+from cases import (
+    CASES,
+    ONE_EACH,
+    as_tuple,
+    assert_matches,
+    assert_same_bits,
+    float_output,
+    random_boxes,
+)
 
 jax = pytest.importorskip("jax")
 
@@ -62,3 +70,27 @@ def test_clear_errors():
         opsc.jax.voxelization(np.ones((1, 3)), 1, (0, 0, 0, 2, 2, 2))
     with pytest.raises(NotImplementedError, match="second derivative"):
         jax.grad(jax.grad(lambda x: opsc.jax.diff_iou_rotated_2d(x * box, box)))(1.1)
+
+
+@pytest.mark.parametrize("second", [jax.hessian, lambda f: jax.jit(jax.jacrev(jax.jacrev(f)))])
+def test_hessians_are_refused(second):
+    box = jax.numpy.ones(5)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        second(lambda x: opsc.jax.diff_iou_rotated_2d(x, box))(1.1 * box)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
+def test_large_calls_stay_in_float64_under_enable_x64(transform, random):
+    """JAX runs these on a thread of its own, which does not see the setting."""
+    origin = np.array([5e5, 5e6, 0, 0, 0, 0, 0])
+    points = random.uniform(-4, 4, (100_000, 3)) + origin[:3]
+    first, second = random_boxes(random, (2, 100_000), 7) + origin
+    iou, pullback = opsc.vjp(opsc.diff_iou_rotated_3d, first, second)
+
+    def run(points, first, second):
+        iou, pullback = jax.vjp(opsc.jax.diff_iou_rotated_3d, first, second)
+        return opsc.jax.points_in_boxes_part(points, first[:20]), iou, *pullback(iou)
+
+    with jax.enable_x64(True):
+        results = [np.asarray(result) for result in transform(run)(points, first, second)]
+    assert_same_bits(results, [opsc.points_in_boxes_part(points, first[:20]), iou, *pullback(iou)])
