@@ -95,8 +95,14 @@ def integer(name: str, value: object, low: int, high: int = OPTION_LIMIT) -> int
     return number
 
 
+def _plain(value: Any) -> Any:
+    """An array or tensor as Python numbers."""
+    known = isinstance(value, (int, float, tuple, list))  # a compiler's symbols cannot be asked
+    return value if known or not hasattr(value, "tolist") else value.tolist()
+
+
 def _per_axis(name: str, value: object, count: int) -> Sequence[object]:
-    value = value.tolist() if isinstance(value, np.ndarray) else value
+    value = _plain(value)
     values = value if isinstance(value, (tuple, list)) else [value] * count
     if len(values) != count:
         raise ValueError(f"{name} must have {count} values, got {value!r}")
@@ -110,12 +116,19 @@ def integers(name: str, value: object, count: int, low: int, high: int = OPTION_
     return tuple([integer(name, item, low, high) for item in _per_axis(name, value, count)])
 
 
-def number(name: str, value: Any, low: float = -math.inf) -> float:
-    value = value.tolist() if isinstance(value, (np.ndarray, np.generic)) else value
-    if not (isinstance(value, (int, float)) and low <= value and abs(value) <= sys.float_info.max):
+def number(name: str, value: Any, low: float = -math.inf, finite: bool = True) -> float:
+    given = _plain(value)
+    given = (
+        given[0] if isinstance(given, list) and given is not value and len(given) == 1 else given
+    )
+    if not (
+        isinstance(given, (int, float))
+        and low <= given
+        and (abs(given) <= sys.float_info.max or (given == math.inf and not finite))
+    ):
         bound = "" if low == -math.inf else f" of at least {low}"
-        raise ValueError(f"{name} must be a finite number{bound}, got {value!r}")
-    return float(value)
+        raise ValueError(f"{name} must be a{' finite' * finite} number{bound}, got {value!r}")
+    return float(given)
 
 
 def numbers_per_axis(name: str, value: object, count: int) -> tuple[float, ...]:
@@ -123,7 +136,7 @@ def numbers_per_axis(name: str, value: object, count: int) -> tuple[float, ...]:
 
 
 def flag(name: str, value: object) -> bool:
-    if not isinstance(value, (int, np.integer, np.bool_)) or value not in (0, 1):
+    if not isinstance(_plain(value), int) or _plain(value) not in (0, 1):
         raise ValueError(f"{name} must be True or False, got {value!r}")
     return bool(value)
 

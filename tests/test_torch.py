@@ -129,6 +129,63 @@ def test_tracers_and_lazy_negation_are_not_bypassed():
     assert iou(box, torch.complex(box, -box).conj().imag) == 1
 
 
+@with_gradients
+def test_a_gradient_known_to_be_zero_gives_zeros(case):
+    """The gradient of sgn is a ZeroTensor, which has no memory."""
+    inputs = tensors(case)
+    leaves = [t for t in inputs if t.requires_grad]
+    for gradient in torch.autograd.grad(floats(adapter(case)(*inputs)).sgn().sum(), leaves):
+        assert not gradient.any()
+
+
+def test_tensors_that_are_not_just_their_memory():
+    corners, boxes = opsc.torch.boxes_to_corners, torch.rand(3, 5)
+    assert not corners(torch._efficientzerotensor(3, 5)[1:]).any()
+    assert torch.equal(torch.vmap(corners)(boxes), corners(boxes))
+    assert torch.equal(
+        corners(boxes.as_subclass(type("Boxes", (torch.Tensor,), {}))), corners(boxes)
+    )
+    for other in (boxes.to_sparse(), boxes.to_mkldnn(), torch.nested.nested_tensor([boxes])):
+        with pytest.raises(TypeError, match="boxes must be a dense tensor"):
+            corners(other)
+
+
+@with_gradients
+def test_forward_mode_is_refused(case):
+    inputs = tensors(case)
+    position = next(i for i, t in enumerate(inputs) if t.requires_grad)
+    inputs = [t.detach() for t in inputs]
+
+    def function(x):
+        return floats(adapter(case)(*inputs[:position], x, *inputs[position + 1 :])).sum() + x.sum()
+
+    x = inputs[position]
+    for derivative in (
+        lambda: torch.autograd.functional.jacobian(
+            function, x, vectorize=True, strategy="forward-mode"
+        ),
+        lambda: torch.func.jvp(function, (x,), (x,)),
+        lambda: torch.func.jvp(torch.vmap(function), (x[None],), (x[None],)),
+    ):
+        with pytest.raises(NotImplementedError, match="forward"):
+            derivative()
+
+
+def test_nms_on_float16_under_bfloat16_autocast():
+    with torch.autocast("cpu", torch.bfloat16):
+        dets, keep = opsc.torch.nms_rotated(torch.ones(2, 5).half(), torch.ones(2).half(), 0.5)
+    assert dets.dtype == torch.float16 and dets.tolist() == [[1] * 6] and keep.tolist() == [0]
+
+
+def test_compiled_corners_of_transposed_boxes():
+    boxes = torch.rand(5, 3, 4).permute(2, 1, 0)
+
+    def function(boxes):
+        return opsc.torch.boxes_to_corners(boxes) + 1
+
+    assert torch.equal(torch.compile(function, fullgraph=True)(boxes), function(boxes))
+
+
 def _in_worker(boxes):
     return opsc.torch.box_iou_rotated(boxes[0], boxes[0]), opsc.get_num_threads()
 

@@ -12,6 +12,21 @@ from opsc.torch._library import apply
 _derived = {name: found.adapt("opsc.torch", apply) for name, found in DESCRIPTIONS.items()}
 
 
+def _without_scores(boxes: Tensor) -> Tensor:
+    """Detections often carry their score in a sixth column, which mmcv ignores."""
+    scored = isinstance(boxes, Tensor) and boxes.ndim == 2 and boxes.shape[1] == 6
+    return boxes[:, :5] if scored else boxes
+
+
+def with_scores(boxes: Tensor, scores: Tensor, keep: Tensor) -> Tensor:
+    """The kept rows, each followed by its score. ``torch.cat`` refuses float16 under autocast."""
+    rows = boxes.new_empty(
+        keep.shape[0], boxes.shape[1] + 1, dtype=torch.promote_types(boxes.dtype, scores.dtype)
+    )
+    rows[:, :-1], rows[:, -1] = boxes[keep], scores[keep]
+    return rows
+
+
 def box_iou_rotated(
     bboxes1: Tensor,
     bboxes2: Tensor,
@@ -19,8 +34,9 @@ def box_iou_rotated(
     aligned: bool = False,
     clockwise: bool = True,
 ) -> Tensor:
-    """`opsc.box_iou_rotated`, with mmcv's argument names."""
-    return _derived["box_iou_rotated"](bboxes1, bboxes2, mode, aligned, clockwise)
+    """`opsc.box_iou_rotated`, with mmcv's argument names. A sixth column is ignored."""
+    first, second = _without_scores(bboxes1), _without_scores(bboxes2)
+    return _derived["box_iou_rotated"](first, second, mode, aligned, clockwise)
 
 
 def boxes_iou3d(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
@@ -46,8 +62,8 @@ def nms_rotated(
     clockwise: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """Return the kept boxes with their scores, shaped (K, 6), and `opsc.nms_rotated`'s indices."""
-    keep = _derived["nms_rotated"](dets, scores, iou_threshold, labels, clockwise)
-    return torch.cat([dets[keep], scores[keep, None]], 1), keep
+    keep = _derived["nms_rotated"](_without_scores(dets), scores, iou_threshold, labels, clockwise)
+    return with_scores(dets, scores, keep), keep
 
 
 def points_in_boxes_all(points: Tensor, boxes: Tensor, *, z_origin: str = "bottom") -> Tensor:

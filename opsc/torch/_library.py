@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 from torch.utils.data import get_worker_info
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
@@ -50,22 +51,26 @@ def _as_numpy(tensor: Tensor) -> np.ndarray[Any, Any]:
     return np.from_dlpack(_Exported(tensor))
 
 
+def _is_plain(tensor: Tensor) -> bool:
+    """Whether the tensor is known to be just the numbers in its memory."""
+    if type(tensor) not in _PLAIN_TYPES or tensor.is_neg():
+        return False
+    try:  # lazy zeros and the wrappers of every transform have no memory
+        return tensor.untyped_storage().data_ptr() != 0 or tensor.numel() == 0
+    except RuntimeError:
+        return False
+
+
 def _unobserved(tensors: Sequence[Tensor | None]) -> bool:
     """Whether these are ordinary tensors, which no tracer, mode or transform is watching."""
     if (
         torch.compiler.is_compiling()
         or _transforming()
         or torch._C._len_torch_dispatch_stack()
-        or torch._C._get_tracing_state()
-        or torch.autograd.forward_ad._current_level >= 0
+        or torch.jit.is_tracing()
     ):
         return False
-    for tensor in tensors:
-        if tensor is not None and (
-            type(tensor) not in _PLAIN_TYPES or tensor.is_neg() or not torch._C._has_storage(tensor)
-        ):
-            return False
-    return True
+    return all(tensor is None or _is_plain(tensor) for tensor in tensors)
 
 
 def _call(op: Operator, tensors: Sequence[Tensor | None]) -> Call:
@@ -90,12 +95,17 @@ def _refuse(*_: object) -> NoReturn:
     raise NotImplementedError("opsc operators have no second derivative")
 
 
+def _refuse_forward(*_: object) -> NoReturn:
+    raise NotImplementedError("opsc operators have no forward-mode derivative")
+
+
 def _function(name: str, forward: Callable[..., Any], setup: Any, backward: Any) -> Any:
     """``torch.func`` cannot use a library operator's own gradient, and needs this form of it."""
     methods = {
         "forward": lambda *args: forward(*args),
         "setup_context": setup,
         "backward": backward,
+        "jvp": _refuse_forward,
     }
     namespace: dict[str, Any] = {key: staticmethod(method) for key, method in methods.items()}
     return type(name, (torch.autograd.Function,), {**namespace, "generate_vmap_rule": True})
@@ -240,6 +250,11 @@ def _prepare(op: Operator, tensors: list[Any]) -> tuple[list[Any], bool]:
                 raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
             if not tensor.is_cpu:
                 raise ValueError(f"{name} must be on the CPU, got a tensor on {tensor.device}")
+            if tensor.layout is not torch.strided or tensor.is_nested:
+                raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
+            checked = role is Role.DIFFERENTIABLE and not _transforming()
+            if checked and unpack_dual(tensor).tangent is not None:
+                _refuse_forward()
             dtype = tensor.dtype
             if dtype is torch.bfloat16 or (
                 dtype is torch.float16 and torch.is_autocast_enabled("cpu")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opsc._checks import choice, integers, numbers_per_axis
+from opsc._checks import choice, numbers_per_axis
 from opsc._ops.points.voxelization import count_cells
 from opsc.torch._functions import FUNCTIONS
 
@@ -105,14 +105,16 @@ class Voxelization(_Module):
         voxel_size: Sequence[float],
         point_cloud_range: Sequence[float],
         max_num_points: int,
-        max_voxels: int | Sequence[int] = 20000,
+        max_voxels: int | Sequence[int | None] | None = 20000,
         deterministic: bool = True,
     ) -> None:
         super().__init__()
         self.voxel_size = voxel_size
         self.point_cloud_range = point_cloud_range
         self.max_num_points = max_num_points
-        self.max_voxels = integers("max_voxels", max_voxels, 2, -1, 2**31 - 1)
+        self.max_voxels = (
+            tuple(max_voxels) if isinstance(max_voxels, Sequence) else (max_voxels, max_voxels)
+        )
         self.deterministic = deterministic
         size = numbers_per_axis("voxel_size", voxel_size, 3)
         limits = numbers_per_axis("point_cloud_range", point_cloud_range, 6)

@@ -23,7 +23,8 @@ class Nms(Operator):
 
     @classmethod
     def parse(cls, iou_threshold: float, clockwise: bool = True) -> "Nms":
-        return cls(number("iou_threshold", iou_threshold, 0), flag("clockwise", clockwise))
+        threshold = min(number("iou_threshold", iou_threshold, 0, finite=False), 1.0)
+        return cls(threshold, flag("clockwise", clockwise))
 
     def shapes(self, boxes: Shape, scores: Shape, labels: Shape | None = None) -> list[OutputShape]:
         check_shape("boxes", boxes, "N", self.box_fields)

@@ -39,17 +39,19 @@ class DynamicVoxelization(Operator):
 
     @staticmethod
     def parse(
-        voxel_size: object, coors_range: object, max_points: Int, max_voxels: Int
+        voxel_size: object, coors_range: object, max_points: Int | None, max_voxels: Int | None
     ) -> "DynamicVoxelization":
         size = numbers_per_axis("voxel_size", voxel_size, 3)
         if min(size) <= 0:
             raise ValueError(f"voxel_size must be positive, got {voxel_size!r}")
         limits = numbers_per_axis("coors_range", coors_range, 6)
-        points = integer("max_points", max_points, -1)
-        voxels = integer("max_voxels", max_voxels, -1, COUNT_LIMIT)
+        points = COUNT_LIMIT if max_points is None else integer("max_points", max_points, -1)
+        voxels = COUNT_LIMIT
+        if max_voxels is not None:
+            voxels = integer("max_voxels", max_voxels, -1, COUNT_LIMIT)
         if points == -1 or voxels == -1:
             return DynamicVoxelization(size, limits)
-        return HardVoxelization(size, limits, points, voxels)
+        return HardVoxelization(size, limits, integer("max_points", max_points, 0), voxels)
 
     def shapes(self, points: Shape) -> list[OutputShape]:
         check_shape("points", points, "P", "C")
