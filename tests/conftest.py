@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import opsc
+import opsc.mmcv
 from opsc import _opsc, _runtime
 
 hypothesis.settings.register_profile(
@@ -77,6 +78,16 @@ def data():
     if not folder.is_dir():
         pytest.skip(f"no data in {folder}; set OPSC_TEST_DATA")
     return folder
+
+
+@pytest.fixture
+def torch():
+    """PyTorch, seeded, for OpenMMLab code that is about to run on opsc."""
+    opsc.mmcv.install()
+    import torch
+
+    torch.manual_seed(0)
+    return torch
 
 
 @pytest.fixture

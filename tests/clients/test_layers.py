@@ -1,22 +1,11 @@
-"""Unmodified OpenMMLab code, forward and backward. `.ci/clients` installs it and runs these."""
+"""Unmodified OpenMMLab layers, forward and backward."""
 
 import numpy as np
 import pytest
 import references
 from cases import assert_matches, random_boxes
 
-import opsc.mmcv
-
 pytestmark = pytest.mark.clients
-
-
-@pytest.fixture
-def torch():
-    opsc.mmcv.install()
-    import torch
-
-    torch.manual_seed(0)
-    return torch
 
 
 @pytest.mark.parametrize("psa_type", ["collect", "distribute", "bi-direction"])

@@ -1,0 +1,94 @@
+"""mmcv's functions of rotated boxes, with all that they let a caller get away with."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import opsc.torch
+from opsc.torch._functions import with_scores
+
+
+def _first_fields(boxes: Tensor, fields: int) -> Tensor:
+    """mmcv reads the start of each row, and nothing at all if there are no rows."""
+    if not isinstance(boxes, Tensor) or boxes.ndim == 0:
+        return boxes  # for the operator to refuse
+    if len(boxes) == 0:
+        return boxes.reshape(0, fields)
+    return boxes.flatten(1)[:, :fields] if boxes.ndim > 1 else boxes
+
+
+def box_iou_rotated(
+    bboxes1: Tensor,
+    bboxes2: Tensor,
+    mode: str = "iou",
+    aligned: bool = False,
+    clockwise: bool = True,
+) -> Tensor:
+    first, second = _first_fields(bboxes1, 5), _first_fields(bboxes2, 5)
+    return opsc.torch.box_iou_rotated(first, second, mode, bool(aligned), bool(clockwise))
+
+
+def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    first, second = (_first_fields(b, 7) if len(b) == 0 else b for b in (boxes_a, boxes_b))
+    return opsc.torch.boxes_overlap_bev(first, second)
+
+
+def nms_rotated(
+    dets: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    labels: Tensor | None = None,
+    clockwise: bool = True,
+) -> tuple[Tensor, Tensor]:
+    boxes = _first_fields(dets, 5)
+    if len(boxes) == 0:
+        return boxes.new_zeros(0, 6), boxes.new_zeros(0, dtype=torch.int64)
+    _, keep = opsc.torch.nms_rotated(boxes, scores, iou_threshold, labels, bool(clockwise))
+    return with_scores(dets, scores, keep), keep
+
+
+def batched_nms(
+    theirs: Callable[..., tuple[Tensor, Tensor]],
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor,
+    nms_cfg: dict[str, Any] | None,
+    class_agnostic: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Compares labels. mmcv adds them to the coordinates, where classes can collide."""
+    options = dict(nms_cfg or {})
+    kind = options.pop("type", "nms")
+    if getattr(kind, "__name__", kind) != "nms_rotated":
+        return theirs(boxes, scores, idxs, nms_cfg, class_agnostic)
+    # From this many boxes, mmcv goes class by class even if it was asked not to.
+    split = len(boxes) >= options.pop("split_thr", 10000)
+    agnostic = options.pop("class_agnostic", class_agnostic) and not split
+    max_num = options.pop("max_num", -1)
+    dets, keep = nms_rotated(boxes, scores, labels=None if agnostic else idxs, **options)
+    return (dets[:max_num], keep[:max_num]) if max_num > 0 else (dets, keep)
+
+
+def _rectangles(corners: Tensor) -> Tensor:
+    """The boxes whose corners these are, in either winding. It is differentiable."""
+    a, b, c, d = corners.double().unbind(-2)
+    along, across = (a - b + d - c) / 2, (a - d + b - c) / 2
+    w, h = along.norm(dim=-1), across.norm(dim=-1)
+    # The longer side gives the better angle. A box of no size has none, and a NaN slope for it.
+    x, y = torch.where((w >= h)[..., None], along, across).unbind(-1)
+    w, h = torch.where(w >= h, w, h), torch.where(w >= h, h, w)
+    angle = torch.atan2(y, torch.where(w > 0, x, 1.0))
+    return torch.cat([(a + b + c + d) / 4, torch.stack([w, h, angle], -1)], -1)
+
+
+def oriented_box_intersection_2d(
+    theirs: Callable[..., tuple[Tensor, Tensor]], corners1: Tensor, corners2: Tensor
+) -> tuple[Tensor, Tensor]:
+    """mmcv's polygon can lose vertices, so the area comes from opsc's IoU instead."""
+    dtype = torch.promote_types(corners1.dtype, corners2.dtype)
+    first, second = _rectangles(corners1), _rectangles(corners2)
+    iou = opsc.torch.diff_iou_rotated_2d(first, second)
+    sizes = first[..., 2] * first[..., 3] + second[..., 2] * second[..., 3]
+    _, polygon = theirs(corners1.float(), corners2.float())
+    return (sizes * iou / (1 + iou)).to(dtype), polygon.to(dtype)

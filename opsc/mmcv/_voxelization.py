@@ -1,0 +1,68 @@
+"""Voxelization on the grid that mmcv's and mmdet3d's modules report."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+import opsc.torch
+from opsc._checks import check_shape, choice, integer, numbers_per_axis
+
+
+def _range_of_whole_voxels(voxel_size: object, coors_range: object) -> list[float]:
+    """The modules round half a voxel to even, in float32, and models size their maps from that.
+
+    mmcv's kernel rounds it up, as opsc does, and so can give an index beyond those maps.
+    """
+    size = np.array(numbers_per_axis("voxel_size", voxel_size, 3))
+    low, high = np.reshape(numbers_per_axis("coors_range", coors_range, 6), (2, 3))
+    with np.errstate(all="ignore"):
+        cells = np.round((np.float32(high) - np.float32(low)) / np.float32(size))
+        return [*low.tolist(), *(low + cells * size).tolist()]
+
+
+def voxelization(
+    points: Tensor,
+    voxel_size: Any,
+    coors_range: Any,
+    max_points: int | None = 35,
+    max_voxels: int | None = 20000,
+    deterministic: bool = True,
+) -> Any:
+    limits = _range_of_whole_voxels(voxel_size, coors_range)
+    return opsc.torch.voxelization(points, voxel_size, limits, max_points, max_voxels)
+
+
+def dynamic_voxelize_forward(
+    points: Tensor, voxel_size: Tensor, coors_range: Tensor, coors: Tensor, NDim: int = 3
+) -> None:
+    choice("NDim", NDim, {3: None})
+    found = voxelization(points, voxel_size, coors_range, -1, -1)
+    check_shape("coors", coors.shape, *found.shape)
+    coors.copy_(found)
+
+
+def hard_voxelize_forward(
+    points: Tensor,
+    voxel_size: Tensor,
+    coors_range: Tensor,
+    voxels: Tensor,
+    coors: Tensor,
+    num_points_per_voxel: Tensor,
+    voxel_num: Tensor,
+    max_points: int,
+    max_voxels: int,
+    NDim: int = 3,
+    deterministic: bool = True,
+) -> None:
+    """Fills the first `voxel_num` rows of the three buffers."""
+    choice("NDim", NDim, {3: None})
+    max_points = integer("max_points", max_points, 0)
+    max_voxels = integer("max_voxels", max_voxels, 0, 2**31 - 1)
+    results = voxelization(points, voxel_size, coors_range, max_points, max_voxels)
+    buffers = {"voxels": voxels, "coors": coors, "num_points_per_voxel": num_points_per_voxel}
+    for (name, buffer), result in zip(buffers.items(), results):
+        check_shape(name, buffer.shape, max_voxels, *result.shape[1:])
+    for buffer, result in zip(buffers.values(), results):
+        buffer[: len(result)] = result
+    voxel_num.fill_(len(results[0]))
