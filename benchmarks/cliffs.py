@@ -8,7 +8,7 @@ import numpy as np
 import scenes
 from harness import Rival, Run, Workload, yardstick
 from scenes import Lidar, normal
-from workloads import FLOWNETC, PWC_NET, backward_of, shape_name
+from workloads import FLOWNETC, PWC_NET, backward_of, shape_name, useful_multiply_adds
 
 import opsc
 from opsc import _opsc
@@ -88,10 +88,9 @@ def correlation_options(lidar: Lidar) -> Iterator[Workload]:
     def prepare(shape: tuple[int, ...], options: dict[str, Any]) -> tuple[Run, int, int]:
         arrays = [normal(*shape), normal(*shape, seed=1)]
         size = opsc.correlation(*arrays, **options).size
-        multiply_adds = size * shape[1] * options.get("kernel_size", 1) ** 2
         return (
             _both_ways(opsc.correlation, arrays, options),
-            multiply_adds,
+            useful_multiply_adds(shape, options),
             size + 2 * arrays[0].size,
         )
 
@@ -106,7 +105,7 @@ def correlation_options(lidar: Lidar) -> Iterator[Workload]:
         run, *work = prepare(shape, options)
         rivals = [
             Rival(f"PWC-Net, per {unit}", lambda: usual, None, None, share=ours / theirs)
-            for unit, ours, theirs in zip(["multiply-add", "element"], work, usual_work)
+            for unit, ours, theirs in zip(["useful multiply-add", "element"], work, usual_work)
         ]
         yield Workload(f"{label}, {shape_name(shape)}", run, rivals)
 

@@ -12,6 +12,7 @@ Run = Callable[[], Any]
 
 ROUNDS = 3
 TURN_SECONDS = 0.12
+SLOW_SECONDS = 2  # a peer that takes longer for one call gets a single turn
 # BLAS and OpenMP threads spin after their work, and would take a core from the next side.
 SETTLE_SECONDS = 0.22
 
@@ -101,8 +102,9 @@ def measure(workload: Workload, skip: Callable[[str], None]) -> Iterator[Result]
     ours = []
     for _ in range(ROUNDS if sides else 0):
         for rival, run, turns in sides:
-            turns.append(_turn(run))
-            time.sleep(SETTLE_SECONDS * rival.spins)
+            if not turns or turns[0] < SLOW_SECONDS:
+                turns.append(_turn(run))
+                time.sleep(SETTLE_SECONDS * rival.spins)
         ours.append(_turn(workload.run))
     for rival, _, turns in sides:
         yield Result(workload.name, rival, min(ours), min(turns) * rival.share)

@@ -77,6 +77,39 @@ def shift_and_multiply(
     return torch.compile(correlate, dynamic=False, fullgraph=True)
 
 
+def banded_bmm(
+    max_displacement: int, stride: int = 1, dilation_patch: int = 1
+) -> Callable[..., Any]:
+    """One product of rows for each vertical shift, of which only a band is kept.
+
+    Positions that no displacement connects go to separate images first, so that they never meet.
+    """
+    import torch
+
+    reach, step = max_displacement, dilation_patch // stride
+    patch = 2 * reach + 1
+
+    def by_rows(image: Any) -> Any:
+        """(H, images, W, C), so that a vertical shift is a contiguous slice."""
+        lattices = image[..., ::stride, ::stride].unflatten(3, (-1, step)).unflatten(2, (-1, step))
+        return lattices.permute(2, 0, 3, 5, 4, 1).flatten(1, 3).contiguous()
+
+    def correlate(first: Any, second: Any) -> Any:
+        a, b = by_rows(first), torch.nn.functional.pad(by_rows(second), [0, 0, reach, reach])
+        height, images, width, _ = a.shape
+        volume = a.new_zeros(patch, height, images, width, patch)
+        for shift in range(max(-reach, 1 - height), min(reach, height - 1) + 1):
+            top, bottom = max(-shift, 0), min(height - shift, height)
+            products = a[top:bottom] @ b[top + shift : bottom + shift].mT
+            *outer, row, _ = products.stride()
+            band = products.as_strided((*products.shape[:3], patch), (*outer, row + 1, 1))
+            volume[shift + reach, top:bottom] = band
+        volume = volume.unflatten(2, (-1, step, step)).permute(2, 0, 6, 1, 3, 5, 4)
+        return volume.reshape(-1, patch, patch, height * step, width * step)
+
+    return correlate
+
+
 def correlation_sampler(max_displacement: int, **options: int) -> Callable[..., Any]:
     from spatial_correlation_sampler import SpatialCorrelationSampler
 

@@ -49,6 +49,15 @@ def cloud(count: int, reach: float) -> Floats:
     return np.random.default_rng(4).uniform(low, high, (count, 4)).astype(np.float32)
 
 
+def cars_around(points: Floats, count: int) -> Floats:
+    """For a scan without labels: car-sized boxes on points that stand up from the road."""
+    distance = np.hypot(points[:, 0], points[:, 1])
+    raised = points[(distance > 8) & (distance < 40) & (abs(points[:, 2] + 0.8) < 0.4)]
+    boxes = cars(count, 1)
+    boxes[:, :2] = np.random.default_rng(5).choice(raised[:, :2], count)
+    return boxes
+
+
 class Lidar:
     def __init__(self, kitti: Path | None) -> None:
         self.name = "KITTI" if kitti else "made-up"
@@ -59,3 +68,4 @@ class Lidar:
         else:
             self.frame, self.sweep, labelled = cloud(19_000, 35), cloud(120_000, 70), cars(15, 35)
         self.rois = jittered(labelled, 128)
+        self.sweep_rois = jittered(cars_around(self.sweep, 15), 128)

@@ -11,6 +11,7 @@ from harness import Rival, Run, Workload, yardstick
 from scenes import Lidar, normal
 
 import opsc
+from opsc._operator import DESCRIPTIONS
 
 FLOWNETC = (1, 256, 48, 56), {"max_displacement": 10, "dilation_patch": 2}
 PWC_NET = (4, 64, 48, 56), {"max_displacement": 4}
@@ -20,11 +21,24 @@ def shape_name(shape: tuple[int, ...]) -> str:
     return "x".join(map(str, shape))
 
 
+def useful_multiply_adds(shape: tuple[int, ...], options: dict[str, Any]) -> int:
+    """The distinct products of two pixels in the image. Taps that share a product count once."""
+    op: Any = DESCRIPTIONS["correlation"].bind([None, None], options)[0]
+    total = shape[0] * shape[1]
+    for axis, (size, outputs) in enumerate(zip(shape[2:], op.shapes(shape, shape)[0][3:])):
+        taps = np.arange(op.kernel_size[axis]) * op.dilation[axis] - op.padding[axis]
+        first = np.unique(np.arange(outputs)[:, None] * op.stride[axis] + taps)[:, None]
+        cells = np.arange(op.patch_size[axis]) - (op.patch_size[axis] - 1) // 2
+        second = first + cells * op.dilation_patch[axis] + op.offset[axis]
+        total *= np.count_nonzero((first >= 0) & (first < size) & (second >= 0) & (second < size))
+    return total
+
+
 def matmul_rate(multiply_adds: int, target: float) -> Rival:
     square = normal(1024, 1024)
     share = multiply_adds / 1024**3
     return Rival(
-        "matmul, per multiply-add",
+        "sgemm, per useful multiply-add",
         lambda: lambda: square @ square,
         None,
         target,
@@ -44,7 +58,7 @@ def backward_of(function: Callable[..., Any], *args: Any, **options: Any) -> Run
 def correlation(lidar: Lidar) -> Iterator[Workload]:
     pyramid = [(32, 96, 112), (64, 48, 56), (96, 24, 28), (128, 12, 14), (196, 6, 7)]
     for model, shape, options, rate in [
-        ("FlowNetC", *FLOWNETC, 0.8),
+        ("FlowNetC", *FLOWNETC, 0.75),
         ("PWC-Net", *PWC_NET, 0.6),
         *[("PWC-Net", (1, *level), PWC_NET[1], None) for level in pyramid],
         (
@@ -58,16 +72,18 @@ def correlation(lidar: Lidar) -> Iterator[Workload]:
         forward = partial(opsc.correlation, *inputs, **options)
         output = forward()
         loaders = {
-            "PyTorch eager": partial(peers.shift_and_multiply, False, **options),
-            "torch.compile": partial(peers.shift_and_multiply, True, **options),
+            "PyTorch banded bmm": partial(peers.banded_bmm, **options),
+            "PyTorch shifts": partial(peers.shift_and_multiply, False, **options),
+            "compiled shifts": partial(peers.shift_and_multiply, True, **options),
             "correlation-sampler": partial(peers.correlation_sampler, **options),
         }
         name = f"{model} {shape_name(shape)}"
         rivals = [peers.torch_rival(peer, load, *inputs) for peer, load in loaders.items()]
-        rivals[0].speedup = 10
-        yield Workload(
-            name, forward, rivals + ([matmul_rate(output.size * shape[1], rate)] if rate else [])
-        )
+        if model == "FlowNetC":
+            rivals[0].speedup = 4
+        if rate:
+            rivals.append(matmul_rate(useful_multiply_adds(shape, options), rate))
+        yield Workload(name, forward, rivals)
         grad = normal(*output.shape)
         rivals = [
             peers.torch_rival(peer, load, *inputs, grad=grad) for peer, load in loaders.items()
@@ -108,15 +124,16 @@ def psa_mask(lidar: Lidar) -> Iterator[Workload]:
 
 
 def roiaware_pool3d(lidar: Lidar) -> Iterator[Workload]:
-    for scene, points, channels, mode in [
-        ("frame", lidar.frame, 16, "max"),
-        ("frame", lidar.frame, 4, "avg"),
-        ("sweep's first 40,000", lidar.sweep[:40_000], 16, "max"),
+    for scene, points, rois, channels, mode in [
+        ("frame", lidar.frame, lidar.rois, 16, "max"),
+        ("frame", lidar.frame, lidar.rois, 4, "avg"),
+        ("sweep", lidar.sweep, lidar.sweep_rois, 16, "max"),
     ]:
-        arguments = lidar.rois, points[:, :3], normal(len(points), channels), 14
+        arguments = rois, points[:, :3], normal(len(points), channels), 14
+        hits = opsc.points_in_boxes_all(points[:, :3], rois).sum()
         forward = partial(opsc.roiaware_pool3d, *arguments, mode=mode)
         grad, theirs = normal(*forward().shape), peers.NumpyPooling(*arguments, mode)
-        name = f"{lidar.name} {scene}, {mode} of {channels}"
+        name = f"{lidar.name} {scene} ({hits:,} hits), {mode} of {channels}"
         fill = yardstick(
             "np.full of the output",
             partial(np.full, grad.shape, 1, np.float32),
@@ -239,7 +256,8 @@ def corners(lidar: Lidar) -> Iterator[Workload]:
 
 
 def points_in_boxes(lidar: Lidar) -> Iterator[Workload]:
-    arrays = lidar.sweep[None, :, :3], lidar.rois[None]
+    arrays = lidar.sweep[None, :, :3], lidar.sweep_rois[None]
+    hits = opsc.points_in_boxes_all(*arrays).sum()
 
     def same_first_box(ours: Any, theirs: Any) -> None:
         inside = np.asarray(theirs)
@@ -256,7 +274,9 @@ def points_in_boxes(lidar: Lidar) -> Iterator[Workload]:
             speedup=target,
         )
         yield Workload(
-            f"{function.__name__}, {lidar.name} sweep by 128", partial(function, *arrays), [mmcv]
+            f"{function.__name__}, {lidar.name} sweep by 128 ({hits:,} hits)",
+            partial(function, *arrays),
+            [mmcv],
         )
 
 
