@@ -207,8 +207,11 @@ def test_psa_mask_exports_to_onnx(ops):
 def test_lazy_modules_stay_unloaded(python, tmp_path):
     (tmp_path / "lazy.py").write_text("print('loaded')")
     script = """
-import importlib.util, sys, opsc.mmcv
-import mmengine.model, opsc.torch  # PyTorch itself looks into every module as it defines operators
+import contextlib, importlib.util, sys, opsc.mmcv
+# PyTorch itself looks into every module whenever a library defines an operator.
+import mmengine.model, opsc.torch
+with contextlib.suppress(ImportError):
+    import torchvision
 spec = importlib.util.find_spec("lazy")
 spec.loader = importlib.util.LazyLoader(spec.loader)
 sys.modules["lazy"] = importlib.util.module_from_spec(spec)
