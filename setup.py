@@ -1,59 +1,116 @@
-"""Compiles each kernel once for every instruction set and dtype, into one abi3 module."""
+"""Compiles each kernel once for each of its variants, into one abi3 module."""
 
+import hashlib
 import os
+import re
 import shlex
+import subprocess
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
+from pathlib import Path
 
 import numpy
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-# csrc/runtime/dispatch.h lists the same names.
-INSTRUCTION_SETS = {"baseline": [], "avx2": ["-mavx2", "-mfma"]}
-DTYPES = {"f32": "32", "f64": "64"}
+# Each one's vector size in bytes, and its flags. csrc/runtime/dispatch.h has the same names.
+INSTRUCTION_SETS = {
+    "baseline": (16, []),
+    "avx2": (32, ["-mavx2", "-mfma"]),
+    "avx512": (64, ["-mavx2", "-mfma", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]),
+}
+# What a kernel's header may ask for: the largest vector in bytes, and the dtypes' bits.
+VARIANTS = {
+    "ONE_COPY": (16, [32]),
+    "UP_TO_256_BITS": (32, [32, 64]),
+    "UP_TO_512_BITS": (64, [32, 64]),
+}
 
 # Contraction is off because a fused a*b - c*d of equal products is not 0.
-FLAGS = ["-std=c11", "-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"]
-FLAGS += shlex.split(os.environ.get("CFLAGS", ""))  # last, so that the builder's choices win
-KERNELS = sorted(glob("csrc/kernels/*/*.c"))
+FLAGS = ["-std=c11", "-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-pthread", "-Icsrc"]
+BUILDERS_FLAGS = shlex.split(os.environ.get("CFLAGS", ""))  # given last, so that they win
+KERNELS = sorted(glob("csrc/kernels/*/*.c") + glob("csrc/primitives/**/*.c", recursive=True))
+MODULE = sorted(glob("csrc/python/*.c") + glob("csrc/runtime/*.c"))
+
+
+def flags_by_instruction_set(compiler: list[str]) -> dict[str, list[str]]:
+    """Follows the compiler's target, which need not be this machine."""
+    if "-arch" in compiler:  # Apple's builds several at once, and only one may see x86 flags
+        is_x86, prefix = "x86_64" in compiler, ["-Xarch_x86_64"]
+    else:
+        macros = subprocess.check_output([*compiler, "-dM", "-E", "-xc", os.devnull], text=True)
+        is_x86, prefix = "__x86_64__" in macros, []
+    return {
+        name: [word for flag in flags for word in (*prefix, flag)]
+        for name, (_, flags) in INSTRUCTION_SETS.items()
+        if is_x86 or name == "baseline"
+    }
+
+
+def variants_of(source: str, isas: dict[str, list[str]]) -> Iterator[tuple[str, list[str]]]:
+    """The name and flags of each copy that the source's own header asks for."""
+    header = Path("csrc", re.findall(r'#include "(.*)"', Path(source).read_text())[0])
+    (asked,) = set(re.findall(rf"({'|'.join(VARIANTS)})\);", header.read_text()))
+    largest, dtypes = VARIANTS[asked]
+    for isa, flags in isas.items():
+        size = INSTRUCTION_SETS[isa][0]
+        for bits in dtypes if size <= largest else []:
+            name = f"f{bits}_{isa}"
+            yield (
+                name,
+                [f"-DVARIANT={name}", f"-DREAL_BITS={bits}", f"-DVECTOR_BYTES={size}", *flags],
+            )
+
+
+def compile_if_stale(command: list[str], source: str, target: Path) -> str:
+    """An object is current if it came from this command, and after all the files that it read."""
+    record, rule = target.with_suffix(".command"), target.with_suffix(".d")
+    if target.exists() and record.exists() and record.read_text() == shlex.join(command):
+        read = [Path(name) for name in shlex.split(rule.read_text().replace("\\\n", ""))[1:]]
+        if all(path.exists() and path.stat().st_mtime < target.stat().st_mtime for path in read):
+            return str(target)
+    print("compiling", target, flush=True)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    record.unlink(missing_ok=True)
+    subprocess.run([*command, "-MMD", "-c", source, "-o", target], check=True)
+    record.write_text(shlex.join(command))
+    return str(target)
 
 
 class BuildVariants(build_ext):
     def build_extension(self, ext: Extension) -> None:
-        names = list(INSTRUCTION_SETS) if self.plat_name.endswith("x86_64") else ["baseline"]
-        if "avx2" in names:
-            ext.define_macros.append(("HAVE_AVX2_KERNELS", None))
+        compiler = [*self.compiler.compiler_so, *FLAGS]
+        isas = flags_by_instruction_set(compiler)
+        python = [f"-I{folder}" for folder in self.include_dirs]
+        python += ["-isystem", numpy.get_include(), "-DPy_LIMITED_API=0x030A0000"]
+        jobs = [(source, *variant) for source in KERNELS for variant in variants_of(source, isas)]
+        jobs += [(source, "module", python) for source in MODULE]
+        # Not in build_temp, which pip throws away after an editable install.
+        folder = Path("build/objects", hashlib.sha256(repr(compiler).encode()).hexdigest()[:8])
 
-        def compile_variant(isa: str, dtype: str) -> list[str]:
-            return self.compiler.compile(
-                KERNELS,
-                output_dir=os.path.join(self.build_temp, f"{dtype}_{isa}"),
-                macros=[("VARIANT", f"{dtype}_{isa}"), ("REAL_BITS", DTYPES[dtype])],
-                include_dirs=["csrc"],
-                extra_postargs=FLAGS + INSTRUCTION_SETS[isa],
-            )
+        def build(job: tuple[str, str, list[str]]) -> str:
+            source, variant, flags = job
+            target = (folder / variant / source).with_suffix(".o")
+            return compile_if_stale([*compiler, *flags, *BUILDERS_FLAGS], source, target)
 
-        with ThreadPoolExecutor() as pool:
-            builds = [pool.submit(compile_variant, isa, dtype) for isa in names for dtype in DTYPES]
-        ext.extra_objects = [path for build in builds for path in build.result()]
+        with ThreadPoolExecutor(self.parallel or os.cpu_count()) as pool:
+            ext.extra_objects = list(pool.map(build, jobs))
+        self.force = True  # only the link is left, and the objects may be another compiler's
         super().build_extension(ext)
 
 
-setup(
-    ext_modules=[
-        Extension(
-            "opsc._opsc",
-            sources=sorted(glob("csrc/python/*.c") + glob("csrc/runtime/*.c")),
-            depends=KERNELS + glob("csrc/**/*.h", recursive=True),
-            include_dirs=["csrc"],
-            define_macros=[("Py_LIMITED_API", "0x030A0000")],
-            extra_compile_args=[*FLAGS, "-isystem", numpy.get_include()],
-            extra_link_args=["-pthread"],
-            libraries=["m"],
-            py_limited_api=True,
-        )
-    ],
-    cmdclass={"build_ext": BuildVariants},
-    options={"bdist_wheel": {"py_limited_api": "cp310"}},
-)
+if __name__ == "__main__":
+    setup(
+        ext_modules=[
+            Extension(
+                "opsc._opsc",
+                sources=[],
+                extra_link_args=["-pthread"],
+                libraries=["m"],
+                py_limited_api=True,
+            )
+        ],
+        cmdclass={"build_ext": BuildVariants},
+        options={"bdist_wheel": {"py_limited_api": "cp310"}},
+    )

@@ -1,6 +1,6 @@
 """The compiled module. The headers in csrc/kernels give each array's shape."""
 
-from opsc._checks import Array
+from opsc._core.checks import Array
 
 def get_num_threads() -> int: ...
 def set_num_threads(threads: int, /) -> None: ...
@@ -12,30 +12,96 @@ def set_isa(isa: int, /) -> None: ...
 def set_scratch_limit(limit: int, /) -> None: ...
 def read_scratch_peak() -> int: ...
 
-# Attention. The geometry is the mask's height and width, then its centre's row and column.
-def psa_mask_forward(input: Array, output: Array, distribute: bool, /, *geometry: int) -> None: ...
+# Attention
+def psa_mask_forward(
+    input: Array,
+    output: Array,
+    distribute: bool,
+    mask_height: int,
+    mask_width: int,
+    centre_row: int,
+    centre_column: int,
+    /,
+) -> None: ...
 def psa_mask_backward(
-    grad_output: Array, grad_input: Array, distribute: bool, /, *geometry: int
+    grad_output: Array,
+    grad_input: Array,
+    distribute: bool,
+    mask_height: int,
+    mask_width: int,
+    centre_row: int,
+    centre_column: int,
+    /,
 ) -> None: ...
 
-# Matching. The options are six integers for the height, six for the width, and the scale.
+# Matching. Here and below, a gradient that is not needed is None.
 def correlation_forward(
-    input1: Array, input2: Array, output: Array, /, *options: float
+    input1: Array,
+    input2: Array,
+    output: Array,
+    kernel_y: int,
+    stride_y: int,
+    padding_y: int,
+    dilation_y: int,
+    patch_dilation_y: int,
+    offset_y: int,
+    kernel_x: int,
+    stride_x: int,
+    padding_x: int,
+    dilation_x: int,
+    patch_dilation_x: int,
+    offset_x: int,
+    scale: float,
+    /,
 ) -> None: ...
 def correlation_backward(
-    grad_output: Array, input1: Array, input2: Array, grad1: Array, grad2: Array, /, *options: float
+    grad_output: Array,
+    input1: Array,
+    input2: Array,
+    grad1: Array | None,
+    grad2: Array | None,
+    kernel_y: int,
+    stride_y: int,
+    padding_y: int,
+    dilation_y: int,
+    patch_dilation_y: int,
+    offset_y: int,
+    kernel_x: int,
+    stride_x: int,
+    padding_x: int,
+    dilation_x: int,
+    patch_dilation_x: int,
+    offset_x: int,
+    scale: float,
+    /,
 ) -> None: ...
 def flow_warp_forward(input: Array, flow: Array, output: Array, /) -> None: ...
 def flow_warp_backward(
-    input: Array, flow: Array, grad_output: Array, grad_input: Array, grad_flow: Array, /
+    input: Array,
+    flow: Array,
+    grad_output: Array,
+    grad_input: Array | None,
+    grad_flow: Array | None,
+    /,
 ) -> None: ...
 
 # Boxes
-def aligned_iou_forward(box1: Array, box2: Array, measure: int, output: Array, /) -> None: ...
-def aligned_iou_backward(
-    box1: Array, box2: Array, measure: int, grad_output: Array, grad1: Array, grad2: Array, /
+def aligned_iou_forward(
+    box1: Array, box2: Array, measure: int, z_at_centre: bool, output: Array, /
 ) -> None: ...
-def pairwise_iou(boxes1: Array, boxes2: Array, kind: int, output: Array, /) -> None: ...
+def aligned_iou_backward(
+    box1: Array,
+    box2: Array,
+    measure: int,
+    z_at_centre: bool,
+    grad_output: Array,
+    grad1: Array | None,
+    grad2: Array | None,
+    /,
+) -> None: ...
+def pairwise_iou(
+    boxes1: Array, boxes2: Array, kind: int, z_at_centre: bool, output: Array, /
+) -> None: ...
 def nms(boxes: Array, starts_group: Array, threshold: float, keep: Array, /) -> None: ...
 def sort_vertices(vertices: Array, mask: Array, output: Array, /) -> None: ...
 
@@ -57,12 +123,25 @@ def pool_backward(
     starts: Array,
     points: Array,
     grad_output: Array,
-    average: bool,
+    argmax: Array | None,
+    grad_features: Array,
     /,
-    *argmax_and_grad_features: Array,
 ) -> None: ...
 def gather_points(points: Array, features: Array, indices: Array, output: Array, /) -> None: ...
-def locate_voxels(points: Array, coordinates: Array, /, *origin_size_grid: float) -> None: ...
+def locate_voxels(
+    points: Array,
+    coordinates: Array,
+    origin_x: float,
+    size_x: float,
+    cells_x: int,
+    origin_y: float,
+    size_y: float,
+    cells_y: int,
+    origin_z: float,
+    size_z: float,
+    cells_z: int,
+    /,
+) -> None: ...
 def assign_slots(
     coordinates: Array, max_points: int, slots: Array, voxels: Array, counts: Array, /
 ) -> int: ...

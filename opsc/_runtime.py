@@ -1,12 +1,14 @@
 """Threads and instruction sets, and their defaults from the environment."""
 
+from __future__ import annotations
+
 import os
 import platform
 
 import numpy as np
 
 from opsc import __version__, _opsc, _threadpoolctl
-from opsc._checks import COUNT_LIMIT, Int, choice, integer
+from opsc._core.checks import COUNT_LIMIT, Int, choice, integer
 
 INSTRUCTION_SETS = {_opsc.get_isa_name(isa): isa for isa in range(_opsc.count_isas())}
 
@@ -72,5 +74,6 @@ def _default_threads() -> int:
 
 
 set_num_threads(_default_threads())
-select_isa(os.environ.get("OPSC_ISA") or list(INSTRUCTION_SETS)[-1])
+# AVX-512 must be asked for, until it has been tested and timed on a CPU that has it.
+select_isa(os.environ.get("OPSC_ISA") or [*INSTRUCTION_SETS][:2][-1])
 _threadpoolctl.register_when_imported()

@@ -10,53 +10,15 @@ Examples
 
 import typing as _t
 
-from opsc import _extras, _operator
+from opsc import _extras
+from opsc._core import registry as _registry
 
 _extras.require("autograd", "autograd")
 
-from autograd import extend as _extend  # noqa: E402
-from autograd import tracer as _tracer  # noqa: E402
+from opsc._autograd import apply as _apply  # noqa: E402
 
-# The primitives ignore their array arguments, which are there for autograd to trace. The Call
-# already holds their values.
-_result = _extend.primitive(lambda value, call, *arrays: value)
-_gradient = _extend.primitive(lambda value, *dependencies: value)
-
-
-def _result_vjp(
-    argnums: list[int], result: _t.Any, args: tuple[_t.Any, ...], kwargs: object
-) -> _t.Any:
-    _, call, *arrays = args
-
-    def vjp(grad: _t.Any) -> list[_t.Any]:
-        gradients = call.backward(_tracer.getval(grad))
-        return [_gradient(gradients[argnum - 2], grad, *arrays) for argnum in argnums]
-
-    return vjp
-
-
-def _refuse(*_: object) -> _t.NoReturn:
-    raise NotImplementedError("opsc operators have no second derivative")
-
-
-_extend.defvjp_argnums(_result, _result_vjp)
-_extend.defvjp_argnums(_gradient, lambda *_: _refuse)
-
-
-def _apply(op: _operator.Operator, arrays: list[_t.Any]) -> _t.Any:
-    call = _operator.Call(op, *map(_tracer.getval, arrays))
-    traced = [array if i in op.differentiable() else None for i, array in enumerate(arrays)]
-    outputs = call.forward()
-    if not isinstance(outputs, tuple):
-        return _result(outputs, call, *traced)
-    return tuple(
-        _result(output, call, *traced) if dtype is _operator.FLOAT else output
-        for output, dtype in zip(outputs, op.outputs)
-    )
-
-
-__all__ = _operator.adapt_operators(globals(), _apply, lambda operator: operator.differentiable())
-
-
-def __getattr__(name: str) -> _t.Any:  # tells type checkers that the names are generated
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if _t.TYPE_CHECKING:
+    from opsc._stubs.autograd import *  # noqa: F403
+else:
+    _functions = _registry.adapted_functions(__name__, _apply, lambda op: op.differentiable_inputs)
+    __all__ = _registry.publish(globals(), _functions)

@@ -4,15 +4,17 @@ The caller allocates the outputs, which may have any strides. They are overwritt
 after every size, dtype and stored index has been checked.
 """
 
+from __future__ import annotations
+
 import math as _math
 
 import numpy as _np
 from numpy.typing import ArrayLike as _ArrayLike
 
-from opsc import _checks
-from opsc._checks import Array as _Array
-from opsc._operator import Call as _Call
-from opsc._operator import float_dtype as _float_dtype
+from opsc._core import checks as _checks
+from opsc._core.call import Call as _Call
+from opsc._core.checks import Array as _Array
+from opsc._core.description import float_dtype as _float_dtype
 from opsc._ops.attention import psa_mask as _psa
 from opsc._ops.boxes.sort_vertices import sort_vertices as _sort_vertices
 from opsc._ops.matching.correlation import Correlation as _Correlation
@@ -123,7 +125,7 @@ def psamask_backward(
     """
     op = _psa_operator(psa_type, h_mask, w_mask, half_h_mask, half_w_mask)
     grad = _feature_map("grad_output", grad_output, num_, h_feature, w_feature)
-    _fill(grad_input=(grad_input, op.input_gradient(grad)))
+    _fill(grad_input=(grad_input, _Call(op, *op.stand_ins(grad)).backward(grad)[0]))
 
 
 def _correlation_operator(*options: int) -> _Correlation:
@@ -212,7 +214,9 @@ def correlation_backward(
         kH, kW, patchH, patchW, padH, padW, dilationH, dilationW,
         dilation_patchH, dilation_patchW, dH, dW,
     )  # fmt: skip
-    grad1, grad2 = _Call(op, input1, input2).backward(grad_output)
+    grad = _checks.as_array("grad_output", grad_output)
+    _checks.check_shape("grad_output", grad.shape, "N", patchH, patchW, "oH", "oW")
+    grad1, grad2 = _Call(op, input1, input2).backward(grad)
     _fill(grad_input1=(grad_input1, grad1), grad_input2=(grad_input2, grad2))
 
 
@@ -258,10 +262,10 @@ def roiaware_pool3d_forward(
     average = _checks.choice("pool_method", pool_method, _roiaware.AVERAGES)
     op = _roiaware.RoiawarePool3d(table.shape[1:4], table.shape[4] - 1, average, z_at_centre=False)
     call = _Call(op, rois, pts, pts_feature)
-    pooled, hits = call.forward(), op.hits(call)
+    pooled, hits = call.forward(), _Hits(*call.saved or ())
     voxels = _np.unravel_index(hits.cells, (max(len(pooled), 1), *op.grid))
     winners = _np.full(pooled.shape, -1, _INT32)
-    winners[voxels] = hits.argmax(call.arrays[2])
+    winners[voxels] = hits.argmax(call.inputs[2])
     counts = _np.diff(hits.starts)
     rows = _np.zeros((len(counts), 1 + counts.max(initial=0)), _INT32)
     rows[:, 0] = counts
@@ -273,13 +277,6 @@ def roiaware_pool3d_forward(
     _fill(argmax=(argmax, winners), pooled_features=(pooled_features, pooled))
     table[...] = 0
     table[..., : rows.shape[1]][voxels] = rows
-
-
-def _check_stored(name: str, what: str, values: _Array, low: int, high: int) -> None:
-    if values.size and not low <= values.min() <= values.max() <= high:
-        raise ValueError(
-            f"{name} must hold {what} from {low} to {high}, got {values.min()} to {values.max()}"
-        )
 
 
 def roiaware_pool3d_backward(
@@ -309,13 +306,13 @@ def roiaware_pool3d_backward(
     last_point = len(grad_in) - 1
 
     if _checks.choice("pool_method", pool_method, _roiaware.AVERAGES):
-        _check_stored("pts_idx_of_voxels", "counts", table[..., 0], 0, table.shape[4] - 1)
+        _checks.check_indices("pts_idx_of_voxels", table[..., 0], 0, table.shape[4] - 1, "counts")
         occupied, chosen = table[..., 0] > 0, None
         rows = table[occupied]
         rows, used = rows[:, 1:], _np.arange(table.shape[4] - 1) < rows[:, :1]
-        _check_stored("pts_idx_of_voxels", "indices", rows[used], 0, last_point)
+        _checks.check_indices("pts_idx_of_voxels", rows[used], 0, last_point)
     else:
-        _check_stored("argmax", "indices", winners, -1, last_point)
+        _checks.check_indices("argmax", winners, -1, last_point)
         occupied = winners.max(axis=4, initial=-1) >= 0
         chosen = winners[occupied]
         rows = _np.sort(chosen, axis=1)

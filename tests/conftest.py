@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -30,7 +31,11 @@ def pytest_addoption(parser):
 
 
 def _fail_if_skipped(report, config):
-    if report.skipped and config.getoption("--no-skips") and "no data" not in str(report.longrepr):
+    if (
+        report.skipped
+        and config.getoption("--no-skips")
+        and not re.search("no data|older PyTorch", str(report.longrepr))
+    ):
         report.outcome, report.longrepr = "failed", f"skipped under --no-skips: {report.longrepr}"
     return report
 

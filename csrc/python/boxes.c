@@ -14,6 +14,7 @@ static aligned_iou_args take_pairs(call *call) {
     args.boxes[0] = take_input(call, "box1", REAL, "abf");
     args.boxes[1] = take_input(call, "box2", REAL, "abf");
     args.measure = (pair_measure)take_integer(call, "measure", 0, MEASURE_COUNT - 1);
+    args.z_at_centre = take_flag(call, "z_at_centre");
     require_box_fields(call, args.boxes[0].shape[2]);
     return args;
 }
@@ -27,8 +28,8 @@ WRAPPER(aligned_iou_forward) {
 WRAPPER(aligned_iou_backward) {
     aligned_iou_args args = take_pairs(call);
     args.output = take_input(call, "grad_output", REAL, "ab");
-    args.grads[0] = take_output(call, "grad1", REAL, "abf");
-    args.grads[1] = take_output(call, "grad2", REAL, "abf");
+    args.grads[0] = take_optional_output(call, "grad1", REAL, "abf");
+    args.grads[1] = take_optional_output(call, "grad2", REAL, "abf");
     RUN_KERNEL(call, aligned_iou_backward, &args);
 }
 
@@ -37,6 +38,7 @@ WRAPPER(pairwise_iou) {
     args.boxes1 = take_input(call, "boxes1", REAL, "mf");
     args.boxes2 = take_input(call, "boxes2", REAL, "kf");
     args.kind = (int)take_integer(call, "kind", 0, 2);
+    args.z_at_centre = take_flag(call, "z_at_centre");
     args.output = take_output(call, "output", REAL, "mk");
     require_box_fields(call, args.boxes1.shape[1]);
     RUN_KERNEL(call, pairwise_iou, &args);

@@ -94,6 +94,18 @@ tensor take_output(call *call, const char *name, element_type type, const char *
     return take_array(call, name, type, axes, true);
 }
 
+bool take_none(call *call) {
+    const bool is_none = call->taken < PyTuple_Size(call->arguments) &&
+                         PyTuple_GetItem(call->arguments, call->taken) == Py_None;
+    call->taken += is_none;
+    return is_none;
+}
+
+tensor take_optional_output(call *call, const char *name, element_type type, const char *axes) {
+    call->has_output = true;
+    return take_none(call) ? (tensor){0} : take_output(call, name, type, axes);
+}
+
 // Only exact ints and floats are converted: anything else could run Python code, which might
 // resize an array that has already been checked.
 isize take_integer(call *call, const char *name, isize low, isize high) {

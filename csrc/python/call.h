@@ -36,6 +36,10 @@ typedef struct {
 // size throughout the call: "n5" and "n" describe some boxes and their scores.
 tensor take_input(call *call, const char *name, element_type type, const char *axes);
 tensor take_output(call *call, const char *name, element_type type, const char *axes);
+// Takes the next argument only if it is None, and says whether it was.
+bool take_none(call *call);
+// None gives a tensor without data.
+tensor take_optional_output(call *call, const char *name, element_type type, const char *axes);
 
 isize take_integer(call *call, const char *name, isize low, isize high);
 bool take_flag(call *call, const char *name);
@@ -54,7 +58,7 @@ void leave_kernel(call *call, status result);
 
 #define RUN_KERNEL(call, name, args)                                                               \
     if (enter_kernel(call))                                                                        \
-    leave_kernel(call, SELECT_KERNEL(name, (call)->is_double)(args, &(call)->memory))
+    leave_kernel(call, name##_variant((call)->is_double)(args, &(call)->memory))
 
 // Appends a copy of `data` to the list that the call returns.
 void return_int64_array(call *call, const int64_t *data, isize count);

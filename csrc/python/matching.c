@@ -37,8 +37,8 @@ WRAPPER(correlation_backward) {
     args.output = take_input(call, "grad_output", REAL, "npqyx");
     args.input1 = take_input(call, "input1", REAL, "nchw");
     args.input2 = take_input(call, "input2", REAL, "nchw");
-    args.grad1 = take_output(call, "grad1", REAL, "nchw");
-    args.grad2 = take_output(call, "grad2", REAL, "nchw");
+    args.grad1 = take_optional_output(call, "grad1", REAL, "nchw");
+    args.grad2 = take_optional_output(call, "grad2", REAL, "nchw");
     take_correlation_options(call, &args);
     RUN_KERNEL(call, correlation_backward, &args);
 }
@@ -61,8 +61,8 @@ WRAPPER(flow_warp_forward) {
 WRAPPER(flow_warp_backward) {
     flow_warp_args args = take_warp_inputs(call);
     args.output = take_input(call, "grad_output", REAL, "nchw");
-    args.grad_input = take_output(call, "grad_input", REAL, "nchw");
-    args.grad_flow = take_output(call, "grad_flow", REAL, "n2hw");
+    args.grad_input = take_optional_output(call, "grad_input", REAL, "nchw");
+    args.grad_flow = take_optional_output(call, "grad_flow", REAL, "n2hw");
     RUN_KERNEL(call, flow_warp_backward, &args);
 }
 

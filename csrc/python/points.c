@@ -1,5 +1,6 @@
 // Wrappers for the point-cloud kernels.
 #include "python/call.h"
+#include "kernels/points/assign_slots.h"
 #include "kernels/points/gather_points.h"
 #include "kernels/points/hits.h"
 #include "kernels/points/points_in_boxes.h"
@@ -22,8 +23,8 @@ WRAPPER(points_in_boxes) {
 }
 
 WRAPPER(find_hits) {
-    hit_list found = {0};
-    find_hits_args args = {.found = &found};
+    hit_list result = {0};
+    find_hits_args args = {.result = &result};
     args.boxes = take_input(call, "boxes", REAL, "r7");
     args.points = take_input(call, "points", REAL, "p3");
     double cells = (double)args.boxes.shape[0];
@@ -38,9 +39,9 @@ WRAPPER(find_hits) {
     RUN_KERNEL(call, find_hits, &args);
     if (!all_taken(call))
         return;
-    return_int64_array(call, found.cells, found.voxels);
-    return_int64_array(call, found.starts, found.voxels + 1);
-    return_int64_array(call, found.points, found.starts[found.voxels]);
+    return_int64_array(call, result.cells, result.voxels);
+    return_int64_array(call, result.starts, result.voxels + 1);
+    return_int64_array(call, result.points, result.starts[result.voxels]);
 }
 
 static pool_args take_hits(call *call) {
@@ -81,7 +82,7 @@ WRAPPER(pool_argmax) {
 WRAPPER(pool_backward) {
     pool_args args = take_hits(call);
     args.pooled = take_input(call, "grad_output", REAL, "rvc");
-    args.average = take_flag(call, "average");
+    args.average = take_none(call);
     if (!args.average)
         args.argmax = take_input(call, "argmax", INT32, "kc");
     args.features = take_output(call, "grad_features", REAL, "pc");

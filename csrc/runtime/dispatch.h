@@ -1,5 +1,11 @@
-// Each kernel source is compiled once for every dtype and instruction set. These macros name the
-// copies and choose between them, so that no table lists the kernels.
+// A kernel's source is compiled once for each of its variants: a dtype and an instruction set.
+// These macros name the copies and choose between them, so that no table lists the kernels.
+//
+// The header that a source includes first states which variants pay for it. setup.py reads that:
+//
+//     ONE_COPY        integer code
+//     UP_TO_256_BITS  float32 and float64, for the baseline and AVX2
+//     UP_TO_512_BITS  and for AVX-512 too
 #pragma once
 
 #include "runtime/scratch.h"
@@ -10,13 +16,19 @@ typedef enum {
     STATUS_BAD_INDEX, // an index array points outside the array that it indexes
 } status;
 
-// In order of preference, lowest first. setup.py has each one's compiler flags.
-#ifdef HAVE_AVX2_KERNELS
-#define ISA_NAMES "baseline", "avx2"
-#define VARIANTS_OF(f) f##_f32_baseline, f##_f64_baseline, f##_f32_avx2, f##_f64_avx2
+// The copy that serves each instruction set, as float32 and then float64.
+#define BOTH(f, isa) f##_f32_##isa, f##_f64_##isa
+#define TWICE(f) f##_f32_baseline, f##_f32_baseline
+#ifdef __x86_64__
+#define ISA_NAMES "baseline", "avx2", "avx512"
+#define ONE_COPY(f) TWICE(f), TWICE(f), TWICE(f)
+#define UP_TO_256_BITS(f) BOTH(f, baseline), BOTH(f, avx2), BOTH(f, avx2)
+#define UP_TO_512_BITS(f) BOTH(f, baseline), BOTH(f, avx2), BOTH(f, avx512)
 #else
 #define ISA_NAMES "baseline"
-#define VARIANTS_OF(f) f##_f32_baseline, f##_f64_baseline
+#define ONE_COPY(f) TWICE(f)
+#define UP_TO_256_BITS(f) BOTH(f, baseline)
+#define UP_TO_512_BITS(f) BOTH(f, baseline)
 #endif
 
 #define PASTE_EXPANDED(a, b) a##_##b
@@ -25,18 +37,23 @@ typedef enum {
 // The name of this translation unit's copy of an external function.
 #define KERNEL(name) PASTE(name, VARIANT)
 
+// A kernel's source sees its own copy. A wrapper sees NAME_variant, which gives the current one.
 #ifdef VARIANT
-#define DECLARED_VARIANTS(name) KERNEL(name)
+#define DECLARE_KERNEL(name, arguments, variants)                                                  \
+    status KERNEL(name)(const arguments *args, scratch *memory)
 #else
-#define DECLARED_VARIANTS(name) VARIANTS_OF(name)
+#define DECLARE_KERNEL(name, arguments, variants)                                                  \
+    typedef status name##_kernel(const arguments *args, scratch *memory);                          \
+    name##_kernel variants(name);                                                                  \
+    static inline name##_kernel *name##_variant(bool is_double) {                                  \
+        static name##_kernel *const copies[] = {variants(name)};                                   \
+        return copies[2 * isa_current() + is_double];                                              \
+    }                                                                                              \
+    name##_kernel name##_f32_baseline
 #endif
 
-#define DECLARE_KERNEL(name, arguments)                                                            \
-    typedef status name##_kernel(const arguments *args, scratch *memory);                          \
-    name##_kernel DECLARED_VARIANTS(name)
-
-#define SELECT_KERNEL(name, is_double)                                                             \
-    ((name##_kernel *const[]){VARIANTS_OF(name)}[2 * isa_current() + (is_double)])
+// For the header of code that kernels call. It needs every variant that they have.
+#define BUILT_FOR(variants) _Static_assert(true, "read by setup.py")
 
 // Instruction sets are numbered from 0, and this CPU runs the first isa_count() of them.
 int isa_count(void);

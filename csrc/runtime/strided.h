@@ -69,8 +69,10 @@ INLINE void copy_transposing(matrix to, matrix from, isize rows, isize columns) 
 INLINE void copy_matrix(matrix to, matrix from, isize rows, isize columns) {
     if (to.column_stride != 1) {
         const isize swapped = rows;
-        rows = columns, columns = swapped;
-        to = transposed(to), from = transposed(from);
+        rows = columns;
+        columns = swapped;
+        to = transposed(to);
+        from = transposed(from);
     }
     if (from.column_stride == 1) {
         for (isize i = 0; i < rows; i++)

@@ -1,5 +1,5 @@
-// The vector layer: GCC and Clang vector extensions, which give SSE2, AVX2 and NEON from one
-// source.
+// The vector layer: GCC and Clang vector extensions, which give every instruction set from one
+// source. The build sets VECTOR_BYTES, and simd/ has a header for each instruction set.
 //
 // `real` is the dtype being compiled, and `vec` holds LANES of them. `dvec` holds DLANES doubles,
 // for geometry. Operators (+, *, <, &, ...) work on both, and a comparison gives a mask.
@@ -9,19 +9,6 @@
 
 #include <float.h>
 #include <string.h>
-
-#if defined(__SSE2__)
-#include <immintrin.h>
-#elif defined(__aarch64__)
-#include <arm_neon.h>
-#endif
-
-// Wider vectors than the hardware's would spill registers.
-#ifdef __AVX2__
-#define VECTOR_BYTES 32
-#else
-#define VECTOR_BYTES 16
-#endif
 
 #if REAL_BITS == 32
 typedef float real;
@@ -41,13 +28,17 @@ enum { LANES = VECTOR_BYTES / sizeof(real), DLANES = VECTOR_BYTES / sizeof(doubl
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 
+_Static_assert(LANES <= 16, "UNROLL must cover a loop over the lanes");
+_Static_assert((LANES & (LANES - 1)) == 0, "ragged ends are stored in halves");
+_Static_assert(VECTOR_BYTES <= CACHE_LINE, "scratch memory must be aligned for vectors");
+
 #define V(name) vec##name
 #define ELEMENT_BITS REAL_BITS
-#include "runtime/vector_ops.h"
+#include "runtime/simd/common.h"
 
 #define V(name) dvec##name
 #define ELEMENT_BITS 64
-#include "runtime/vector_ops.h"
+#include "runtime/simd/common.h"
 
 // As many lanes as a vec or a dvec, of another type.
 typedef int32_t vec_int32 __attribute__((vector_size(LANES * sizeof(int32_t))));
@@ -55,12 +46,10 @@ typedef int32_t dvec_int32 __attribute__((vector_size(DLANES * sizeof(int32_t)))
 typedef real dvec_real __attribute__((vector_size(DLANES * sizeof(real))));
 
 INLINE dvec dvec_load_reals(const real *from) {
-    dvec_real narrow;
-    memcpy(&narrow, from, sizeof narrow);
-#if defined(__AVX2__) && REAL_BITS == 32
-    return _mm256_cvtps_pd(narrow); // GCC would convert the halves one by one
+#if REAL_BITS == 32
+    return dvec_load_floats(from);
 #else
-    return __builtin_convertvector(narrow, dvec);
+    return dvec_load(from);
 #endif
 }
 
@@ -85,22 +74,9 @@ INLINE vec vec_load_strided(const real *from, isize stride) {
 INLINE vec vec_load_lanes(const real *base, isize offset, isize stride, range lanes) {
     if (range_size(lanes) == LANES)
         return vec_load_strided(base + offset, stride);
-#ifdef __AVX2__
-    if (stride == 1) {
-        const vec_mask wanted = (vec_iota() >= (real)lanes.begin) & (vec_iota() < (real)lanes.end);
-#if REAL_BITS == 32
-        return _mm256_maskload_ps(base + offset, (__m256i)wanted);
-#else
-        return _mm256_maskload_pd(base + offset, (__m256i)wanted);
-#endif
-    }
-#endif
-    vec value = {0};
-    UNROLL
-    for (int lane = 0; lane < LANES; lane++)
-        if (in_range(lane, lanes))
-            value[lane] = base[offset + lane * stride];
-    return value;
+    if (stride == 1)
+        return vec_load_range(base + offset, lanes);
+    return vec_load_one_by_one(base + offset, stride, lanes);
 }
 
 // The first `count` lanes, or all of them if there are fewer.
@@ -111,15 +87,8 @@ INLINE vec vec_load_first(const real *from, isize stride, isize count) {
 INLINE void vec_store_first(real *to, isize stride, isize count, vec value) {
     if (stride == 1 && count >= LANES) {
         vec_store(to, value);
-    } else if (stride == 1) { // in halves: AVX's masked store is slow on AMD
-        const char *from = (const char *)&value;
-        UNROLL
-        for (isize piece = LANES / 2; piece > 0; piece /= 2) {
-            if (count & piece) {
-                memcpy(to, from, (size_t)piece * sizeof(real));
-                to += piece, from += (size_t)piece * sizeof(real);
-            }
-        }
+    } else if (stride == 1) {
+        vec_store_some(to, count, value);
     } else {
         UNROLL
         for (int lane = 0; lane < LANES; lane++)

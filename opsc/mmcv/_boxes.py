@@ -1,7 +1,7 @@
 """mmcv's functions of rotated boxes, with all that they let a caller get away with."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -22,17 +22,12 @@ def _first_fields(boxes: Tensor, fields: int) -> Tensor:
 def box_iou_rotated(
     bboxes1: Tensor,
     bboxes2: Tensor,
-    mode: str = "iou",
+    mode: Literal["iou", "iof"] = "iou",
     aligned: bool = False,
     clockwise: bool = True,
 ) -> Tensor:
     first, second = _first_fields(bboxes1, 5), _first_fields(bboxes2, 5)
     return opsc.torch.box_iou_rotated(first, second, mode, bool(aligned), bool(clockwise))
-
-
-def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
-    first, second = (_first_fields(b, 7) if len(b) == 0 else b for b in (boxes_a, boxes_b))
-    return opsc.torch.boxes_overlap_bev(first, second)
 
 
 def nms_rotated(
@@ -43,8 +38,6 @@ def nms_rotated(
     clockwise: bool = True,
 ) -> tuple[Tensor, Tensor]:
     boxes = _first_fields(dets, 5)
-    if len(boxes) == 0:
-        return boxes.new_zeros(0, 6), boxes.new_zeros(0, dtype=torch.int64)
     _, keep = opsc.torch.nms_rotated(boxes, scores, iou_threshold, labels, bool(clockwise))
     return with_scores(dets, scores, keep), keep
 

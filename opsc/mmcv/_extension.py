@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 import opsc.torch
+from opsc.torch._tensors import has_memory
 
 
 def on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -17,9 +18,9 @@ def on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
             return value
         if not value.is_cpu:
             raise ValueError(f"{function.__name__} needs CPU tensors, got one on {value.device}")
-        # Not DLPack, whose views are read-only in older NumPy. `force` copies only a lazy tensor,
-        # such as a gradient that is known to be zero.
-        return value.numpy(force=True)
+        if value.is_neg() or not has_memory(value):  # an input, such as a gradient that is known to be zero
+            value = torch.empty(value.shape, dtype=value.dtype).copy_(value)
+        return value.detach().numpy()  # not DLPack, whose views are read-only in older NumPy
 
     def entry_point(*args: object, **kwargs: object) -> object:
         result = function(*map(view, args), **{key: view(value) for key, value in kwargs.items()})
@@ -30,5 +31,5 @@ def on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def psa_mask_forward(theirs: Callable[..., Tensor], self: Any, input: Tensor) -> Tensor:
     """ONNX export needs mmcv's own function, which names the node that runtimes know."""
-    exporting = torch.jit.is_tracing() and torch.onnx.is_in_onnx_export()  # type: ignore[attr-defined]
+    exporting = torch.jit.is_tracing() and torch.onnx.is_in_onnx_export()
     return (theirs if exporting else opsc.torch.PSAMask.forward)(self, input)

@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 import numpy as np
 
 import opsc
-from opsc._checks import Array
+from opsc._core.checks import Array
 
 _MODULE = "mmdet3d.evaluation.functional.kitti_utils.rotate_iou"
 

@@ -44,7 +44,7 @@ REPLACEMENTS: dict[str, dict[str, Function | Around]] = {
     },
     "mmcv.ops.iou3d": {
         "boxes_iou3d": opsc.torch.boxes_iou3d,
-        "boxes_overlap_bev": _boxes.boxes_overlap_bev,
+        "boxes_overlap_bev": opsc.torch.boxes_overlap_bev,
         "nms3d": opsc.torch.nms3d,
         "nms3d_normal": opsc.torch.nms3d_normal,
     },

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 import opsc.torch
-from opsc._checks import check_shape, choice, integer, numbers_per_axis
+from opsc._core.checks import check_shape, choice, integer, numbers_per_axis
 
 
 def _range_of_whole_voxels(voxel_size: object, coors_range: object) -> list[float]:

@@ -1,15 +1,20 @@
 """The functions whose arguments or results in mmcv are not those of opsc's NumPy function."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias, overload
 
 import torch
 from torch import Tensor
 
-from opsc._operator import DESCRIPTIONS
-from opsc.torch._library import apply
+from opsc._core.checks import ZOrigin
+from opsc._core.registry import adapted_functions
+from opsc.torch._apply import apply
 
-_derived = {name: found.adapt("opsc.torch", apply) for name, found in DESCRIPTIONS.items()}
+Numbers: TypeAlias = Sequence[float] | Tensor
+
+_derived = adapted_functions("opsc.torch", apply)
 
 
 def _without_scores(boxes: Tensor) -> Tensor:
@@ -20,6 +25,7 @@ def _without_scores(boxes: Tensor) -> Tensor:
 
 def with_scores(boxes: Tensor, scores: Tensor, keep: Tensor) -> Tensor:
     """The kept rows, each followed by its score. ``torch.cat`` refuses float16 under autocast."""
+    boxes = boxes.reshape(0, 5) if boxes.ndim == 1 else boxes  # no boxes
     rows = boxes.new_empty(
         keep.shape[0], boxes.shape[1] + 1, dtype=torch.promote_types(boxes.dtype, scores.dtype)
     )
@@ -30,7 +36,7 @@ def with_scores(boxes: Tensor, scores: Tensor, keep: Tensor) -> Tensor:
 def box_iou_rotated(
     bboxes1: Tensor,
     bboxes2: Tensor,
-    mode: str = "iou",
+    mode: Literal["iou", "iof"] = "iou",
     aligned: bool = False,
     clockwise: bool = True,
 ) -> Tensor:
@@ -39,9 +45,9 @@ def box_iou_rotated(
     return _derived["box_iou_rotated"](first, second, mode, aligned, clockwise)
 
 
-def boxes_iou3d(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+def boxes_iou3d(boxes_a: Tensor, boxes_b: Tensor, *, z_origin: ZOrigin = "center") -> Tensor:
     """`opsc.boxes_iou3d`, with mmcv's argument names."""
-    return _derived["boxes_iou3d"](boxes_a, boxes_b)
+    return _derived["boxes_iou3d"](boxes_a, boxes_b, z_origin=z_origin)
 
 
 def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
@@ -49,9 +55,9 @@ def boxes_overlap_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     return _derived["boxes_overlap_bev"](boxes_a, boxes_b)
 
 
-def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor) -> Tensor:
+def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor, *, z_origin: ZOrigin = "center") -> Tensor:
     """`opsc.diff_iou_rotated_3d`, with mmcv's argument names."""
-    return _derived["diff_iou_rotated_3d"](box3d1, box3d2)
+    return _derived["diff_iou_rotated_3d"](box3d1, box3d2, z_origin=z_origin)
 
 
 def nms_rotated(
@@ -66,22 +72,59 @@ def nms_rotated(
     return with_scores(dets, scores, keep), keep
 
 
-def points_in_boxes_all(points: Tensor, boxes: Tensor, *, z_origin: str = "bottom") -> Tensor:
+def points_in_boxes_all(points: Tensor, boxes: Tensor, *, z_origin: ZOrigin = "bottom") -> Tensor:
     """`opsc.points_in_boxes_all`, as int32."""
     return _derived["points_in_boxes_all"](points, boxes, z_origin=z_origin).int()
 
 
-def points_in_boxes_cpu(points: Tensor, boxes: Tensor) -> Tensor:
+def points_in_boxes_cpu(points: Tensor, boxes: Tensor, *, z_origin: ZOrigin = "bottom") -> Tensor:
     """mmcv's other name for `points_in_boxes_all`."""
-    return points_in_boxes_all(points, boxes)
+    return points_in_boxes_all(points, boxes, z_origin=z_origin)
 
 
+@overload
+def voxelization(  # type: ignore[overload-overlap]
+    points: Tensor,
+    voxel_size: float | Numbers,
+    coors_range: Numbers,
+    max_points: Literal[-1],
+    max_voxels: int | None = 20000,
+    deterministic: bool = True,
+) -> Tensor: ...
+@overload
+def voxelization(  # type: ignore[overload-overlap]
+    points: Tensor,
+    voxel_size: float | Numbers,
+    coors_range: Numbers,
+    max_points: int | None = 35,
+    *,
+    max_voxels: Literal[-1],
+    deterministic: bool = True,
+) -> Tensor: ...
+@overload
+def voxelization(  # type: ignore[overload-overlap]
+    points: Tensor,
+    voxel_size: float | Numbers,
+    coors_range: Numbers,
+    max_points: int | None,
+    max_voxels: Literal[-1],
+    deterministic: bool = True,
+) -> Tensor: ...
+@overload
 def voxelization(
     points: Tensor,
-    voxel_size: float | Sequence[float],
-    coors_range: Sequence[float],
-    max_points: int = 35,
-    max_voxels: int = 20000,
+    voxel_size: float | Numbers,
+    coors_range: Numbers,
+    max_points: int | None = 35,
+    max_voxels: int | None = 20000,
+    deterministic: bool = True,
+) -> tuple[Tensor, Tensor, Tensor]: ...
+def voxelization(
+    points: Tensor,
+    voxel_size: float | Numbers,
+    coors_range: Numbers,
+    max_points: int | None = 35,
+    max_voxels: int | None = 20000,
     deterministic: bool = True,
 ) -> Any:
     """`opsc.voxelization`, which is deterministic whatever the last argument says."""

@@ -1,25 +1,37 @@
-"""Runs each operator on tensors, from its description alone.
+"""Each operator in ``torch.library``, where compilers, tracers and transforms can see it.
 
-Compilers and tracers see it as a ``torch.library`` operator. Plain eager calls go around that,
-because a round trip through the dispatcher costs several times as much as the rest of the call.
+    opsc::NAME(inputs..., options...) -> (outputs..., state)
+    opsc::NAME_backward(grads..., state?, bool[] needed, inputs..., options...) -> gradients
+
+Outputs that have gradients come first, which ``torch.library.opcheck`` needs. There is a state
+only if the operator saves arrays. A gradient that is not needed is an empty tensor.
 """
 
 import dataclasses
 import typing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
-from torch.utils.data import get_worker_info
-from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from opsc import _opsc
-from opsc._operator import FLOAT, Call, Operator, Role, make_plan
+from opsc._core.description import Operator, Unknown, make_plan
+from opsc._core.registry import DESCRIPTIONS
+from opsc._core.state import pack_state, restore_state, state_size
+from opsc.torch._tensors import (
+    TO_NUMPY,
+    TO_TORCH,
+    Tensors,
+    as_array,
+    as_tensor,
+    call_on,
+    check_memory,
+    refuse_forward_mode,
+    refuse_tangents,
+)
+from opsc.torch._versions import COMPILES, never_traced
 
-_LIBRARY = torch.library.Library("opsc", "DEF")
+LIBRARY = torch.library.Library("opsc", "DEF")
 _OPTION_TYPES = {
     bool: "bool",
     int: "int",
@@ -27,260 +39,226 @@ _OPTION_TYPES = {
     tuple[int, ...]: "int[]",
     tuple[float, ...]: "float[]",
 }
-_DTYPE_NAMES = "bool uint8 int8 int16 int32 int64 float16 float32 float64".split()  # noqa: SIM905
-_PLAIN_TYPES = Tensor, torch.nn.Parameter
-_transforming = torch._C._are_functorch_transforms_active
-_TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _DTYPE_NAMES}
-_TO_TORCH = {numpy: dtype for dtype, numpy in _TO_NUMPY.items()}
 
 
-class _Exported:
-    """Hands a CPU tensor to NumPy. ``Tensor.__dlpack__`` takes three times as long."""
-
-    __slots__ = ("tensor",)
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor
-
-    def __dlpack__(self, **_: object) -> Any:
-        return to_dlpack(self.tensor)
+def unless_single(results: Sequence[Any]) -> Any:
+    return tuple(results) if len(results) > 1 else results[0]
 
 
-def _as_numpy(tensor: Tensor) -> np.ndarray[Any, Any]:
-    """A view. ``Tensor.numpy`` would leave the caller's tensor unresizable for good."""
-    return np.from_dlpack(_Exported(tensor))
+def _as_tuple(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, (tuple, list)) else (result,)
 
 
-def _is_plain(tensor: Tensor) -> bool:
-    """Whether the tensor is known to be just the numbers in its memory."""
-    if type(tensor) not in _PLAIN_TYPES or tensor.is_neg():
-        return False
-    try:  # lazy zeros and the wrappers of every transform have no memory
-        return tensor.untyped_storage().data_ptr() != 0 or tensor.numel() == 0
-    except RuntimeError:
-        return False
+def _run_below_autograd(overload: Any, args: Sequence[Any]) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return overload(*args)
 
 
-def _unobserved(tensors: Sequence[Tensor | None]) -> bool:
-    """Whether these are ordinary tensors, which no tracer, mode or transform is watching."""
-    if (
-        torch.compiler.is_compiling()
-        or _transforming()
-        or torch._C._len_torch_dispatch_stack()
-        or torch.jit.is_tracing()
-    ):
-        return False
-    return all(tensor is None or _is_plain(tensor) for tensor in tensors)
+def _define(name: str, arguments: list[str], results: int, run: Any, fake: Any) -> Any:
+    schema = f"{name}({', '.join(arguments)}) -> ({', '.join(['Tensor'] * results)})"
+    LIBRARY.define(schema, **({"tags": [torch.Tag.pt2_compliant_tag]} if COMPILES else {}))
+    LIBRARY.impl(name, never_traced(run), "CPU")
+    if COMPILES:
+        torch.library.register_fake(f"opsc::{name}", fake, lib=LIBRARY)
+    return getattr(torch.ops.opsc, name).default
 
 
-def _call(op: Operator, tensors: Sequence[Tensor | None]) -> Call:
-    # A data loader's workers set one thread, so that they do not fight over the cores.
-    if get_worker_info() is not None:
-        _opsc.set_num_threads(torch.get_num_threads())
-    return Call(op, *[None if tensor is None else _as_numpy(tensor) for tensor in tensors])
+def _add_autograd(
+    overload: Any, recorded: Callable[..., Any], with_tangents: Sequence[int]
+) -> None:
+    """``torch.library.register_autograd`` would let a forward-mode tangent pass unseen."""
+
+    def kernel(*args: Any) -> Any:
+        refuse_tangents([args[position] for position in with_tangents])
+        if torch.is_grad_enabled() and any(isinstance(a, Tensor) and a.requires_grad for a in args):
+            return recorded(*args)
+        return _run_below_autograd(overload, args)
+
+    LIBRARY.impl(overload, never_traced(kernel), "Autograd")
 
 
-def _as_tensors(arrays: Any) -> Any:
-    if isinstance(arrays, np.ndarray):
-        return torch.from_numpy(arrays)
-    tensors = [torch.from_numpy(array) for array in arrays if array is not None]
-    return tuple(tensors) if len(tensors) > 1 else tensors[0]
-
-
-def _rotated(outputs: Any, first: int) -> Any:
-    return (*outputs[first:], *outputs[:first]) if first else outputs
-
-
-def _refuse(*_: object) -> NoReturn:
-    raise NotImplementedError("opsc operators have no second derivative")
-
-
-def _refuse_forward(*_: object) -> NoReturn:
-    raise NotImplementedError("opsc operators have no forward-mode derivative")
-
-
-def _function(name: str, forward: Callable[..., Any], setup: Any, backward: Any) -> Any:
-    """``torch.func`` cannot use a library operator's own gradient, and needs this form of it."""
-    methods = {
-        "forward": lambda *args: forward(*args),
-        "setup_context": setup,
-        "backward": backward,
-        "jvp": _refuse_forward,
-    }
-    namespace: dict[str, Any] = {key: staticmethod(method) for key, method in methods.items()}
-    return type(name, (torch.autograd.Function,), {**namespace, "generate_vmap_rule": True})
-
-
-class _Registration:
-    """``opsc::Name(inputs..., options...)`` and ``opsc::NameBackward(grad, the same)``."""
+class Registration:
+    """The library operators of one description."""
 
     def __init__(self, operator: type[Operator]) -> None:
         self.operator, self.count = operator, len(operator.inputs)
         self.options = [field.name for field in dataclasses.fields(operator)]
-        # torch.library.opcheck needs the float output first, so the library rotates the outputs.
-        self.first = operator.outputs.index(FLOAT) if FLOAT in operator.outputs else 0
+        graded = operator.differentiable_outputs
+        self.order = [*graded, *[i for i in range(len(operator.outputs)) if i not in graded]]
         types = typing.get_type_hints(operator)
-        arguments = [
-            f"Tensor{'?' * (role is Role.OPTIONAL)} {name}"
-            for name, role in operator.inputs.items()
-        ]
+        arguments = [f"Tensor{'?' * s.optional} {name}" for name, s in operator.inputs.items()]
         arguments += [f"{_OPTION_TYPES[types[name]]} {name}" for name in self.options]
 
-        name, self.differentiable = operator.__name__, operator.differentiable()
-        self.forward_op = self._define(
-            name, arguments, len(operator.outputs), self.forward, self.fake_forward
+        results = len(operator.outputs) + bool(operator.saved)
+        self.forward_op = _define(operator.name, arguments, results, self._run, self._fake)
+        _add_autograd(
+            self.forward_op,
+            lambda *args: _Forward.apply(self.bound(args), *args[: self.count]),
+            operator.differentiable_inputs,
         )
-        if self.differentiable:
-            self.backward_op = self._define(
-                f"{name}Backward",
-                ["Tensor grad", *arguments],
-                len(self.differentiable),
-                self.backward,
-                self.fake_backward,
-            )
-            self.function = self._differentiate(
-                self.forward_op,
-                self.save,
-                lambda ctx, *grads: self.gradients(grads[0], *ctx.saved_tensors, *ctx.options),
-            )
-            self.backward_function = self._differentiate(
-                self.backward_op, lambda ctx, inputs, output: None, _refuse
-            )
-
-    @staticmethod
-    def _define(name: str, arguments: list[str], outputs: int, run: Any, fake: Any) -> Any:
-        schema = f"({', '.join(arguments)}) -> ({', '.join(['Tensor'] * outputs)})"
-        torch.library.define(
-            f"opsc::{name}", schema, lib=_LIBRARY, tags=[torch.Tag.pt2_compliant_tag]
+        if not graded:
+            return
+        leading = [f"Tensor? grad_{list(operator.outputs)[position]}" for position in graded]
+        self.backward_op = _define(
+            f"{operator.name}_backward",
+            [*leading, "Tensor? state", "bool[] needed", *arguments],
+            len(operator.differentiable_inputs),
+            self._run_backward,
+            self._fake_backward,
         )
-        torch.library.impl(f"opsc::{name}", "cpu", run, lib=_LIBRARY)
-        torch.library.register_fake(f"opsc::{name}", fake, lib=_LIBRARY)
-        return getattr(torch.ops.opsc, name).default
+        _add_autograd(self.backward_op, self._record_backward, range(len(graded)))
 
-    @staticmethod
-    def _differentiate(op: Any, setup: Any, backward: Any) -> Any:
-        torch.library.register_autograd(op, backward, setup_context=setup, lib=_LIBRARY)
-        return _function(op.name().partition("::")[2], op, setup, backward)
-
-    def _bound(self, args: Sequence[Any]) -> Operator:
-        return self.operator(*[tuple(o) if type(o) is list else o for o in args[self.count :]])
-
-    def forward(self, *args: Any) -> Any:
-        return _rotated(
-            _as_tensors(_call(self._bound(args), args[: self.count]).forward()), self.first
-        )
-
-    def backward(self, grad: Tensor, *args: Any) -> Any:
-        return _as_tensors(_call(self._bound(args), args[: self.count]).backward(_as_numpy(grad)))
-
-    def fake_forward(self, *args: Any) -> Any:
-        inputs = [
-            None if t is None else (tuple(t.shape), _TO_NUMPY[t.dtype]) for t in args[: self.count]
-        ]
-        plan = make_plan(self._bound(args), *inputs)
-        unknown = (
-            None if self.operator.static_shapes else torch.library.get_ctx().new_dynamic_size()
-        )
-        outputs = [
-            args[0].new_empty(
-                [unknown if size is None else size for size in shape], dtype=_TO_TORCH[dtype]
-            )
-            for shape, dtype in zip(plan.shapes, plan.dtypes)
-        ]
-        return _rotated(tuple(outputs), self.first) if len(outputs) > 1 else outputs[0]
-
-    def fake_backward(self, grad: Tensor, *args: Any) -> Any:
-        grads = [
-            grad.new_empty(
-                args[i].shape, dtype=args[i].dtype if args[i].is_floating_point() else torch.float64
-            )
-            for i in self.differentiable
-        ]
-        return tuple(grads) if len(grads) > 1 else grads[0]
-
-    def save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        ctx.save_for_backward(*inputs[: self.count])
-        ctx.options = inputs[self.count :]
+    def bound(self, args: Sequence[Any]) -> Operator:
+        """The operator for these inputs and options."""
+        return self.operator(*[tuple(o) if isinstance(o, list) else o for o in args[self.count :]])
 
     def option_values(self, op: Operator) -> list[Any]:
         return [getattr(op, name) for name in self.options]
 
-    def gradients(self, grad: Tensor, *args: Any) -> tuple[Tensor | None, ...]:
-        """One entry for each input and option."""
-        if not torch.is_grad_enabled() and _unobserved([grad, *args[: self.count]]):
-            found = self.backward(grad, *args)
-        else:
-            found = (self.backward_function.apply if _transforming() else self.backward_op)(
-                grad, *args
-            )
-        by_input = dict(zip(self.differentiable, found if type(found) is tuple else [found]))
-        return tuple([by_input.get(i) for i in range(len(args))])
+    def _split(self, args: Sequence[Any]) -> tuple[Tensors, Any, Sequence[bool], Operator, Tensors]:
+        """The backward operator's gradients, state, flags, operator and inputs."""
+        count = len(self.operator.differentiable_outputs)
+        state, needed, *rest = args[count:]
+        return args[:count], state, needed, self.bound(rest), rest[: self.count]
+
+    def _run(self, *args: Any) -> Any:
+        check_memory(list(self.operator.inputs), args)
+        call = call_on(self.bound(args), args[: self.count])
+        outputs = call.outputs()
+        state = [pack_state(call)] if self.operator.saved else []
+        return unless_single([*map(as_tensor, [outputs[i] for i in self.order] + state)])
+
+    def _run_backward(self, *args: Any) -> Any:
+        grads, state, needed, op, inputs = self._split(args)
+        check_memory([*op.inputs, "state", *["grad"] * len(grads)], [*inputs, state, *grads])
+        call = call_on(op, inputs)
+        if state is not None:
+            restore_state(call, as_array(state))
+        gradients = call.gradients([*map(as_array, grads)], needed)
+        wanted = [gradients[position] for position in op.differentiable_inputs]
+        return unless_single([torch.empty(0) if g is None else as_tensor(g) for g in wanted])
+
+    def _fake(self, *args: Any) -> Any:
+        op, inputs = self.bound(args), args[: self.count]
+        plan = make_plan(
+            op, *[t if t is None else (tuple(t.shape), TO_NUMPY[t.dtype]) for t in inputs]
+        )
+        symbols: dict[str, Any] = {}
+
+        def symbolic(size: Any) -> Any:
+            if isinstance(size, Unknown) and size.name not in symbols:
+                symbols[size.name] = torch.library.get_ctx().new_dynamic_size()
+            return symbols[size.name] if isinstance(size, Unknown) else size
+
+        results = [
+            args[0].new_empty([*map(symbolic, plan.shapes[i])], dtype=TO_TORCH[plan.dtypes[i]])
+            for i in self.order
+        ]
+        if op.saved:
+            results.append(args[0].new_empty(state_size(op, plan), dtype=torch.int32))
+        return unless_single(results)
+
+    def _fake_backward(self, *args: Any) -> Any:
+        _, _, needed, op, inputs = self._split(args)
+
+        def gradient(position: int) -> Tensor:
+            given = inputs[position]
+            if given is None or not needed[position]:
+                return torch.empty(0)
+            dtype = given.dtype if given.is_floating_point() else torch.float64
+            return given.new_empty(given.shape, dtype=dtype)
+
+        return unless_single([gradient(position) for position in op.differentiable_inputs])
+
+    def _record_backward(self, *args: Any) -> Any:
+        grads, state, needed, op, inputs = self._split(args)
+        return _Backward.apply(_Request(op, tuple(needed)), *grads, state, *inputs)
 
 
-class _Eager(torch.autograd.Function):
+REGISTRATIONS = {
+    operator.name: Registration(operator)
+    for description in DESCRIPTIONS.values()
+    for operator in description.operators
+}
+
+
+def is_transforming() -> bool:
+    """``torch.func`` cannot use an operator's own gradient, and needs to meet the Function."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def outputs(op: Operator, inputs: Tensors) -> list[Tensor]:
+    registration = REGISTRATIONS[op.name]
+    if op.differentiable_inputs and is_transforming():
+        results = _as_tuple(_Forward.apply(op, *inputs))
+    else:
+        results = _as_tuple(registration.forward_op(*inputs, *registration.option_values(op)))
+    return [results[registration.order.index(i)] for i in range(len(op.outputs))]
+
+
+def gradients(
+    op: Operator, grads: Tensors, state: Tensor | None, needed: Sequence[bool], inputs: Tensors
+) -> list[Tensor | None]:
+    """An entry for each input."""
+    registration = REGISTRATIONS[op.name]
+    if is_transforming():
+        results = _Backward.apply(_Request(op, tuple(needed)), *grads, state, *inputs)
+    else:
+        options = registration.option_values(op)
+        results = registration.backward_op(*grads, state, needed, *inputs, *options)
+    by_position = dict(zip(op.differentiable_inputs, _as_tuple(results)))
+    return [by_position.get(i) if wanted else None for i, wanted in enumerate(needed)]
+
+
+class _Forward(torch.autograd.Function):
+    generate_vmap_rule = True
+    jvp: Any = staticmethod(refuse_forward_mode)
+
     @staticmethod
-    def forward(ctx: Any, op: Operator, *tensors: Tensor) -> Any:
+    def forward(op: Operator, *inputs: Tensor) -> Any:
+        registration = REGISTRATIONS[op.name]
+        args = [*inputs, *registration.option_values(op)]
+        return _run_below_autograd(registration.forward_op, args)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        op, results = inputs[0], _as_tuple(output)
         ctx.op = op
-        ctx.save_for_backward(*tensors)
-        return _as_tensors(_call(op, tensors).forward())
+        ctx.mark_non_differentiable(*results[len(op.differentiable_outputs) :])
+        saved = results[-1] if op.saved else None, *inputs[1:]
+        ctx.save_for_backward(*saved)
+        ctx.save_for_forward(*saved)  # without it, vmap trips before jvp can refuse
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        registration = REGISTRATIONS[type(ctx.op).__name__]
-        args = (*ctx.saved_tensors, *registration.option_values(ctx.op))
-        return None, *registration.gradients(grads[registration.first], *args)[: registration.count]
+        state, *inputs = ctx.saved_tensors
+        given = grads[: len(ctx.op.differentiable_outputs)]
+        return None, *gradients(ctx.op, given, state, ctx.needs_input_grad[1:], inputs)
 
 
-def _concrete(operator: type[Operator]) -> Iterator[type[Operator]]:
-    for subclass in operator.__subclasses__():
-        if hasattr(subclass, "inputs"):
-            yield subclass
-        yield from _concrete(subclass)
+@dataclasses.dataclass(frozen=True)
+class _Request:
+    """Not a tuple, which ``torch.func`` would take apart."""
+
+    op: Operator
+    needed: tuple[bool, ...]
 
 
-REGISTRATIONS = {operator.__name__: _Registration(operator) for operator in _concrete(Operator)}
+class _Backward(torch.autograd.Function):
+    generate_vmap_rule = True
+    jvp: Any = staticmethod(refuse_forward_mode)
 
+    @staticmethod
+    def forward(request: _Request, *tensors: Tensor) -> Any:
+        registration = REGISTRATIONS[request.op.name]
+        leading, inputs = tensors[: -registration.count], tensors[-registration.count :]
+        args = [*leading, request.needed, *inputs, *registration.option_values(request.op)]
+        return _run_below_autograd(registration.backward_op, args)
 
-def _prepare(op: Operator, tensors: list[Any]) -> tuple[list[Any], bool]:
-    """Checks the tensors, widens what the kernels cannot take, and says if any was bfloat16."""
-    prepared, narrow = [], False
-    for (name, role), tensor in zip(op.inputs.items(), tensors):
-        if tensor is not None or role is not Role.OPTIONAL:
-            if not isinstance(tensor, Tensor):
-                raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
-            if not tensor.is_cpu:
-                raise ValueError(f"{name} must be on the CPU, got a tensor on {tensor.device}")
-            if tensor.layout is not torch.strided or tensor.is_nested:
-                raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
-            checked = role is Role.DIFFERENTIABLE and not _transforming()
-            if checked and unpack_dual(tensor).tangent is not None:
-                _refuse_forward()
-            dtype = tensor.dtype
-            if dtype is torch.bfloat16 or (
-                dtype is torch.float16 and torch.is_autocast_enabled("cpu")
-            ):
-                tensor, narrow = tensor.float(), not torch.is_autocast_enabled("cpu")
-            elif dtype not in _TO_NUMPY:
-                raise TypeError(f"{name} must hold real numbers, got {dtype}")
-            if tensor.requires_grad and role is not Role.DIFFERENTIABLE:
-                tensor = tensor.detach()
-        prepared.append(tensor)
-    return prepared, narrow
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        pass
 
-
-def apply(op: Operator, tensors: list[Any]) -> Any:
-    inputs, narrow = _prepare(op, tensors)
-    if not _unobserved(inputs):
-        registration = REGISTRATIONS[type(op).__name__]
-        as_function = registration.differentiable and _transforming()
-        run = registration.function.apply if as_function else registration.forward_op
-        result = _rotated(run(*inputs, *registration.option_values(op)), -registration.first)
-    elif torch.is_grad_enabled() and torch._C._any_requires_grad(*inputs):
-        result = _Eager.apply(op, *inputs)  # type: ignore[no-untyped-call]
-    else:
-        result = _as_tensors(_call(op, inputs).forward())
-    if narrow and all(tensors[i].dtype is torch.bfloat16 for i in op.valued()):
-        parts = result if isinstance(result, tuple) else (result,)
-        parts = tuple(part.bfloat16() if part.is_floating_point() else part for part in parts)
-        return parts if len(parts) > 1 else parts[0]
-    return result
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> NoReturn:
+        raise NotImplementedError("opsc operators have no second derivative")

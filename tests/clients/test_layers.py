@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import references
-from cases import assert_matches, random_boxes
+from cases import assert_matches
+from draw import random_boxes
 
 pytestmark = pytest.mark.clients
 

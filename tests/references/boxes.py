@@ -6,37 +6,37 @@ import numpy as np
 from .polygons import measure, one_sided_slopes
 
 
-def rotated_iou_loss(pred, target, mode="linear"):
+def rotated_iou_loss(pred, target, mode="linear", z_origin="center"):
     pred, target = np.broadcast_arrays(pred, target)
     output = np.zeros(pred.shape[:-1])
     for index in np.ndindex(output.shape):
-        output[index] = measure(pred[index], target[index], mode)
+        output[index] = measure(pred[index], target[index], mode, z_origin)
     return output
 
 
-def rotated_iou_loss_backward(grad, pred, target, mode="linear"):
+def rotated_iou_loss_backward(grad, pred, target, mode="linear", z_origin="center"):
     grads = [np.zeros(pred.shape), np.zeros(target.shape)]
     for index in np.ndindex(grad.shape):
         own = [
             tuple(i % size for i, size in zip(index[grad.ndim + 1 - box.ndim :], box.shape))
             for box in (pred, target)
         ]
-        slopes = np.mean(one_sided_slopes(pred[own[0]], target[own[1]], mode), axis=1)
-        for total, row, part in zip(grads, own, np.split(slopes, 2)):
+        sides = one_sided_slopes(pred[own[0]], target[own[1]], mode, z_origin=z_origin)
+        for total, row, part in zip(grads, own, np.split(np.mean(sides, axis=1), 2)):
             total[row] += grad[index] * part
     return grads
 
 
-def diff_iou_rotated_2d(box1, box2):
-    return rotated_iou_loss(box1, box2, "iou")
+def diff_iou_rotated_3d(box1, box2, z_origin="center"):
+    return rotated_iou_loss(box1, box2, "iou", z_origin)
 
 
-def diff_iou_rotated_2d_backward(grad, box1, box2):
-    return rotated_iou_loss_backward(grad, box1, box2, "iou")
+def diff_iou_rotated_3d_backward(grad, box1, box2, z_origin="center"):
+    return rotated_iou_loss_backward(grad, box1, box2, "iou", z_origin)
 
 
-diff_iou_rotated_3d = diff_iou_rotated_2d
-diff_iou_rotated_3d_backward = diff_iou_rotated_2d_backward
+diff_iou_rotated_2d = diff_iou_rotated_3d
+diff_iou_rotated_2d_backward = diff_iou_rotated_3d_backward
 
 
 def _turned(boxes, clockwise):
@@ -52,8 +52,8 @@ def box_iou_rotated(boxes1, boxes2, mode="iou", aligned=False, clockwise=True):
     return rotated_iou_loss(boxes1 if aligned else boxes1[:, None], boxes2, mode)
 
 
-def boxes_iou3d(boxes1, boxes2):
-    return rotated_iou_loss(boxes1[:, None], boxes2, "iou")
+def boxes_iou3d(boxes1, boxes2, z_origin="center"):
+    return rotated_iou_loss(boxes1[:, None], boxes2, "iou", z_origin)
 
 
 def boxes_overlap_bev(boxes1, boxes2):
@@ -74,12 +74,12 @@ def nms_rotated(boxes, scores, iou_threshold, labels=None, clockwise=True):
     return np.array(kept, np.int64)
 
 
-def nms3d(boxes, scores, iou_threshold):
-    return nms_rotated(_from_above(boxes), scores, iou_threshold)
+def nms3d(boxes, scores, iou_threshold, labels=None):
+    return nms_rotated(_from_above(boxes), scores, iou_threshold, labels)
 
 
-def nms3d_normal(boxes, scores, iou_threshold):
-    return nms3d(np.where(np.arange(7) == 6, 0, boxes), scores, iou_threshold)
+def nms3d_normal(boxes, scores, iou_threshold, labels=None):
+    return nms3d(np.where(np.arange(7) == 6, 0, boxes), scores, iou_threshold, labels)
 
 
 def boxes_to_corners(boxes):

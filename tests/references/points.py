@@ -111,6 +111,8 @@ def voxelization(points, voxel_size, coors_range, max_points=35, max_voxels=2000
     for p in np.flatnonzero(on_grid):
         members.setdefault(tuple(coors[p]), []).append(p)
     keys = list(members)[:max_voxels]
+    if max_points is None:
+        max_points = max((len(members[key]) for key in keys), default=0)
     voxels, counts = (
         np.zeros((len(keys), max_points, points.shape[1])),
         np.zeros(len(keys), np.int32),

@@ -60,13 +60,15 @@ def _hull(points):
     return chain(sorted(points)) + chain(sorted(points, reverse=True))
 
 
-def exact_measure(box1, box2, kind):
+def exact_measure(box1, box2, kind, z_origin):
     """`kind` is "iou", "iof", "area" or a loss. Takes and returns Decimals."""
     solid = len(box1) == 7
     if not solid:
         box1, box2 = ([x, y, 0, w, h, 1, angle] for x, y, w, h, angle in (box1, box2))
     offset = [b - a for a, b in zip(box1[:3], box2[:3])]
     sides = [[max(Decimal(side), Decimal(0)) for side in box[3:6]] for box in (box1, box2)]
+    if z_origin == "bottom":
+        offset[2] += (sides[1][2] - sides[0][2]) / 2
     first, second = (
         _corners(0, 0, *sides[0][:2], box1[6]),
         _corners(*offset[:2], *sides[1][:2], box2[6]),
@@ -93,21 +95,27 @@ def exact_measure(box1, box2, kind):
     return {"iou": iou, "iof": iof, "area": common, "linear": 1 - iou, "square": 1 - iou**2}[kind]
 
 
-def measure(box1, box2, kind="iou"):
+def measure(box1, box2, kind="iou", z_origin="center"):
     if not all(map(math.isfinite, [*box1, *box2])):
         return math.nan
-    return float(exact_measure(*([Decimal(float(v)) for v in box] for box in (box1, box2)), kind))
+    boxes = ([Decimal(float(v)) for v in box] for box in (box1, box2))
+    return float(exact_measure(*boxes, kind, z_origin))
 
 
-def one_sided_slopes(box1, box2, kind="iou", step="1e-25"):
+def one_sided_slopes(box1, box2, kind="iou", step="1e-25", z_origin="center"):
     """(left, right) for each field of box1, then of box2."""
-    if math.isnan(measure(box1, box2)):
-        return [(math.nan, math.nan)] * (2 * len(box1))
-    fields, step = [Decimal(float(v)) for v in (*box1, *box2)], Decimal(step)
+    return _one_sided_slopes(tuple(map(float, [*box1, *box2])), kind, Decimal(step), z_origin)
+
+
+@functools.cache
+def _one_sided_slopes(values, kind, step, z_origin):
+    if not all(map(math.isfinite, values)):
+        return [(math.nan, math.nan)] * len(values)
+    fields, half = [Decimal(value) for value in values], len(values) // 2
 
     def moved(index, by):
         changed = [value + by if i == index else value for i, value in enumerate(fields)]
-        return exact_measure(changed[: len(box1)], changed[len(box1) :], kind)
+        return exact_measure(changed[:half], changed[half:], kind, z_origin)
 
     here = moved(0, 0)
     return [

@@ -10,7 +10,10 @@
 #include "runtime/parallel.h"
 #include "runtime/strided.h"
 
-enum { STRIP = 8 };
+// A strip is transposed in square blocks of vectors.
+enum { STRIP = LANES > 8 ? LANES : 8 };
+
+_Static_assert(STRIP % LANES == 0, "a strip is whole blocks");
 
 typedef struct {
     const psa_mask_args *args;
@@ -44,7 +47,9 @@ static tile tile_at(const psa_mask_args *args, isize index) {
 static void prefetch_matrix(matrix m, isize rows, isize columns) {
     if (m.column_stride != 1) {
         const isize swapped = rows;
-        rows = columns, columns = swapped, m = transposed(m);
+        rows = columns;
+        columns = swapped;
+        m = transposed(m);
     }
     for (isize i = 0; i < rows; i++)
         for (isize j = 0; j < columns; j += CACHE_LINE / sizeof(real))

@@ -3,9 +3,9 @@
 // in another, because the two together are too long a chain for the CPU to overlap.
 #include "kernels/boxes/aligned_iou.h"
 
-#include "kernels/geometry/enclosure.h"
-#include "kernels/geometry/intersection.h"
-#include "kernels/geometry/snap.h"
+#include "primitives/geometry/enclosure.h"
+#include "primitives/geometry/intersection.h"
+#include "primitives/geometry/snap.h"
 #include "runtime/parallel.h"
 #include "runtime/strided.h"
 
@@ -21,7 +21,7 @@ typedef struct {
     dvec upstream[BATCH_VECTORS];
 } batch;
 
-INLINE void load_batch(const aligned_iou_args *args, isize index, bool solid, bool backward,
+INLINE void load_batch(const aligned_iou_args *args, isize index, bool is_3d, bool backward,
                        batch *b) {
     const isize width = args->output.shape[1];
     b->first = index * BATCH;
@@ -38,22 +38,25 @@ INLINE void load_batch(const aligned_iou_args *args, isize index, bool solid, bo
             upstream[k] = backward ? grad[step * args->output.stride[1]] : 0;
         }
     }
-    for (isize k = b->count; k > 0 && k % DLANES; k++)
-        rows[0][k] = rows[0][k - 1], rows[1][k] = rows[1][k - 1], upstream[k] = upstream[k - 1];
+    for (isize k = b->count; k > 0 && k % DLANES; k++) {
+        rows[0][k] = rows[0][k - 1];
+        rows[1][k] = rows[1][k - 1];
+        upstream[k] = upstream[k - 1];
+    }
     for (isize k = 0; k < b->count; k += DLANES) {
         UNROLL
         for (int box = 0; box < 2; box++)
             b->boxes[k / DLANES][box] =
-                load_boxes(rows[box] + k, args->boxes[box].stride[2], solid);
+                load_boxes(rows[box] + k, args->boxes[box].stride[2], is_3d);
         b->upstream[k / DLANES] = dvec_load_reals(upstream + k);
     }
 }
 
-INLINE quantity measure_pair(const box_pair *p, pair_measure measure, bool solid, bool backward) {
-    const quantity common = intersection_of(p, solid);
+INLINE quantity measure_pair(const box_pair *p, pair_measure measure, bool is_3d, bool backward) {
+    const quantity common = intersection_of(p, is_3d);
     if (measure == MEASURE_IOF)
-        return fraction_of(common, size_of(p, 0, solid));
-    const quantity either = union_of(p, common, solid), iou = fraction_of(common, either);
+        return fraction_of(common, size_of(p, 0, is_3d));
+    const quantity either = union_of(p, common, is_3d), iou = fraction_of(common, either);
     const quantity linear = chain_one(1 - iou.value, dvec_splat(-1), iou);
     switch (measure) {
     case LOSS_LINEAR:
@@ -68,9 +71,9 @@ INLINE quantity measure_pair(const box_pair *p, pair_measure measure, bool solid
         return chain_one(loss, dvec_keep(iou.value > LOG_FLOOR, -1 / floored), iou);
     }
     case LOSS_GIOU:
-        return sum_of(linear, uncovered_share(p, either, solid));
+        return sum_of(linear, uncovered_share(p, either, is_3d));
     case LOSS_DIOU:
-        return sum_of(linear, relative_distance(p, solid));
+        return sum_of(linear, relative_distance(p, is_3d));
     default:
         return iou;
     }
@@ -78,52 +81,61 @@ INLINE quantity measure_pair(const box_pair *p, pair_measure measure, bool solid
 
 // Writes the gradient of box 0 or 1. A side below 0 has none, as it counts as 0.
 INLINE void store_gradient(real *const rows[DLANES], const quantity *f, const box_pair *p,
-                           const box_lanes *given, int box, dvec upstream, bool solid) {
+                           const box_lanes *given, int box, dvec upstream, bool is_3d) {
     const dvec place = box ? p->scale : -p->scale, side = 0.5 * p->scale;
     const dvec *own = f->by + (isize)box * PER_BOX;
     const dvec x = f->by[BY_DX] * place, y = f->by[BY_DY] * place, z = f->by[BY_DZ] * place;
     const dvec w = dvec_keep(given->w >= 0, own[BY_A] * side),
                h = dvec_keep(given->h >= 0, own[BY_B] * side);
     const dvec depth = dvec_keep(given->depth >= 0, own[BY_DEPTH] * side);
-    dvec flat_row[] = {x, y, w, h, own[BY_ANGLE]},
-         solid_row[] = {x, y, z, w, h, depth, own[BY_ANGLE]};
-    dvec *row = solid ? solid_row : flat_row;
-    const int fields = solid ? SOLID_FIELDS : FLAT_FIELDS;
+    dvec row_2d[] = {x, y, w, h, own[BY_ANGLE]}, row_3d[] = {x, y, z, w, h, depth, own[BY_ANGLE]};
+    dvec *row = is_3d ? row_3d : row_2d;
+    const int fields = is_3d ? FIELDS_3D : FIELDS_2D;
     // The derivative for a box of denormal size is too large for the dtype.
     const dvec largest = dvec_splat(REAL_MAX);
     UNROLL
     for (int field = 0; field < fields; field++)
-        row[field] = dvec_fma(dvec_clamp(row[field], -largest, largest), upstream, p->poison);
+        row[field] =
+            dvec_fma(dvec_clamp(row[field], -largest, largest), upstream, p->nan_if_invalid);
     store_fields(rows, fields, row);
 }
 
 INLINE void run_batches(const aligned_iou_args *args, range batches, pair_measure measure,
-                        const bool solid, const bool backward) {
+                        const bool is_3d, const bool backward) {
     const bool snap = backward && (measure == LOSS_GIOU || measure == LOSS_DIOU);
+    const bool lift = is_3d && !args->z_at_centre;
     for (isize index = batches.begin; index < batches.end; index++) {
         batch b;
-        load_batch(args, index, solid, backward, &b);
+        load_batch(args, index, is_3d, backward, &b);
         real values[BATCH];
         for (isize k = 0; k < b.count; k += DLANES) {
             const box_lanes *boxes = b.boxes[k / DLANES];
             dvec_mask swapped = {0};
-            const box_pair p = snap ? pair_up_snapped(boxes[0], boxes[1], solid, &swapped)
-                                    : pair_up(&boxes[0], &boxes[1], solid);
-            quantity f = measure_pair(&p, measure, solid, backward);
+            box_pair p = snap ? pair_up_snapped(boxes[0], boxes[1], is_3d, &swapped)
+                              : pair_up(&boxes[0], &boxes[1], is_3d);
+            if (lift)
+                lift_to_centres(&p);
+            quantity f = measure_pair(&p, measure, is_3d, backward);
+            if (lift) {
+                f.by[BY_DEPTH] -= f.by[BY_DZ];
+                f.by[BY_DEPTH + PER_BOX] += f.by[BY_DZ];
+            }
             if (snap)
                 dvec_swap(swapped, &f.by[BY_A + PER_BOX], &f.by[BY_B + PER_BOX]);
             if (!backward) {
-                dvec_store_reals(values + k, f.value + p.poison);
+                dvec_store_reals(values + k, f.value + p.nan_if_invalid);
                 continue;
             }
             UNROLL
             for (int box = 0; box < 2; box++) {
+                if (!args->grads[box].data)
+                    continue;
                 real *rows[DLANES];
                 UNROLL
                 for (int lane = 0; lane < DLANES; lane++)
                     rows[lane] = tensor_at(&args->grads[box], 0,
                                            b.first + imin(k + lane, b.count - 1), 0, 0);
-                store_gradient(rows, &f, &p, &boxes[box], box, b.upstream[k / DLANES], solid);
+                store_gradient(rows, &f, &p, &boxes[box], box, b.upstream[k / DLANES], is_3d);
             }
         }
         if (!backward)
@@ -133,10 +145,10 @@ INLINE void run_batches(const aligned_iou_args *args, range batches, pair_measur
 
 // Plain IoU gets loops of its own, free of the losses' spills.
 INLINE void run_specialised(const aligned_iou_args *args, range batches, const bool backward) {
-    const bool solid = args->boxes[0].shape[2] == SOLID_FIELDS;
+    const bool is_3d = args->boxes[0].shape[2] == FIELDS_3D;
     if (args->measure != MEASURE_IOU)
-        run_batches(args, batches, args->measure, solid, backward);
-    else if (solid)
+        run_batches(args, batches, args->measure, is_3d, backward);
+    else if (is_3d)
         run_batches(args, batches, MEASURE_IOU, true, backward);
     else
         run_batches(args, batches, MEASURE_IOU, false, backward);

@@ -3,12 +3,14 @@
 // neighbours in a tree of bounds. That equals taking one box at a time, in linear memory.
 #include "kernels/boxes/nms.h"
 
-#include "kernels/geometry/box_set.h"
+#include "primitives/geometry/box_set.h"
 #include "runtime/parallel.h"
 
 #include <stdatomic.h>
 
 enum { WAVE = 256 };
+
+_Static_assert(WAVE % FAN == 0, "the survivors' bounds are whole blocks");
 
 // Indices count from the start of the group.
 typedef struct {
@@ -90,7 +92,7 @@ static void suppress_group(nms_job *job, matrix rows, isize count) {
 status KERNEL(nms)(const nms_args *args, scratch *memory) {
     const isize count = args->boxes.shape[0];
     const unsigned char *starts_group = args->starts_group.data;
-    nms_job job = {KERNEL(reserve_boxes)(count, args->boxes.shape[1], memory),
+    nms_job job = {KERNEL(reserve_boxes)(count, args->boxes.shape[1], true, memory),
                    KERNEL(reserve_tree)(count, memory), .threshold = args->threshold};
     if (memory->exhausted)
         return STATUS_NO_MEMORY;

@@ -10,4 +10,4 @@ typedef struct {
     double threshold;
 } nms_args;
 
-DECLARE_KERNEL(nms, nms_args);
+DECLARE_KERNEL(nms, nms_args, UP_TO_256_BITS);

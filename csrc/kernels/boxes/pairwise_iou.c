@@ -3,7 +3,7 @@
 // touch are queued for the exact test.
 #include "kernels/boxes/pairwise_iou.h"
 
-#include "kernels/geometry/box_set.h"
+#include "primitives/geometry/box_set.h"
 #include "runtime/parallel.h"
 
 // Long rows are split, so that a few boxes against many still use every thread.
@@ -51,8 +51,8 @@ static void fill_rows(const void *context, range tasks, int worker) {
 status KERNEL(pairwise_iou)(const pairwise_iou_args *args, scratch *memory) {
     const isize rows = args->output.shape[0], columns = args->output.shape[1];
     const isize fields = args->boxes1.shape[1];
-    const pairwise_job job = {args, KERNEL(reserve_boxes)(rows, fields, memory),
-                              KERNEL(reserve_boxes)(columns, fields, memory),
+    const pairwise_job job = {args, KERNEL(reserve_boxes)(rows, fields, args->z_at_centre, memory),
+                              KERNEL(reserve_boxes)(columns, fields, args->z_at_centre, memory),
                               SCRATCH_ARRAY(memory, bounds_block, ceil_div(columns, FAN)),
                               ceil_div(columns, TASK_COLUMNS)};
     if (memory->exhausted)

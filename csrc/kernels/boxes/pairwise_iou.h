@@ -6,6 +6,7 @@ typedef struct {
     tensor boxes1, boxes2; // (M, 5 or 7), (K, the same)
     tensor output;         // (M, K)
     int kind;              // an overlap_kind
+    bool z_at_centre;
 } pairwise_iou_args;
 
-DECLARE_KERNEL(pairwise_iou, pairwise_iou_args);
+DECLARE_KERNEL(pairwise_iou, pairwise_iou_args, UP_TO_256_BITS);

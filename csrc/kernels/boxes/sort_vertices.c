@@ -7,6 +7,8 @@
 
 #include <math.h>
 
+_Static_assert(CANDIDATES % DLANES == 0, "the candidates are whole vectors");
+
 // The valid candidates, padded to whole vectors with NaN, which compares false.
 typedef struct {
     double x[CANDIDATES], y[CANDIDATES], angle[CANDIDATES];
@@ -58,8 +60,10 @@ static void drop_flattest(polygon *p, int order[CANDIDATES]) {
                   c = order[(i + 1) % p->count];
         const double area = fabs((p->x[a] - p->x[b]) * (p->y[c] - p->y[b]) -
                                  (p->y[a] - p->y[b]) * (p->x[c] - p->x[b]));
-        if (area < least)
-            least = area, flattest = i;
+        if (area < least) {
+            least = area;
+            flattest = i;
+        }
     }
     p->count--;
     memmove(order + flattest, order + flattest + 1, (size_t)(p->count - flattest) * sizeof *order);

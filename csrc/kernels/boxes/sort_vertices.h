@@ -10,4 +10,4 @@ typedef struct {
     tensor output;   // (N, MAX_VERTICES + 1) int32
 } sort_vertices_args;
 
-DECLARE_KERNEL(sort_vertices, sort_vertices_args);
+DECLARE_KERNEL(sort_vertices, sort_vertices_args, UP_TO_256_BITS);

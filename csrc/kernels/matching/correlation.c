@@ -6,9 +6,17 @@
 // - Patch cells that land on the same lattice of input2 form a phase.
 // - Tall images are cut into bands, and batches into runs of images, which bounds the scratch.
 //
-// Stride 1 gives one group and one phase. No part holds a position that the definition leaves
-// out, so an infinity there cannot reach a result. Only the runs of images, which do not
-// affect the bits, depend on the thread count.
+// A piece is a part along each axis, for one run of images. For example, along an axis with stride
+// 2, kernel size 3 and a patch of 3, output o reads input1 at 2o, 2o + 1 and 2o + 2:
+//
+//     taps 0 and 2 read even positions   group 0: its volume is summed at o and o + 1
+//     tap 1 reads odd positions          group 1: its volume is taken at o
+//     cells 0 and 2 shift by -1 and +1   phase 0: the other lattice of input2, at two shifts
+//     cell 1 shifts by 0                 phase 1: the same lattice, at one shift
+//
+// That is four parts, each with stride 1 on its lattices. Stride 1 gives one group and one phase.
+// No part holds a position that the definition leaves out, so an infinity there cannot reach a
+// result. Only the runs of images, which do not affect the bits, depend on the thread count.
 #include "kernels/matching/correlation.h"
 
 #include "kernels/matching/cost_volume.h"
@@ -160,6 +168,8 @@ static void box_sum(box_sum_job job) {
 
 static tensor input_view(const plan *plan, tensor t, range images, const axis_part parts[2],
                          bool second) {
+    if (!t.data)
+        return t;
     t = sliced(t, 0, images.begin, 1, range_size(images));
     for (int axis = 0; axis < 2; axis++) {
         const axis_part *part = &parts[axis];

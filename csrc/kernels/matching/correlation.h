@@ -10,10 +10,10 @@ typedef struct {
 typedef struct {
     tensor input1, input2; // (N, C, H, W)
     tensor output;       // (N, patch height, patch width, oH, oW); backward reads its gradient here
-    tensor grad1, grad2; // backward only
+    tensor grad1, grad2; // backward only; one that is not needed has no data
     correlation_axis axes[2];
     double scale;
 } correlation_args;
 
-DECLARE_KERNEL(correlation_forward, correlation_args);
-DECLARE_KERNEL(correlation_backward, correlation_args);
+DECLARE_KERNEL(correlation_forward, correlation_args, UP_TO_512_BITS);
+DECLARE_KERNEL(correlation_backward, correlation_args, UP_TO_512_BITS);

@@ -63,8 +63,9 @@ static void pack_rows(const void *context, range tasks, int worker) {
     }
 }
 
-INLINE void multiply_tile(const tile *t, const real *a, const real *b, real *sums, const int rows,
-                          const int count) {
+// Returns `count`, the shifts that it has done.
+INLINE int multiply_tile(const tile *t, const real *a, const real *b, real *sums, const int rows,
+                         const int count) {
     vec sum[TILE_ROWS][LONE_ROW_SHIFTS];
     UNROLL
     for (int r = 0; r < rows; r++) {
@@ -73,16 +74,16 @@ INLINE void multiply_tile(const tile *t, const real *a, const real *b, real *sum
             sum[r][s] = t->resume ? vec_load(sums + r * t->sums_row + s * t->sums_shift) : (vec){0};
     }
     for (isize c = t->channels; c > 0; c--, a += LANES, b += t->b_channel) {
-        vec left[TILE_ROWS];
+        vec from_a[TILE_ROWS];
         UNROLL
         for (int r = 0; r < rows; r++)
-            left[r] = vec_load(a + r * t->a_row);
+            from_a[r] = vec_load(a + r * t->a_row);
         UNROLL
         for (int s = 0; s < count; s++) {
-            const vec right = vec_load(b + s * t->b_shift);
+            const vec from_b = vec_load(b + s * t->b_shift);
             UNROLL
             for (int r = 0; r < rows; r++)
-                sum[r][s] = vec_fma(left[r], right, sum[r][s]);
+                sum[r][s] = vec_fma(from_a[r], from_b, sum[r][s]);
         }
     }
     UNROLL
@@ -91,36 +92,39 @@ INLINE void multiply_tile(const tile *t, const real *a, const real *b, real *sum
         for (int s = 0; s < count; s++)
             vec_store(sums + r * t->sums_row + s * t->sums_shift, sum[r][s]);
     }
+    return count;
 }
 
-INLINE void multiply_rows(const tile *t, isize first_row, const int rows, isize count) {
+// Returns `rows`.
+INLINE int multiply_rows(const tile *t, isize first_row, const int rows, isize count) {
     const real *a = t->a + first_row * t->a_row;
     for (isize done = 0; done < count;) {
         const real *b = t->b + done * t->b_shift;
         real *sums = t->sums + first_row * t->sums_row + done * t->sums_shift;
-        const isize left = count - done;
+        const isize remaining = count - done;
         // Threes avoid a narrow last tile: 9 is 3 + 3 + 3 rather than 4 + 4 + 1.
-        if (rows == 1 && left >= LONE_ROW_SHIFTS)
-            multiply_tile(t, a, b, sums, 1, LONE_ROW_SHIFTS), done += LONE_ROW_SHIFTS;
-        else if (left >= TILE_SHIFTS && left % 3 != 0)
-            multiply_tile(t, a, b, sums, rows, TILE_SHIFTS), done += TILE_SHIFTS;
-        else if (left >= 3)
-            multiply_tile(t, a, b, sums, rows, 3), done += 3;
+        if (rows == 1 && remaining >= LONE_ROW_SHIFTS)
+            done += multiply_tile(t, a, b, sums, 1, LONE_ROW_SHIFTS);
+        else if (remaining >= TILE_SHIFTS && remaining % 3 != 0)
+            done += multiply_tile(t, a, b, sums, rows, TILE_SHIFTS);
+        else if (remaining >= 3)
+            done += multiply_tile(t, a, b, sums, rows, 3);
         else
-            multiply_tile(t, a, b, sums, rows, 1), done += 1;
+            done += multiply_tile(t, a, b, sums, rows, 1);
     }
+    return rows;
 }
 
 // Not inlined: the tiles need every register.
 __attribute__((noinline)) static void multiply_strip(const tile *t, isize rows, isize count) {
     for (isize row = 0; row < rows;) {
-        const isize left = rows - row;
-        if (left >= TILE_ROWS && left != 4)
-            multiply_rows(t, row, TILE_ROWS, count), row += TILE_ROWS;
-        else if (left >= 2)
-            multiply_rows(t, row, 2, count), row += 2;
+        const isize remaining = rows - row;
+        if (remaining >= TILE_ROWS && remaining != 4)
+            row += multiply_rows(t, row, TILE_ROWS, count);
+        else if (remaining >= 2)
+            row += multiply_rows(t, row, 2, count);
         else
-            multiply_rows(t, row, 1, count), row += 1;
+            row += multiply_rows(t, row, 1, count);
     }
 }
 
@@ -133,9 +137,9 @@ static void sum_channels(const volume_job *job, isize n, isize y, range cells, r
     const range reaching = shifts_reaching(v->columns, columns.begin, padded, b_width);
     if (range_size(reaching) == 0)
         return;
-    const isize left = imax(columns.begin + shift_at(v->columns, reaching.begin), -LANES);
-    const isize right = columns.begin + padded + shift_at(v->columns, reaching.end - 1);
-    const range inside = clip_range(left, right, b_width);
+    const isize panel_begin = imax(columns.begin + shift_at(v->columns, reaching.begin), -LANES);
+    const isize panel_end = columns.begin + padded + shift_at(v->columns, reaching.end - 1);
+    const range inside = clip_range(panel_begin, panel_end, b_width);
 
     const isize packed_row = job->strips * channels * LANES;
     const isize first_row = n * v->a.shape[2] + y - shift_at(v->rows, cells.begin);
@@ -148,7 +152,7 @@ static void sum_channels(const volume_job *job, isize n, isize y, range cells, r
         t.channels = imin(CHANNEL_BLOCK, channels - c);
         t.resume = c > 0;
         copy_matrix(
-            (matrix){panel + (inside.begin - left), job->pitch, 1},
+            (matrix){panel + (inside.begin - panel_begin), job->pitch, 1},
             (matrix){tensor_at(&v->b, n, c, y, inside.begin), v->b.stride[1], v->b.stride[3]},
             t.channels, range_size(inside));
         for (isize x = columns.begin; x < columns.end; x += LANES) {
@@ -156,7 +160,7 @@ static void sum_channels(const volume_job *job, isize n, isize y, range cells, r
             if (range_size(q) == 0)
                 continue;
             t.a = job->workspace->packed + first_row * packed_row + x * channels + c * LANES;
-            t.b = panel + (x + shift_at(v->columns, q.begin) - left);
+            t.b = panel + (x + shift_at(v->columns, q.begin) - panel_begin);
             t.sums = sums + q.begin * chunk + (x - columns.begin);
             multiply_strip(&t, range_size(cells), range_size(q));
         }

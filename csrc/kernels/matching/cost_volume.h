@@ -10,6 +10,8 @@
 #include "runtime/parallel.h"
 #include "runtime/strided.h"
 
+BUILT_FOR(UP_TO_512_BITS);
+
 // The progression first, first + step, ..., with a positive step.
 typedef struct {
     isize first, step, count;
@@ -69,7 +71,8 @@ INLINE int volume_workers(const cost_volume *v) {
 volume_workspace KERNEL(reserve_volume)(const cost_volume *largest, scratch *memory);
 void KERNEL(fill_volume)(const cost_volume *v, const volume_workspace *workspace);
 
-// Here v->volume holds the volume's gradient. grad_a and grad_b are shaped as a and b.
+// Here v->volume holds the volume's gradient. grad_a and grad_b are shaped as a and b, or have
+// no data if they are not needed.
 volume_workspace KERNEL(reserve_volume_gradients)(const cost_volume *largest, scratch *memory);
 void KERNEL(volume_gradients)(const cost_volume *v, const tensor *grad_a, const tensor *grad_b,
                               bool accumulate, const volume_workspace *workspace);

@@ -207,6 +207,8 @@ static void gather_tasks(const void *context, range tasks, int worker) {
 }
 
 static void gather(gather_job job) {
+    if (!job.target.data)
+        return;
     const isize *target = job.target.shape, *source = job.source.shape;
     job.blocks = ceil_div(source[1], TILE_CHANNELS);
     job.pitch = source[3] + LANES;

@@ -31,23 +31,23 @@ INLINE vec split_flow(vec flow, vec_int32 position, vec_int32 neighbours[2]) {
     return vec_select(flow == flow, bounded - whole, flow);
 }
 
-static void find_taps(const tensor *flow, run r, const isize plane_stride[2], taps *found) {
+static void find_taps(const tensor *flow, run r, const isize plane_stride[2], taps *strips) {
     const int32_t height = (int32_t)flow->shape[2], width = (int32_t)flow->shape[3];
-    for (isize i = 0; i < r.count; i += LANES, found++) {
+    for (isize i = 0; i < r.count; i += LANES, strips++) {
         const real *dx = tensor_at(flow, r.n, 0, r.y, r.x + i), *dy = dx + flow->stride[1];
         vec_int32 x[2], y[2];
-        found->right =
+        strips->right =
             split_flow(vec_load_first(dx, flow->stride[3], r.count - i),
                        __builtin_convertvector(vec_iota(), vec_int32) + (int32_t)(r.x + i), x);
-        found->down = split_flow(vec_load_first(dy, flow->stride[3], r.count - i),
-                                 (vec_int32){0} + (int32_t)r.y, y);
+        strips->down = split_flow(vec_load_first(dy, flow->stride[3], r.count - i),
+                                  (vec_int32){0} + (int32_t)r.y, y);
         for (int tap = 0; tap < TAPS; tap++) {
             const vec_int32 row = y[tap / 2], column = x[tap % 2];
             const vec_int32 inside = (row >= 0) & (row < height) & (column >= 0) & (column < width);
-            found->inside[tap] = __builtin_convertvector(inside, vec_mask);
+            strips->inside[tap] = __builtin_convertvector(inside, vec_mask);
             for (int lane = 0; lane < LANES; lane++)
-                found->offset[tap][lane] = (row & inside)[lane] * plane_stride[0] +
-                                           (column & inside)[lane] * plane_stride[1];
+                strips->offset[tap][lane] = (row & inside)[lane] * plane_stride[0] +
+                                            (column & inside)[lane] * plane_stride[1];
         }
     }
 }
@@ -79,15 +79,15 @@ static run run_at(const flow_warp_args *args, isize index) {
 
 static void warp_runs(const void *context, range runs, int worker) {
     const flow_warp_args *args = context;
-    taps found[RUN_STRIPS];
+    taps strips[RUN_STRIPS];
     for (isize index = runs.begin; index < runs.end; index++) {
         const run r = run_at(args, index);
-        find_taps(&args->flow, r, &args->input.stride[2], found);
+        find_taps(&args->flow, r, &args->input.stride[2], strips);
         for (isize c = 0; c < args->input.shape[1]; c++) {
             const real *plane = tensor_at(&args->input, r.n, c, 0, 0);
             real *to = tensor_at(&args->output, r.n, c, r.y, r.x);
             for (isize i = 0; i < r.count; i += LANES) {
-                const taps *t = &found[i / LANES];
+                const taps *t = &strips[i / LANES];
                 vec v[TAPS];
                 read_taps(plane, t, v);
                 vec_store_first(
@@ -101,10 +101,10 @@ static void warp_runs(const void *context, range runs, int worker) {
 static void flow_gradient_runs(const void *context, range runs, int worker) {
     const flow_warp_args *args = context;
     const isize stride = args->output.stride[3];
-    taps found[RUN_STRIPS];
+    taps strips[RUN_STRIPS];
     for (isize index = runs.begin; index < runs.end; index++) {
         const run r = run_at(args, index);
-        find_taps(&args->flow, r, &args->input.stride[2], found);
+        find_taps(&args->flow, r, &args->input.stride[2], strips);
         vec dx[RUN_STRIPS] = {0}, dy[RUN_STRIPS] = {0};
         for (isize c = 0; c < args->input.shape[1]; c++) {
             const real *plane = tensor_at(&args->input, r.n, c, 0, 0);
@@ -112,13 +112,13 @@ static void flow_gradient_runs(const void *context, range runs, int worker) {
             for (isize i = 0, s = 0; i < r.count; i += LANES, s++) {
                 const vec grad = vec_load_first(upstream + i * stride, stride, r.count - i);
                 vec v[TAPS];
-                read_taps(plane, &found[s], v);
-                dx[s] = vec_fma(grad, blend(v[1] - v[0], v[3] - v[2], found[s].down), dx[s]);
-                dy[s] = vec_fma(grad, blend(v[2] - v[0], v[3] - v[1], found[s].right), dy[s]);
+                read_taps(plane, &strips[s], v);
+                dx[s] = vec_fma(grad, blend(v[1] - v[0], v[3] - v[2], strips[s].down), dx[s]);
+                dy[s] = vec_fma(grad, blend(v[2] - v[0], v[3] - v[1], strips[s].right), dy[s]);
             }
         }
         for (isize i = 0, s = 0; i < r.count; i += LANES, s++) {
-            const vec nan_if_flow_is = 0 * (found[s].right + found[s].down);
+            const vec nan_if_flow_is = 0 * (strips[s].right + strips[s].down);
             real *to = tensor_at(&args->grad_flow, r.n, 0, r.y, r.x + i);
             vec_store_first(to, 1, r.count - i, dx[s] + nan_if_flow_is);
             vec_store_first(to + args->grad_flow.stride[1], 1, r.count - i, dy[s] + nan_if_flow_is);
@@ -142,18 +142,18 @@ static void input_gradient_planes(const void *context, range planes, int worker)
     const tensor *grad = &args->grad_input;
     const isize channels = grad->shape[1], runs = runs_per_image(args),
                 stride = args->output.stride[3];
-    taps found[RUN_STRIPS];
+    taps strips[RUN_STRIPS];
     zero_row(tensor_at(grad, 0, planes.begin, 0, 0), range_size(planes) * grad->stride[1]);
     for (isize n = planes.begin / channels; n * channels < planes.end; n++) {
         const range owned =
             clip_range(planes.begin - n * channels, planes.end - n * channels, channels);
         for (isize index = n * runs; index < (n + 1) * runs; index++) {
             const run r = run_at(args, index);
-            find_taps(&args->flow, r, &grad->stride[2], found);
+            find_taps(&args->flow, r, &grad->stride[2], strips);
             for (isize c = owned.begin; c < owned.end; c++) {
                 const real *upstream = tensor_at(&args->output, n, c, r.y, r.x);
                 for (isize i = 0; i < r.count; i += LANES)
-                    scatter_taps(tensor_at(grad, n, c, 0, 0), &found[i / LANES],
+                    scatter_taps(tensor_at(grad, n, c, 0, 0), &strips[i / LANES],
                                  vec_load_first(upstream + i * stride, stride, r.count - i),
                                  r.count - i);
             }
@@ -174,7 +174,9 @@ status KERNEL(flow_warp_forward)(const flow_warp_args *args, scratch *memory) {
 status KERNEL(flow_warp_backward)(const flow_warp_args *args, scratch *memory) {
     const int workers = count_workers(args);
     const isize *shape = args->input.shape;
-    parallel_for(workers, shape[0] * runs_per_image(args), flow_gradient_runs, args);
-    parallel_for(workers, shape[0] * shape[1], input_gradient_planes, args);
+    if (args->grad_flow.data)
+        parallel_for(workers, shape[0] * runs_per_image(args), flow_gradient_runs, args);
+    if (args->grad_input.data)
+        parallel_for(workers, shape[0] * shape[1], input_gradient_planes, args);
     return STATUS_OK;
 }

@@ -10,4 +10,4 @@ typedef struct {
     tensor output;           // (S, 3 + C)
 } gather_points_args;
 
-DECLARE_KERNEL(gather_points, gather_points_args);
+DECLARE_KERNEL(gather_points, gather_points_args, UP_TO_256_BITS);

@@ -21,6 +21,8 @@ enum {
     DIGITS = 1 << DIGIT_BITS,
 };
 
+_Static_assert(PAGE_HITS - DLANES >= 0, "a page takes a whole group of points");
+
 typedef struct {
     int64_t voxel;
     int32_t box, point;
@@ -188,7 +190,7 @@ static void sort_boxes(const void *context, range boxes, int worker) {
 
 static void list_boxes(const void *context, range boxes, int worker) {
     const hits_job *job = context;
-    const hit_list *list = job->args->found;
+    const hit_list *list = job->args->result;
     for (isize box = boxes.begin; box < boxes.end; box++) {
         const box_hits b = job->boxes[box];
         for (isize i = 0, voxel = b.listed_voxels; i < b.count; i++) {
@@ -247,12 +249,12 @@ status KERNEL(find_hits)(const find_hits_args *args, scratch *memory) {
 
     const box_hits total = search_in_rounds(&job);
     const isize voxels = total.listed_voxels, hits = total.listed_hits;
-    *args->found = (hit_list){SCRATCH_ARRAY(memory, int64_t, voxels),
-                              SCRATCH_ARRAY(memory, int64_t, voxels + 1),
-                              SCRATCH_ARRAY(memory, int64_t, hits), voxels};
+    *args->result = (hit_list){SCRATCH_ARRAY(memory, int64_t, voxels),
+                               SCRATCH_ARRAY(memory, int64_t, voxels + 1),
+                               SCRATCH_ARRAY(memory, int64_t, hits), voxels};
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-    args->found->starts[voxels] = hits;
+    args->result->starts[voxels] = hits;
     parallel_for(parallel_workers(3 * (double)hits), boxes, list_boxes, &job);
     return STATUS_OK;
 }

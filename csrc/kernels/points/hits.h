@@ -14,7 +14,7 @@ typedef struct {
     isize grid[3];
     isize cap; // a voxel keeps its first `cap` points
     bool z_at_centre;
-    hit_list *found; // in scratch memory
+    hit_list *result; // in scratch memory
 } find_hits_args;
 
-DECLARE_KERNEL(find_hits, find_hits_args);
+DECLARE_KERNEL(find_hits, find_hits_args, UP_TO_256_BITS);

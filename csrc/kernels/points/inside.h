@@ -5,9 +5,12 @@
 // cost what they would alone. A box that is reached tests a vector of points at a time, in double.
 #pragma once
 
-#include "kernels/geometry/box_set.h"
+#include "primitives/geometry/box_set.h"
 
 enum { PACKET = 32, GROUP_BITS = (1 << DLANES) - 1 };
+
+_Static_assert(PACKET % DLANES == 0, "a packet is whole groups");
+_Static_assert(PACKET <= 8 * sizeof(int32_t), "a lane of a mask holds a bit for each point");
 
 typedef struct {
     box_set set; // each z is the box's bottom
@@ -15,7 +18,7 @@ typedef struct {
 } box_index;
 
 static inline box_index reserve_index(isize capacity, scratch *memory) {
-    return (box_index){KERNEL(reserve_boxes)(capacity, 7, memory),
+    return (box_index){KERNEL(reserve_boxes)(capacity, 7, false, memory),
                        KERNEL(reserve_tree)(capacity, memory)};
 }
 

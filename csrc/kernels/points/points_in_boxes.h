@@ -8,4 +8,4 @@ typedef struct {
     bool all, z_at_centre;
 } points_in_boxes_args;
 
-DECLARE_KERNEL(points_in_boxes, points_in_boxes_args);
+DECLARE_KERNEL(points_in_boxes, points_in_boxes_args, UP_TO_256_BITS);

@@ -12,22 +12,11 @@ typedef struct {
     isize grid[3];
 } locate_voxels_args;
 
-// Numbers the first V voxels in order of appearance, and gives their first points a slot each.
-typedef struct {
-    tensor coordinates; // (P, 3) int32
-    tensor slots;       // (P,) int64: voxel * max_points + rank, or -1
-    tensor voxels;      // (V, 3) int32
-    tensor counts;      // (V,) int32
-    isize max_points;
-    isize *used; // how many of the V were needed
-} assign_slots_args;
-
 typedef struct {
     tensor points; // (P, C)
     tensor slots;  // (P,) int64; a value that names no row is skipped
     tensor output; // (V * max_points, C)
 } fill_slots_args;
 
-DECLARE_KERNEL(locate_voxels, locate_voxels_args);
-DECLARE_KERNEL(assign_slots, assign_slots_args);
-DECLARE_KERNEL(fill_slots, fill_slots_args);
+DECLARE_KERNEL(locate_voxels, locate_voxels_args, UP_TO_256_BITS);
+DECLARE_KERNEL(fill_slots, fill_slots_args, UP_TO_256_BITS);

@@ -1,13 +1,33 @@
 """PSANet's point-wise spatial attention mask."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._checks import Array, Int, Ints, Shape, as_array, check_shape, choice, integers
-from opsc._operator import Call, Operator, Role, described_by
+from opsc._core.call import Call
+from opsc._core.checks import (
+    Array,
+    Int,
+    Ints,
+    Shape,
+    as_array,
+    check_shape,
+    choice,
+    integers,
+)
+from opsc._core.description import (
+    Arrays,
+    Float,
+    Gradients,
+    Needed,
+    Operator,
+)
+from opsc._core.registry import described_by
 
 DISTRIBUTES = {"collect": False, "distribute": True, 0: False, 1: True}
 
@@ -18,10 +38,12 @@ class PsaMask(Operator):
     mask_size: tuple[int, ...]
     centre: tuple[int, ...]
 
-    inputs = {"input": Role.DIFFERENTIABLE}
+    name = "psa_mask"
+    inputs = {"input": Float(grad=True)}
+    outputs = {"output": Float(grad=True)}
 
     @classmethod
-    def parse(cls, psa_type: str | Int, mask_size: Ints) -> "PsaMask":
+    def parse(cls, psa_type: str | Int, mask_size: Ints) -> PsaMask:
         height, width = integers("mask_size", mask_size, 2, 1)
         centre = (height - 1) // 2, (width - 1) // 2
         return cls(choice("psa_type", psa_type, DISTRIBUTES), (height, width), centre)
@@ -33,27 +55,33 @@ class PsaMask(Operator):
 
     def forward(self, call: Call, input: Array) -> Array:
         output = call.empty()
-        _opsc.psa_mask_forward(input, output, self.distribute, *self.mask_size, *self.centre)
+        _opsc.psa_mask_forward(input, output, self.distribute, *self._geometry())
         return output
 
-    def backward(self, call: Call, grad: Array, input: Array) -> tuple[Array]:
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         # Most of a large mask points off the map, and fresh pages are zero for free.
-        grad_input = np.zeros(input.shape, grad.dtype)
-        _opsc.psa_mask_backward(grad, grad_input, self.distribute, *self.mask_size, *self.centre)
-        return (grad_input,)
+        grad, grad_input = grads[0], np.zeros(inputs[0].shape, inputs[0].dtype)
+        _opsc.psa_mask_backward(grad, grad_input, self.distribute, *self._geometry())
+        return [grad_input]
 
-    def input_gradient(self, grad_output: ArrayLike) -> Array:
+    def stand_ins(self, grad_output: ArrayLike) -> Arrays:
         """The operator is linear, so its gradient needs only the input's shape and dtype."""
         grad = as_array("grad_output", grad_output)
         check_shape("grad_output", grad.shape, "N", "H*W", "H", "W")
         shape = (len(grad), self.mask_size[0] * self.mask_size[1], *grad.shape[2:])
-        stand_in = np.broadcast_to(np.zeros((), grad.dtype), shape)
-        return Call(self, stand_in).backward(grad)[0]
+        return [np.broadcast_to(np.zeros((), grad.dtype), shape)]
+
+    def _geometry(self) -> tuple[int, int, int, int]:
+        return self.mask_size[0], self.mask_size[1], self.centre[0], self.centre[1]
 
 
 @described_by(PsaMask)
 def psa_mask(
-    input: ArrayLike, psa_type: str | Int, mask_size: Ints, *, out: Array | None = None
+    input: ArrayLike,
+    psa_type: Literal["collect", "distribute"] | Int,
+    mask_size: Ints,
+    *,
+    out: Array | None = None,
 ) -> Array:
     """Turn a mask centred on each position into an attention map over all positions.
 
@@ -81,26 +109,7 @@ def psa_mask(
     >>> opsc.psa_mask(masks, "collect", (1, 3))[0, :, 0]
     array([[3., 2.],
            [5., 4.]])
-    """
-    return Call(PsaMask.parse(psa_type, mask_size), input).forward(out)
-
-
-def psa_mask_backward(grad_output: ArrayLike, psa_type: str | Int, mask_size: Ints) -> Array:
-    """Return the gradient of `psa_mask`'s input.
-
-    Parameters
-    ----------
-    grad_output : array_like, shape (N, H * W, H, W)
-    psa_type, mask_size
-        As for `psa_mask`.
-
-    Returns
-    -------
-    ndarray, shape (N, mh * mw, H, W)
-
-    Examples
-    --------
     >>> opsc.psa_mask_backward(np.ones((1, 2, 1, 2)), "collect", (1, 3)).ravel()
     array([0., 1., 1., 1., 1., 0.])
     """
-    return PsaMask.parse(psa_type, mask_size).input_gradient(grad_output)
+    return Call(PsaMask.parse(psa_type, mask_size), input).forward(out)

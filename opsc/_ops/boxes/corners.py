@@ -1,13 +1,29 @@
 """Conversions between rotated rectangles and their corners. Both compute in float64."""
 
+from __future__ import annotations
+
 import itertools
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opsc._checks import Array, Shape, check_shape, choice
-from opsc._operator import Call, Operator, Role, described_by
+from opsc._core.call import Call
+from opsc._core.checks import (
+    Array,
+    Shape,
+    check_shape,
+    choice,
+)
+from opsc._core.description import (
+    Arrays,
+    Float,
+    Gradients,
+    Needed,
+    Operator,
+)
+from opsc._core.registry import described_by
 
 # Each corner as a multiple of (w, h).
 _ALONG_W = np.array([0.5, -0.5, -0.5, 0.5])
@@ -31,7 +47,9 @@ def _corner_offsets(boxes: Array) -> tuple[Array, Array, Array, Array]:
 
 
 class BoxesToCorners(Operator):
-    inputs = {"boxes": Role.DIFFERENTIABLE}
+    name = "boxes_to_corners"
+    inputs = {"boxes": Float(grad=True, row=(5,))}
+    outputs = {"output": Float(grad=True)}
 
     def shapes(self, boxes: Shape) -> list[Shape]:
         check_shape("boxes", boxes, ..., 5)
@@ -42,8 +60,8 @@ class BoxesToCorners(Operator):
             x, y, _, _ = _corner_offsets(boxes)
             return np.stack([boxes[..., :1] + x, boxes[..., 1:2] + y], axis=-1)
 
-    def backward(self, call: Call, grad: Array, boxes: Array) -> tuple[Array]:
-        gx, gy = grad[..., 0], grad[..., 1]
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        boxes, gx, gy = inputs[0], grads[0][..., 0], grads[0][..., 1]
         with np.errstate(all="ignore"):
             x, y, cos, sin = _corner_offsets(boxes)
             by_w, by_h = _ALONG_W * (gx * cos + gy * sin), _ALONG_H * (gy * cos - gx * sin)
@@ -76,10 +94,11 @@ class CornersToBoxes(Operator):
     start: float
     long_edge: bool
 
-    inputs = {"corners": Role.VALUE}
+    name = "corners_to_boxes"
+    inputs = {"corners": Float(row=(4, 2))}
 
     @classmethod
-    def parse(cls, convention: str) -> "CornersToBoxes":
+    def parse(cls, convention: str) -> CornersToBoxes:
         return cls(*choice("convention", convention, _CONVENTIONS))
 
     def shapes(self, corners: Shape) -> list[Shape]:
@@ -126,32 +145,16 @@ def boxes_to_corners(boxes: ArrayLike) -> Array:
     --------
     >>> opsc.boxes_to_corners([10, 20, 4, 2, 0]).tolist()
     [[12.0, 21.0], [8.0, 21.0], [8.0, 19.0], [12.0, 19.0]]
+    >>> opsc.boxes_to_corners_backward(1.0, [10, 20, 4, 2, 0])
+    array([4., 4., 0., 0., 0.])
     """
     return Call(BoxesToCorners(), boxes).forward()
 
 
-def boxes_to_corners_backward(grad_output: ArrayLike, boxes: ArrayLike) -> Array:
-    """Return the gradient of `boxes_to_corners`'s boxes.
-
-    Parameters
-    ----------
-    grad_output : array_like, shape (..., 4, 2)
-    boxes : array_like, shape (..., 5)
-
-    Returns
-    -------
-    ndarray, shape (..., 5)
-
-    Examples
-    --------
-    >>> opsc.boxes_to_corners_backward(np.ones((4, 2)), [10, 20, 4, 2, 0])
-    array([4., 4., 0., 0., 0.])
-    """
-    return Call(BoxesToCorners(), boxes).backward(grad_output)[0]
-
-
 @described_by(CornersToBoxes)
-def corners_to_boxes(corners: ArrayLike, convention: str = "le90") -> Array:
+def corners_to_boxes(
+    corners: ArrayLike, convention: Literal["le90", "le135", "oc", "oc_negative"] = "le90"
+) -> Array:
     """Return the rectangle of least area around each set of four points.
 
     Parameters

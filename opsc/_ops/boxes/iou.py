@@ -1,15 +1,34 @@
 """Differentiable IoU of aligned pairs of boxes, and the losses built on it."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._checks import Array, Shape, broadcast_axes, check_shape, choice
-from opsc._operator import Call, Operator, Role, described_by
+from opsc._core.call import Call, empty_gradients
+from opsc._core.checks import (
+    Array,
+    Shape,
+    ZOrigin,
+    broadcast_axes,
+    check_shape,
+    choice,
+    is_z_at_centre,
+)
+from opsc._core.description import (
+    Arrays,
+    Float,
+    Gradients,
+    Needed,
+    Operator,
+)
+from opsc._core.registry import described_by
 
 # pair_measure in csrc/kernels/boxes/aligned_iou.h
 MEASURES = {"iou": 0, "iof": 1}
@@ -27,9 +46,11 @@ def _as_grid(box1: Array, box2: Array, leading: Shape) -> tuple[Array, Array, Sh
     return box1.reshape(shape), box2.reshape(shape), grid
 
 
-def measure_pairs(box1: Array, box2: Array, measure: int, output: Array) -> Array:
+def measure_pairs(
+    box1: Array, box2: Array, measure: int, z_at_centre: bool, output: Array
+) -> Array:
     box1, box2, grid = _as_grid(box1, box2, output.shape)
-    _opsc.aligned_iou_forward(box1, box2, measure, output.reshape(grid))
+    _opsc.aligned_iou_forward(box1, box2, measure, z_at_centre, output.reshape(grid))
     return output
 
 
@@ -46,7 +67,9 @@ def _sum_to_shape(grad: Array, shape: Shape) -> Array:
 @dataclass(frozen=True)
 class AlignedPairs(Operator):
     measure: int = MEASURES["iou"]
+    z_at_centre: bool = True
 
+    outputs = {"output": Float(grad=True)}
     box_fields: ClassVar[tuple[int, ...]]
 
     def shapes(self, first: Shape, second: Shape) -> list[Shape]:
@@ -58,35 +81,49 @@ class AlignedPairs(Operator):
         return [broadcast_axes(f"{first_name} and {second_name}", first[:-1], second[:-1])]
 
     def forward(self, call: Call, box1: Array, box2: Array) -> Array:
-        return measure_pairs(box1, box2, self.measure, call.empty())
+        return measure_pairs(box1, box2, self.measure, self.z_at_centre, call.empty())
 
-    def backward(self, call: Call, grad: Array, box1: Array, box2: Array) -> list[Array]:
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        (grad,), (box1, box2) = grads, inputs
         first, second, grid = _as_grid(box1, box2, grad.shape)
-        grad1, grad2 = np.empty(first.shape, grad.dtype), np.empty(first.shape, grad.dtype)
-        _opsc.aligned_iou_backward(first, second, self.measure, grad.reshape(grid), grad1, grad2)
+        grad1, grad2 = empty_gradients([first, second], needed)
+        _opsc.aligned_iou_backward(
+            first, second, self.measure, self.z_at_centre, grad.reshape(grid), grad1, grad2
+        )
         shape = (*grad.shape, box1.shape[-1])
         return [
-            _sum_to_shape(g.reshape(shape), box.shape) for g, box in ((grad1, box1), (grad2, box2))
+            None if by_pair is None else _sum_to_shape(by_pair.reshape(shape), box.shape)
+            for by_pair, box in ((grad1, box1), (grad2, box2))
         ]
 
 
 class DiffIouRotated2d(AlignedPairs):
-    inputs = {"box1": Role.DIFFERENTIABLE, "box2": Role.DIFFERENTIABLE}
+    name = "diff_iou_rotated_2d"
+    inputs = {"box1": Float(grad=True, row=(5,)), "box2": Float(grad=True, row=(5,))}
     box_fields = (5,)
 
 
 class DiffIouRotated3d(AlignedPairs):
-    inputs = DiffIouRotated2d.inputs
+    name = "diff_iou_rotated_3d"
+    inputs = {"box1": Float(grad=True, row=(7,)), "box2": Float(grad=True, row=(7,))}
     box_fields = (7,)
+
+    @classmethod
+    def parse(cls, z_origin: ZOrigin) -> DiffIouRotated3d:
+        return cls(z_at_centre=is_z_at_centre(z_origin))
 
 
 class RotatedIouLoss(AlignedPairs):
-    inputs = {"pred": Role.DIFFERENTIABLE, "target": Role.DIFFERENTIABLE}
+    name = "rotated_iou_loss"
+    inputs = {"pred": Float(grad=True, row=(5,)), "target": Float(grad=True, row=(5,))}
     box_fields = (5, 7)
 
     @classmethod
-    def parse(cls, mode: str) -> "RotatedIouLoss":
-        return cls(choice("mode", mode, LOSSES))
+    def parse(cls, mode: str, z_origin: ZOrigin) -> RotatedIouLoss:
+        return cls(choice("mode", mode, LOSSES), is_z_at_centre(z_origin))
+
+    def empty_row(self, name: str, shapes: Sequence[Shape | None]) -> Shape:
+        return (7,) if any(shape and shape[-1] == 7 for shape in shapes) else (5,)
 
 
 @described_by(DiffIouRotated2d)
@@ -94,7 +131,8 @@ def diff_iou_rotated_2d(box1: ArrayLike, box2: ArrayLike) -> Array:
     """Return the intersection over union of each pair of rotated rectangles.
 
     Disjoint boxes, and boxes with a side of 0 or less, give exactly 0. A NaN or an infinity gives
-    NaN for its pair alone.
+    NaN for its pair alone. Where edges coincide the gradient lies between the one-sided ones, and
+    it is 0 for identical boxes.
 
     Parameters
     ----------
@@ -110,44 +148,23 @@ def diff_iou_rotated_2d(box1: ArrayLike, box2: ArrayLike) -> Array:
     --------
     >>> opsc.diff_iou_rotated_2d([0, 0, 2, 2, 0], [[0, 0, 2, 1, 0], [0, 0, 2, 2, np.pi / 4]])
     array([0.5       , 0.70710678])
+    >>> opsc.diff_iou_rotated_2d_backward(1.0, [0, 0, 4, 4, 0], [0, 0, 2, 1, 0])[1]
+    array([0.    , 0.    , 0.0625, 0.125 , 0.    ])
     """
     return Call(DiffIouRotated2d(), box1, box2).forward()
 
 
-def diff_iou_rotated_2d_backward(
-    grad_output: ArrayLike, box1: ArrayLike, box2: ArrayLike
-) -> tuple[Array, Array]:
-    """Return the gradients of `diff_iou_rotated_2d`'s boxes.
-
-    Where edges coincide the gradient lies between the one-sided ones. It is 0 for identical boxes.
-
-    Parameters
-    ----------
-    grad_output : array_like, shape (...)
-    box1, box2 : array_like, shape (..., 5)
-
-    Returns
-    -------
-    grad1, grad2 : ndarray
-        Shaped as `box1` and `box2`.
-
-    Examples
-    --------
-    >>> opsc.diff_iou_rotated_2d_backward(1.0, [0, 0, 4, 4, 0], [0, 0, 2, 1, 0])[1]
-    array([0.    , 0.    , 0.0625, 0.125 , 0.    ])
-    """
-    return Call(DiffIouRotated2d(), box1, box2).backward(grad_output)
-
-
 @described_by(DiffIouRotated3d)
-def diff_iou_rotated_3d(box1: ArrayLike, box2: ArrayLike) -> Array:
+def diff_iou_rotated_3d(box1: ArrayLike, box2: ArrayLike, *, z_origin: ZOrigin = "center") -> Array:
     """Return the intersection over union of each pair of upright 3D boxes.
 
     Parameters
     ----------
     box1, box2 : array_like, shape (..., 7)
-        ``(x, y, z, dx, dy, dz, yaw)``, with ``z`` at the centre. Otherwise as for
-        `diff_iou_rotated_2d`.
+        ``(x, y, z, dx, dy, dz, yaw)``. Otherwise as for `diff_iou_rotated_2d`.
+    z_origin : {"center", "bottom"}
+        Where ``z`` sits in a 3D box. The point operators default to "bottom", as do mmdet3d's
+        LiDAR boxes.
 
     Returns
     -------
@@ -155,38 +172,23 @@ def diff_iou_rotated_3d(box1: ArrayLike, box2: ArrayLike) -> Array:
 
     Examples
     --------
-    >>> opsc.diff_iou_rotated_3d([[0, 0, 0, 2, 2, 3, 0]], [[0, 0, 1, 2, 2, 3, 0]])
+    >>> low, high = [[0, 0, 0, 2, 2, 3, 0]], [[0, 0, 1, 2, 2, 3, 0]]
+    >>> opsc.diff_iou_rotated_3d(low, high)
     array([0.5])
+    >>> opsc.diff_iou_rotated_3d_backward(1.0, low, high)[0][:, 2]
+    array([0.375])
     """
-    return Call(DiffIouRotated3d(), box1, box2).forward()
-
-
-def diff_iou_rotated_3d_backward(
-    grad_output: ArrayLike, box1: ArrayLike, box2: ArrayLike
-) -> tuple[Array, Array]:
-    """Return the gradients of `diff_iou_rotated_3d`'s boxes.
-
-    Parameters
-    ----------
-    grad_output : array_like, shape (...)
-    box1, box2 : array_like, shape (..., 7)
-
-    Returns
-    -------
-    grad1, grad2 : ndarray
-        Shaped as `box1` and `box2`.
-
-    Examples
-    --------
-    >>> low, high = [0, 0, 0, 2, 2, 3, 0], [0, 0, 1, 2, 2, 3, 0]
-    >>> print(opsc.diff_iou_rotated_3d_backward(1.0, low, high)[0][2])
-    0.375
-    """
-    return Call(DiffIouRotated3d(), box1, box2).backward(grad_output)
+    return Call(DiffIouRotated3d.parse(z_origin), box1, box2).forward()
 
 
 @described_by(RotatedIouLoss)
-def rotated_iou_loss(pred: ArrayLike, target: ArrayLike, mode: str = "linear") -> Array:
+def rotated_iou_loss(
+    pred: ArrayLike,
+    target: ArrayLike,
+    mode: Literal["linear", "log", "square", "giou", "diou"] = "linear",
+    *,
+    z_origin: ZOrigin = "center",
+) -> Array:
     """Return an IoU loss for each pair of rotated boxes.
 
     Parameters
@@ -198,6 +200,9 @@ def rotated_iou_loss(pred: ArrayLike, target: ArrayLike, mode: str = "linear") -
         share of the convex hull that neither box covers. "diou" adds the squared distance between
         the centres over the squared diagonal of the axis-aligned bounds of both boxes. The last
         two pull disjoint boxes together.
+    z_origin : {"center", "bottom"}
+        Where ``z`` sits in a 3D box. The point operators default to "bottom", as do mmdet3d's
+        LiDAR boxes.
 
     Returns
     -------
@@ -207,28 +212,7 @@ def rotated_iou_loss(pred: ArrayLike, target: ArrayLike, mode: str = "linear") -
     --------
     >>> opsc.rotated_iou_loss([[0, 0, 1, 1, 0]], [[3, 0, 1, 1, 0]], "giou")
     array([1.5])
+    >>> opsc.rotated_iou_loss_backward(1.0, [[0, 0, 1, 1, 0]], [[3, 0, 1, 1, 0]], "giou")[0][:, 0]
+    array([-0.125])
     """
-    return Call(RotatedIouLoss.parse(mode), pred, target).forward()
-
-
-def rotated_iou_loss_backward(
-    grad_output: ArrayLike, pred: ArrayLike, target: ArrayLike, mode: str = "linear"
-) -> tuple[Array, Array]:
-    """Return the gradients of `rotated_iou_loss`'s boxes.
-
-    Parameters
-    ----------
-    grad_output : array_like, shape (...)
-        The other arguments are those of `rotated_iou_loss`.
-
-    Returns
-    -------
-    grad_pred, grad_target : ndarray
-        Shaped as `pred` and `target`.
-
-    Examples
-    --------
-    >>> print(opsc.rotated_iou_loss_backward(1.0, [0, 0, 1, 1, 0], [3, 0, 1, 1, 0], "giou")[0][0])
-    -0.125
-    """
-    return Call(RotatedIouLoss.parse(mode), pred, target).backward(grad_output)
+    return Call(RotatedIouLoss.parse(mode, z_origin), pred, target).forward()

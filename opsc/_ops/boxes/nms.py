@@ -1,5 +1,7 @@
 """Non-maximum suppression of rotated boxes."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -7,8 +9,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._checks import Array, Shape, check_shape, flag, number
-from opsc._operator import Call, Operator, OutputShape, Role, described_by
+from opsc._core.call import Call
+from opsc._core.checks import (
+    Array,
+    Shape,
+    check_shape,
+    flag,
+    number,
+)
+from opsc._core.description import (
+    Float,
+    Operator,
+    OutputShape,
+    Typed,
+    Unknown,
+    Verbatim,
+)
+from opsc._core.registry import described_by
 from opsc._ops.boxes.pairwise import FOOTPRINT
 
 
@@ -17,29 +34,27 @@ class Nms(Operator):
     threshold: float
     clockwise: bool
 
-    outputs = (np.int64,)
+    outputs = {"keep": Typed(dtype=np.int64)}
     static_shapes = False
     box_fields: ClassVar[int]
 
     @classmethod
-    def parse(cls, iou_threshold: float, clockwise: bool = True) -> "Nms":
+    def parse(cls, iou_threshold: float, clockwise: bool = True) -> Nms:
         threshold = min(number("iou_threshold", iou_threshold, 0, finite=False), 1.0)
         return cls(threshold, flag("clockwise", clockwise))
 
-    def shapes(self, boxes: Shape, scores: Shape, labels: Shape | None = None) -> list[OutputShape]:
+    def shapes(self, boxes: Shape, scores: Shape, labels: Shape | None) -> list[OutputShape]:
         check_shape("boxes", boxes, "N", self.box_fields)
         check_shape("scores", scores, boxes[0])
         if labels is not None:
             check_shape("labels", labels, boxes[0])
-        return [(None,)]
+        return [(Unknown("kept"),)]
 
     def footprints(self, boxes: Array) -> Array:
         """The 2D boxes to compare. `boxes` is a copy, which may be changed."""
         raise NotImplementedError
 
-    def forward(
-        self, call: Call, boxes: Array, scores: Array, labels: Array | None = None
-    ) -> Array:
+    def forward(self, call: Call, boxes: Array, scores: Array, labels: Array | None) -> Array:
         if np.isnan(scores).any():
             raise ValueError("scores must not hold NaN")
         # A stable sort of the reversed scores, reversed, puts ties in order of index.
@@ -56,7 +71,8 @@ class Nms(Operator):
 
 
 class NmsRotated(Nms):
-    inputs = {"boxes": Role.VALUE, "scores": Role.EXACT, "labels": Role.OPTIONAL}
+    name = "nms_rotated"
+    inputs = {"boxes": Float(row=(5,)), "scores": Verbatim(), "labels": Verbatim(optional=True)}
     box_fields = 5
 
     def footprints(self, boxes: Array) -> Array:
@@ -66,7 +82,8 @@ class NmsRotated(Nms):
 
 
 class Nms3d(Nms):
-    inputs = {"boxes": Role.VALUE, "scores": Role.EXACT}
+    name = "nms3d"
+    inputs = {**NmsRotated.inputs, "boxes": Float(row=(7,))}
     box_fields = 7
 
     def footprints(self, boxes: Array) -> Array:
@@ -74,6 +91,8 @@ class Nms3d(Nms):
 
 
 class Nms3dNormal(Nms3d):
+    name = "nms3d_normal"
+
     def footprints(self, boxes: Array) -> Array:
         boxes[:, 6] = 0
         return super().footprints(boxes)
@@ -119,7 +138,9 @@ def nms_rotated(
 
 
 @described_by(Nms3d)
-def nms3d(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -> Array:
+def nms3d(
+    boxes: ArrayLike, scores: ArrayLike, iou_threshold: float, labels: ArrayLike | None = None
+) -> Array:
     """Run `nms_rotated` on 3D boxes as seen from above.
 
     Parameters
@@ -128,6 +149,8 @@ def nms3d(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -> Array:
         ``(x, y, z, dx, dy, dz, yaw)``. ``z`` and ``dz`` are ignored.
     scores : array_like, shape (N,)
     iou_threshold : float
+    labels : array_like, shape (N,), optional
+        Only boxes with equal labels suppress each other.
 
     Returns
     -------
@@ -138,11 +161,13 @@ def nms3d(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -> Array:
     >>> opsc.nms3d([[0, 0, 0, 4, 1, 1, 0], [0, 0, 0, 4, 1, 1, 1.5]], [0.9, 0.8], 0.5)
     array([0, 1])
     """
-    return Call(Nms3d.parse(iou_threshold), boxes, scores).forward()
+    return Call(Nms3d.parse(iou_threshold), boxes, scores, labels).forward()
 
 
 @described_by(Nms3dNormal)
-def nms3d_normal(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -> Array:
+def nms3d_normal(
+    boxes: ArrayLike, scores: ArrayLike, iou_threshold: float, labels: ArrayLike | None = None
+) -> Array:
     """Run `nms3d` with every yaw taken as 0.
 
     Parameters
@@ -150,6 +175,8 @@ def nms3d_normal(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -> A
     boxes : array_like, shape (N, 7)
     scores : array_like, shape (N,)
     iou_threshold : float
+    labels : array_like, shape (N,), optional
+        Only boxes with equal labels suppress each other.
 
     Returns
     -------
@@ -160,4 +187,4 @@ def nms3d_normal(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -> A
     >>> opsc.nms3d_normal([[0, 0, 0, 4, 1, 1, 0], [0, 0, 0, 4, 1, 1, 1.5]], [0.9, 0.8], 0.5)
     array([0])
     """
-    return Call(Nms3dNormal.parse(iou_threshold), boxes, scores).forward()
+    return Call(Nms3dNormal.parse(iou_threshold), boxes, scores, labels).forward()

@@ -1,15 +1,31 @@
 """The overlap of every box in one set with every box in another."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import Literal
 
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._checks import Array, Shape, check_shape, choice, flag
-from opsc._operator import Call, Operator, Role, described_by
+from opsc._core.call import Call
+from opsc._core.checks import (
+    Array,
+    Shape,
+    ZOrigin,
+    check_shape,
+    choice,
+    flag,
+    is_z_at_centre,
+)
+from opsc._core.description import (
+    Float,
+    Operator,
+)
+from opsc._core.registry import described_by
 from opsc._ops.boxes.iou import MEASURES, measure_pairs
 
-# overlap_kind in csrc/kernels/geometry/box_set.h, which starts with the two MEASURES
+# overlap_kind in csrc/primitives/geometry/box_set.h, which starts with the two MEASURES
 _AREA = 2
 FOOTPRINT = [0, 1, 3, 4, 6]  # the columns of a 3D box that make its 2D box
 
@@ -20,9 +36,11 @@ def _matrix_shape(boxes1: Shape, boxes2: Shape, fields: int) -> Shape:
     return boxes1[0], boxes2[0]
 
 
-def _all_pairs(call: Call, boxes1: Array, boxes2: Array, kind: int) -> Array:
+def _all_pairs(
+    call: Call, boxes1: Array, boxes2: Array, kind: int, z_at_centre: bool = True
+) -> Array:
     output = call.empty()
-    _opsc.pairwise_iou(boxes1, boxes2, kind, output)
+    _opsc.pairwise_iou(boxes1, boxes2, kind, z_at_centre, output)
     return output
 
 
@@ -32,10 +50,11 @@ class BoxIouRotated(Operator):
     aligned: bool
     clockwise: bool
 
-    inputs = {"boxes1": Role.VALUE, "boxes2": Role.VALUE}
+    name = "box_iou_rotated"
+    inputs = {"boxes1": Float(row=(5,)), "boxes2": Float(row=(5,))}
 
     @classmethod
-    def parse(cls, mode: str, aligned: bool, clockwise: bool) -> "BoxIouRotated":
+    def parse(cls, mode: str, aligned: bool, clockwise: bool) -> BoxIouRotated:
         return cls(
             choice("mode", mode, MEASURES), flag("aligned", aligned), flag("clockwise", clockwise)
         )
@@ -51,30 +70,40 @@ class BoxIouRotated(Operator):
             boxes1, boxes2 = boxes1.copy(), boxes2.copy()
             boxes1[:, 4], boxes2[:, 4] = -boxes1[:, 4], -boxes2[:, 4]
         if self.aligned:
-            return measure_pairs(boxes1, boxes2, self.measure, call.empty())
+            return measure_pairs(boxes1, boxes2, self.measure, True, call.empty())
         return _all_pairs(call, boxes1, boxes2, self.measure)
 
 
-class BoxesIou3d(Operator):
-    inputs = BoxIouRotated.inputs
+class BoxesOverlapBev(Operator):
+    name = "boxes_overlap_bev"
+    inputs = {"boxes1": Float(row=(7,)), "boxes2": Float(row=(7,))}
 
     def shapes(self, boxes1: Shape, boxes2: Shape) -> list[Shape]:
         return [_matrix_shape(boxes1, boxes2, 7)]
 
     def forward(self, call: Call, boxes1: Array, boxes2: Array) -> Array:
-        return _all_pairs(call, boxes1, boxes2, MEASURES["iou"])
-
-
-class BoxesOverlapBev(BoxesIou3d):
-    def forward(self, call: Call, boxes1: Array, boxes2: Array) -> Array:
         return _all_pairs(call, boxes1[:, FOOTPRINT], boxes2[:, FOOTPRINT], _AREA)
+
+
+@dataclass(frozen=True)
+class BoxesIou3d(BoxesOverlapBev):
+    z_at_centre: bool = True
+
+    name = "boxes_iou3d"
+
+    @classmethod
+    def parse(cls, z_origin: ZOrigin) -> BoxesIou3d:
+        return cls(is_z_at_centre(z_origin))
+
+    def forward(self, call: Call, boxes1: Array, boxes2: Array) -> Array:
+        return _all_pairs(call, boxes1, boxes2, MEASURES["iou"], self.z_at_centre)
 
 
 @described_by(BoxIouRotated)
 def box_iou_rotated(
     boxes1: ArrayLike,
     boxes2: ArrayLike,
-    mode: str = "iou",
+    mode: Literal["iou", "iof"] = "iou",
     aligned: bool = False,
     clockwise: bool = True,
 ) -> Array:
@@ -104,13 +133,16 @@ def box_iou_rotated(
 
 
 @described_by(BoxesIou3d)
-def boxes_iou3d(boxes1: ArrayLike, boxes2: ArrayLike) -> Array:
+def boxes_iou3d(boxes1: ArrayLike, boxes2: ArrayLike, *, z_origin: ZOrigin = "center") -> Array:
     """Return the IoU of every pair of upright 3D boxes from two sets.
 
     Parameters
     ----------
     boxes1, boxes2 : array_like, shapes (M, 7) and (K, 7)
-        ``(x, y, z, dx, dy, dz, yaw)``, with ``z`` at the centre.
+        ``(x, y, z, dx, dy, dz, yaw)``.
+    z_origin : {"center", "bottom"}
+        Where ``z`` sits in a 3D box. The point operators default to "bottom", as do mmdet3d's
+        LiDAR boxes.
 
     Returns
     -------
@@ -121,7 +153,7 @@ def boxes_iou3d(boxes1: ArrayLike, boxes2: ArrayLike) -> Array:
     >>> opsc.boxes_iou3d([[0, 0, 0, 2, 2, 3, 0]], [[0, 0, 1, 2, 2, 3, 0]])
     array([[0.5]])
     """
-    return Call(BoxesIou3d(), boxes1, boxes2).forward()
+    return Call(BoxesIou3d.parse(z_origin), boxes1, boxes2).forward()
 
 
 @described_by(BoxesOverlapBev)

@@ -1,16 +1,30 @@
 """Vertex ordering, for code that builds the intersection polygon itself."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._checks import Array, Shape, check_shape
-from opsc._operator import Call, Operator, Role, described_by
+from opsc._core.call import Call
+from opsc._core.checks import (
+    Array,
+    Shape,
+    check_shape,
+)
+from opsc._core.description import (
+    Float,
+    Operator,
+    Typed,
+    Verbatim,
+)
+from opsc._core.registry import described_by
 
 
 class SortVertices(Operator):
-    inputs = {"vertices": Role.VALUE, "mask": Role.EXACT, "num_valid": Role.EXACT}
-    outputs = (np.int32,)
+    name = "sort_vertices"
+    inputs = {"vertices": Float(), "mask": Verbatim(), "num_valid": Verbatim()}
+    outputs = {"order": Typed(dtype=np.int32)}
 
     def shapes(self, vertices: Shape, mask: Shape, num_valid: Shape) -> list[Shape]:
         check_shape("vertices", vertices, "B", "N", 24, 2)

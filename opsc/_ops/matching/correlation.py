@@ -1,13 +1,30 @@
 """The cost volume of FlowNetC, PWC-Net and stereo networks."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._checks import OPTION_LIMIT, Array, Ints, Shape, check_shape, integers, number
-from opsc._operator import Call, Operator, Role, described_by
+from opsc._core.call import Call, empty_gradients
+from opsc._core.checks import (
+    OPTION_LIMIT,
+    Array,
+    Ints,
+    Shape,
+    check_shape,
+    integers,
+    number,
+)
+from opsc._core.description import (
+    Arrays,
+    Float,
+    Gradients,
+    Needed,
+    Operator,
+)
+from opsc._core.registry import described_by
 
 
 @dataclass(frozen=True)
@@ -21,7 +38,9 @@ class Correlation(Operator):
     offset: tuple[int, ...]
     scale: float
 
-    inputs = {"input1": Role.DIFFERENTIABLE, "input2": Role.DIFFERENTIABLE}
+    name = "correlation"
+    inputs = {"input1": Float(grad=True), "input2": Float(grad=True)}
+    outputs = {"output": Float(grad=True)}
 
     @classmethod
     def parse(
@@ -35,7 +54,7 @@ class Correlation(Operator):
         patch_size: Ints | None,
         offset: Ints,
         scale: float,
-    ) -> "Correlation":
+    ) -> Correlation:
         if max_displacement is not None:
             if patch_size is not None:
                 raise ValueError("give max_displacement or patch_size, not both")
@@ -69,25 +88,22 @@ class Correlation(Operator):
             sizes.append((padded - extent) // self.stride[axis] + 1)
         return [(input1[0], *self.patch_size, *sizes)]
 
-    def _kernel_options(self) -> tuple[float, ...]:
-        height, width = zip(
-            self.kernel_size,
-            self.stride,
-            self.padding,
-            self.dilation,
-            self.dilation_patch,
-            self.offset,
-        )
-        return (*height, *width, self.scale)
+    def _along(self, axis: int) -> tuple[int, int, int, int, int, int]:
+        window = self.kernel_size[axis], self.stride[axis], self.padding[axis], self.dilation[axis]
+        return (*window, self.dilation_patch[axis], self.offset[axis])
 
     def forward(self, call: Call, input1: Array, input2: Array) -> Array:
         output = call.empty()
-        _opsc.correlation_forward(input1, input2, output, *self._kernel_options())
+        _opsc.correlation_forward(
+            input1, input2, output, *self._along(0), *self._along(1), self.scale
+        )
         return output
 
-    def backward(self, call: Call, grad: Array, input1: Array, input2: Array) -> list[Array]:
-        grad1, grad2 = np.empty(input1.shape, grad.dtype), np.empty(input2.shape, grad.dtype)
-        _opsc.correlation_backward(grad, input1, input2, grad1, grad2, *self._kernel_options())
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        (input1, input2), (grad1, grad2) = inputs, empty_gradients(inputs, needed)
+        _opsc.correlation_backward(
+            grads[0], input1, input2, grad1, grad2, *self._along(0), *self._along(1), self.scale
+        )
         return [grad1, grad2]
 
 
@@ -148,51 +164,8 @@ def correlation(
     array([[0., 2., 6.],
            [1., 4., 9.],
            [2., 6., 0.]])
-    """
-    op = Correlation.parse(
-        kernel_size,
-        max_displacement,
-        stride,
-        padding,
-        dilation,
-        dilation_patch,
-        patch_size,
-        offset,
-        scale,
-    )
-    return Call(op, input1, input2).forward(out)
-
-
-def correlation_backward(
-    grad_output: ArrayLike,
-    input1: ArrayLike,
-    input2: ArrayLike,
-    kernel_size: Ints = 1,
-    max_displacement: Ints | None = None,
-    stride: Ints = 1,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    dilation_patch: Ints = 1,
-    *,
-    patch_size: Ints | None = None,
-    offset: Ints = 0,
-    scale: float = 1.0,
-) -> tuple[Array, Array]:
-    """Return the gradients of both of `correlation`'s inputs.
-
-    Parameters
-    ----------
-    grad_output : array_like, shape (N, ph, pw, oH, oW)
-        The other arguments are those of `correlation`.
-
-    Returns
-    -------
-    grad1, grad2 : ndarray, shape (N, C, H, W)
-
-    Examples
-    --------
-    >>> row = np.array([1.0, 2.0, 3.0]).reshape(1, 1, 1, 3)
-    >>> opsc.correlation_backward(np.ones((1, 3, 3, 1, 3)), row, row)[0].ravel()
+    >>> grad1, grad2 = opsc.correlation_backward(1.0, row, row, max_displacement=(0, 1))
+    >>> grad1.ravel()
     array([3., 6., 5.])
     """
     op = Correlation.parse(
@@ -206,4 +179,4 @@ def correlation_backward(
         offset,
         scale,
     )
-    return Call(op, input1, input2).backward(grad_output)
+    return Call(op, input1, input2).forward(out)

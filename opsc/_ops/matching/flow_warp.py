@@ -1,18 +1,30 @@
 """Bilinear warping by an optical flow."""
 
-from dataclasses import dataclass
+from __future__ import annotations
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._checks import Array, Shape, check_shape
-from opsc._operator import Call, Operator, Role, described_by
+from opsc._core.call import Call, empty_gradients
+from opsc._core.checks import (
+    Array,
+    Shape,
+    check_shape,
+)
+from opsc._core.description import (
+    Arrays,
+    Float,
+    Gradients,
+    Needed,
+    Operator,
+)
+from opsc._core.registry import described_by
 
 
-@dataclass(frozen=True)
 class FlowWarp(Operator):
-    inputs = {"input": Role.DIFFERENTIABLE, "flow": Role.DIFFERENTIABLE}
+    name = "flow_warp"
+    inputs = {"input": Float(grad=True), "flow": Float(grad=True)}
+    outputs = {"output": Float(grad=True)}
 
     def shapes(self, input: Shape, flow: Shape) -> list[Shape]:
         check_shape("input", input, "N", "C", "H", "W")
@@ -24,9 +36,9 @@ class FlowWarp(Operator):
         _opsc.flow_warp_forward(input, flow, output)
         return output
 
-    def backward(self, call: Call, grad: Array, input: Array, flow: Array) -> list[Array]:
-        grad_input, grad_flow = np.empty(input.shape, grad.dtype), np.empty(flow.shape, grad.dtype)
-        _opsc.flow_warp_backward(input, flow, grad, grad_input, grad_flow)
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        (input, flow), (grad_input, grad_flow) = inputs, empty_gradients(inputs, needed)
+        _opsc.flow_warp_backward(input, flow, grads[0], grad_input, grad_flow)
         return [grad_input, grad_flow]
 
 
@@ -41,7 +53,7 @@ def flow_warp(input: ArrayLike, flow: ArrayLike) -> Array:
     ----------
     input : array_like, shape (N, C, H, W)
     flow : array_like, shape (N, 2, H, W)
-        ``dx``, then ``dy``, in pixels.
+        ``dx``, then ``dy``, in pixels. At a whole pixel, its gradient is the slope to the next.
 
     Returns
     -------
@@ -53,30 +65,8 @@ def flow_warp(input: ArrayLike, flow: ArrayLike) -> Array:
     >>> flow[:, 0] = 0.5
     >>> opsc.flow_warp([[[[2, 4, 8]]]], flow).ravel()
     array([3., 6., 4.])
-    """
-    return Call(FlowWarp(), input, flow).forward()
-
-
-def flow_warp_backward(
-    grad_output: ArrayLike, input: ArrayLike, flow: ArrayLike
-) -> tuple[Array, Array]:
-    """Return the gradients of `flow_warp`'s input and flow.
-
-    At a whole-pixel flow, the flow's gradient is the slope towards the next pixel.
-
-    Parameters
-    ----------
-    grad_output, input : array_like, shape (N, C, H, W)
-    flow : array_like, shape (N, 2, H, W)
-
-    Returns
-    -------
-    grad_input, grad_flow : ndarray
-
-    Examples
-    --------
-    >>> image, flow = [[[[2, 4, 8]]]], np.zeros((1, 2, 1, 3))
-    >>> opsc.flow_warp_backward(np.ones((1, 1, 1, 3)), image, flow)[1][0, 0]
+    >>> grad_input, grad_flow = opsc.flow_warp_backward(1.0, [[[[2, 4, 8]]]], flow)
+    >>> grad_flow[0, 0]
     array([[ 2.,  4., -8.]])
     """
-    return Call(FlowWarp(), input, flow).backward(grad_output)
+    return Call(FlowWarp(), input, flow).forward()

@@ -1,13 +1,16 @@
 """The points in each voxel of each box, and pooling over them."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
 
 from opsc import _opsc
-from opsc._checks import Array, Shape
-
-Z_AT_CENTRE = {"bottom": False, "center": True}
+from opsc._core.checks import (
+    Array,
+    Shape,
+)
 
 
 class Hits(NamedTuple):
@@ -18,17 +21,17 @@ class Hits(NamedTuple):
     points: Array
 
     @classmethod
-    def find(cls, boxes: Array, points: Array, grid: Shape, cap: int, z_at_centre: bool) -> "Hits":
+    def find(cls, boxes: Array, points: Array, grid: Shape, cap: int, z_at_centre: bool) -> Hits:
         ox, oy, oz = grid
-        return cls(*_opsc.find_hits(boxes, points, ox, oy, oz, cap, z_at_centre))
+        return cls(*_opsc.find_hits(boxes, points[:, :3], ox, oy, oz, cap, z_at_centre))
 
     @classmethod
-    def from_rows(cls, cells: Array, rows: Array, used: Array) -> "Hits":
+    def from_rows(cls, cells: Array, rows: Array, used: Array) -> Hits:
         """Voxel ``k`` holds ``rows[k][used[k]]``."""
         starts = np.concatenate([[0], np.cumsum(used.sum(1))])
         return cls(cells, starts.astype(np.int64), rows[used].astype(np.int64))
 
-    def packed(self) -> "Hits":
+    def packed(self) -> Hits:
         """The same hits, with the occupied voxels numbered from 0."""
         return self._replace(cells=np.arange(len(self.cells), dtype=np.int64))
 
@@ -41,8 +44,5 @@ class Hits(NamedTuple):
     def gradient(self, grad: Array, point_count: int, argmax: Array | None = None) -> Array:
         """Sends (boxes, voxels, C) back to the points: to the winners if given, else evenly."""
         grad_features = np.empty((point_count, grad.shape[2]), grad.dtype)
-        if argmax is None:
-            _opsc.pool_backward(*self, grad, True, grad_features)
-        else:
-            _opsc.pool_backward(*self, grad, False, argmax, grad_features)
+        _opsc.pool_backward(*self, grad, argmax, grad_features)
         return grad_features

@@ -1,5 +1,7 @@
 """Which 3D boxes hold each point."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from typing import ClassVar
@@ -8,25 +10,39 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._checks import Array, Shape, broadcast_axes, check_shape, choice
-from opsc._operator import Call, Operator, Role, described_by
-from opsc._ops.points.hits import Z_AT_CENTRE
+from opsc._core.call import Call
+from opsc._core.checks import (
+    Array,
+    Shape,
+    ZOrigin,
+    broadcast_axes,
+    check_points,
+    check_shape,
+    is_z_at_centre,
+)
+from opsc._core.description import (
+    Geometry,
+    Operator,
+    Typed,
+)
+from opsc._core.registry import described_by
 
 
 @dataclass(frozen=True)
 class PointsInBoxesPart(Operator):
     z_at_centre: bool
 
-    inputs = {"points": Role.GEOMETRY, "boxes": Role.GEOMETRY}
-    outputs: ClassVar[tuple[type | None, ...]] = (np.int32,)
+    name = "points_in_boxes_part"
+    inputs = {"points": Geometry(row=(3,)), "boxes": Geometry(row=(7,))}
+    outputs = {"box": Typed(dtype=np.int32)}
     every_box: ClassVar[bool] = False
 
     @classmethod
-    def parse(cls, z_origin: str) -> "PointsInBoxesPart":
-        return cls(choice("z_origin", z_origin, Z_AT_CENTRE))
+    def parse(cls, z_origin: ZOrigin) -> PointsInBoxesPart:
+        return cls(is_z_at_centre(z_origin))
 
     def shapes(self, points: Shape, boxes: Shape) -> list[Shape]:
-        check_shape("points", points, ..., "P", 3)
+        check_points("points", points, ..., "P")
         check_shape("boxes", boxes, ..., "R", 7)
         scenes = broadcast_axes("points and boxes", points[:-2], boxes[:-2])
         return [(*scenes, points[-2], boxes[-2]) if self.every_box else (*scenes, points[-2])]
@@ -37,7 +53,7 @@ class PointsInBoxesPart(Operator):
         count = math.prod(scenes)
         points, boxes = (
             np.broadcast_to(rows, (*scenes, *rows.shape[-2:])).reshape(count, *rows.shape[-2:])
-            for rows in (points, boxes)
+            for rows in (points[..., :3], boxes)
         )
         flat = output.reshape(count, *output.shape[len(scenes) :])
         _opsc.points_in_boxes(points, boxes, self.z_at_centre, self.every_box, flat)
@@ -45,17 +61,21 @@ class PointsInBoxesPart(Operator):
 
 
 class PointsInBoxesAll(PointsInBoxesPart):
-    outputs = (np.bool_,)
+    name = "points_in_boxes_all"
+    outputs = {"inside": Typed(dtype=np.bool_)}
     every_box = True
 
 
 @described_by(PointsInBoxesPart)
-def points_in_boxes_part(points: ArrayLike, boxes: ArrayLike, *, z_origin: str = "bottom") -> Array:
+def points_in_boxes_part(
+    points: ArrayLike, boxes: ArrayLike, *, z_origin: ZOrigin = "bottom"
+) -> Array:
     """Return the first 3D box that holds each point, or -1.
 
     Parameters
     ----------
     points : array_like, shape (..., P, 3)
+        Further columns, such as a LiDAR frame's reflectance, are ignored.
     boxes : array_like, shape (..., R, 7)
         ``(x, y, z, dx, dy, dz, yaw)``, with the inside test of `roiaware_pool3d`. The leading
         axes broadcast.
@@ -75,7 +95,9 @@ def points_in_boxes_part(points: ArrayLike, boxes: ArrayLike, *, z_origin: str =
 
 
 @described_by(PointsInBoxesAll)
-def points_in_boxes_all(points: ArrayLike, boxes: ArrayLike, *, z_origin: str = "bottom") -> Array:
+def points_in_boxes_all(
+    points: ArrayLike, boxes: ArrayLike, *, z_origin: ZOrigin = "bottom"
+) -> Array:
     """Return whether each 3D box holds each point.
 
     Parameters

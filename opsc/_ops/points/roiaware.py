@@ -1,27 +1,45 @@
 """Part-A2's RoI-aware pooling, dense and sparse."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._checks import (
+from opsc._core.call import Call
+from opsc._core.checks import (
     COUNT_LIMIT,
     Array,
     Int,
     Ints,
     Shape,
+    ZOrigin,
+    check_points,
     check_shape,
     choice,
     integer,
     integers,
+    is_z_at_centre,
 )
-from opsc._operator import FLOAT, Call, Operator, OutputShape, Role, described_by
-from opsc._ops.points.hits import Z_AT_CENTRE, Hits
+from opsc._core.description import (
+    Arrays,
+    Float,
+    Geometry,
+    Gradients,
+    Needed,
+    Operator,
+    OutputShape,
+    Typed,
+    Unknown,
+)
+from opsc._core.registry import described_by
+from opsc._ops.points.hits import Hits
 
+Mode: TypeAlias = Literal["max", "avg"] | Int
 AVERAGES = {"max": False, "avg": True, 0: False, 1: True}
 
 
@@ -32,12 +50,19 @@ class RoiawarePool3d(Operator):
     average: bool
     z_at_centre: bool
 
-    inputs = {"rois": Role.GEOMETRY, "pts": Role.GEOMETRY, "pts_feature": Role.DIFFERENTIABLE}
+    name = "roiaware_pool3d"
+    inputs = {
+        "rois": Geometry(row=(7,)),
+        "pts": Geometry(row=(3,)),
+        "pts_feature": Float(grad=True),
+    }
+    outputs = {"output": Float(grad=True)}
+    saved = dict.fromkeys(Hits._fields, Typed(dtype=np.int64))
 
     @classmethod
     def parse(
-        cls, out_size: Ints, max_pts_per_voxel: Int | None, mode: str | Int, z_origin: str
-    ) -> "RoiawarePool3d":
+        cls, out_size: Ints, max_pts_per_voxel: Int | None, mode: Mode, z_origin: ZOrigin
+    ) -> RoiawarePool3d:
         # mmcv spends one slot of each voxel on its count, and trained models expect that.
         cap = COUNT_LIMIT
         if max_pts_per_voxel is not None:
@@ -46,61 +71,63 @@ class RoiawarePool3d(Operator):
             integers("out_size", out_size, 3, 1),
             cap,
             choice("mode", mode, AVERAGES),
-            choice("z_origin", z_origin, Z_AT_CENTRE),
+            is_z_at_centre(z_origin),
         )
 
     def shapes(self, rois: Shape, pts: Shape, pts_feature: Shape) -> list[OutputShape]:
         check_shape("rois", rois, "R", 7)
-        check_shape("pts", pts, "P", 3)
+        check_points("pts", pts, "P")
         check_shape("pts_feature", pts_feature, pts[0], "C")
-        return [(rois[0], *self.grid, pts_feature[1])]
+        # Proposals on a LiDAR frame hold under one hit for each of its points.
+        hits = [(Unknown(name, room=2 * pts[0]),) for name in ("voxels", "starts", "hits")]
+        return [*self._output_shapes(rois[0], pts_feature[1]), *hits]
 
-    def hits(self, call: Call) -> Hits:
-        if call.found is None:
-            rois, pts, _ = call.arrays
-            call.found = Hits.find(rois, pts, self.grid, self.cap, self.z_at_centre)
-        return call.found
+    def _output_shapes(self, rois: int, channels: int) -> list[OutputShape]:
+        return [(rois, *self.grid, channels)]
 
-    def _by_roi(self, pooled: Array) -> Array:
-        return pooled.reshape(len(pooled), math.prod(self.grid), pooled.shape[-1])
+    def recover(self, rois: Array, pts: Array, features: Array) -> Hits:
+        return Hits.find(rois, pts, self.grid, self.cap, self.z_at_centre)
 
-    def _gradient(self, hits: Hits, grad: Array, features: Array) -> tuple[Array]:
-        return (
-            hits.gradient(grad, len(features), None if self.average else hits.argmax(features)),
-        )
+    def _arranged(self, hits: Hits, pooled: Array) -> tuple[Hits, Array]:
+        """The hits, and the output or its gradient as (boxes, voxels, C), for the kernels."""
+        return hits, pooled.reshape(len(pooled), math.prod(self.grid), pooled.shape[-1])
 
-    def forward(self, call: Call, rois: Array, pts: Array, features: Array) -> Any:
-        output = call.empty()
-        _opsc.pool_forward(*self.hits(call), features, self.average, self._by_roi(output))
+    def _pool(self, hits: Hits, features: Array, output: Array) -> Array:
+        hits, by_box = self._arranged(hits, output)
+        _opsc.pool_forward(*hits, features, self.average, by_box)
         return output
 
-    def backward(
-        self, call: Call, grad: Array, rois: Array, pts: Array, features: Array
-    ) -> tuple[Array]:
-        return self._gradient(self.hits(call), self._by_roi(grad), features)
+    def forward(self, call: Call, rois: Array, pts: Array, features: Array) -> tuple[Array, ...]:
+        output, hits = call.empty(), self.recover(rois, pts, features)
+        return self._pool(hits, features, output), *hits
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        (hits, grad), features = self._arranged(Hits(*saved), grads[0]), inputs[2]
+        winners = None if self.average else hits.argmax(features)
+        return [None, None, hits.gradient(grad, len(features), winners)]
 
 
 class RoiawarePool3dSparse(RoiawarePool3d):
-    outputs = (np.int32, FLOAT, np.int32)
+    name = "roiaware_pool3d_sparse"
+    outputs = {
+        "coords": Typed(dtype=np.int32),
+        "features": Float(grad=True),
+        "counts": Typed(dtype=np.int32),
+    }
     static_shapes = False
 
-    def shapes(self, rois: Shape, pts: Shape, pts_feature: Shape) -> list[OutputShape]:
-        super().shapes(rois, pts, pts_feature)
-        return [(None, 4), (None, pts_feature[1]), (None,)]
+    def _output_shapes(self, rois: int, channels: int) -> list[OutputShape]:
+        voxels = Unknown("voxels")
+        return [(voxels, 4), (voxels, channels), (voxels,)]
 
-    def forward(self, call: Call, rois: Array, pts: Array, features: Array) -> Any:
-        hits = self.hits(call)
+    def _arranged(self, hits: Hits, pooled: Array) -> tuple[Hits, Array]:
+        return hits.packed(), pooled[None]
+
+    def forward(self, call: Call, rois: Array, pts: Array, features: Array) -> tuple[Array, ...]:
+        hits = self.recover(rois, pts, features)
         pooled = np.empty((len(hits.cells), features.shape[1]), features.dtype)
-        _opsc.pool_forward(*hits.packed(), features, self.average, pooled[None])
         coords = np.stack(np.unravel_index(hits.cells, (max(len(rois), 1), *self.grid)), axis=1)
-        return coords, pooled, np.diff(hits.starts)
-
-    def backward(
-        self, call: Call, grad: Array, rois: Array, pts: Array, features: Array
-    ) -> tuple[Array]:
-        hits = self.hits(call)
-        check_shape("grad_output", grad.shape, len(hits.cells), features.shape[1])
-        return self._gradient(hits.packed(), grad[None], features)
+        return coords, self._pool(hits, features, pooled), np.diff(hits.starts), *hits
 
 
 @described_by(RoiawarePool3d)
@@ -110,9 +137,9 @@ def roiaware_pool3d(
     pts_feature: ArrayLike,
     out_size: Ints,
     max_pts_per_voxel: Int | None = 128,
-    mode: str | Int = "max",
+    mode: Mode = "max",
     *,
-    z_origin: str = "bottom",
+    z_origin: ZOrigin = "bottom",
     out: Array | None = None,
 ) -> Array:
     """Pool the features of the points in each 3D box onto a grid that turns with the box.
@@ -125,6 +152,7 @@ def roiaware_pool3d(
     rois : array_like, shape (R, 7)
         ``(x, y, z, dx, dy, dz, yaw)``, with ``z`` at the bottom.
     pts : array_like, shape (P, 3)
+        Further columns, such as a LiDAR frame's reflectance, are ignored.
     pts_feature : array_like, shape (P, C)
         It alone has a gradient, and sets the dtype of the result.
     out_size : int or (ox, oy, oz)
@@ -146,44 +174,11 @@ def roiaware_pool3d(
     >>> roi, pts = [[0, 0, 0, 4, 2, 2, 0]], [[-1, 0, 1], [1, 0, 1], [1.5, 0, 1]]
     >>> opsc.roiaware_pool3d(roi, pts, [[3], [5], [7]], (2, 1, 1), mode="avg").ravel()
     array([3., 6.])
+    >>> opsc.roiaware_pool3d_backward(1.0, roi, pts, [[3], [5], [7]], (2, 1, 1)).ravel()
+    array([1., 0., 1.])
     """
     op = RoiawarePool3d.parse(out_size, max_pts_per_voxel, mode, z_origin)
     return Call(op, rois, pts, pts_feature).forward(out)
-
-
-def roiaware_pool3d_backward(
-    grad_output: ArrayLike,
-    rois: ArrayLike,
-    pts: ArrayLike,
-    pts_feature: ArrayLike,
-    out_size: Ints,
-    max_pts_per_voxel: Int | None = 128,
-    mode: str | Int = "max",
-    *,
-    z_origin: str = "bottom",
-) -> Array:
-    """Return the gradient of `roiaware_pool3d`'s features.
-
-    This finds the points of each voxel again. `vjp` keeps them from the forward pass.
-
-    Parameters
-    ----------
-    grad_output : array_like, shape (R, ox, oy, oz, C)
-        The other arguments are those of `roiaware_pool3d`.
-
-    Returns
-    -------
-    ndarray, shape (P, C)
-
-    Examples
-    --------
-    >>> roi, pts = [[0, 0, 0, 4, 2, 2, 0]], [[-1, 0, 1], [1, 0, 1], [9, 0, 1]]
-    >>> grad = np.ones((1, 1, 1, 1, 1))
-    >>> opsc.roiaware_pool3d_backward(grad, roi, pts, [[3], [5], [7]], 1).ravel()
-    array([0., 1., 0.])
-    """
-    op = RoiawarePool3d.parse(out_size, max_pts_per_voxel, mode, z_origin)
-    return Call(op, rois, pts, pts_feature).backward(grad_output)[2]
 
 
 @described_by(RoiawarePool3dSparse)
@@ -193,9 +188,9 @@ def roiaware_pool3d_sparse(
     pts_feature: ArrayLike,
     out_size: Ints,
     max_pts_per_voxel: Int | None = 128,
-    mode: str | Int = "max",
+    mode: Mode = "max",
     *,
-    z_origin: str = "bottom",
+    z_origin: ZOrigin = "bottom",
 ) -> tuple[Array, Array, Array]:
     """Return only the occupied voxels of `roiaware_pool3d`, in row-major order.
 
@@ -218,38 +213,8 @@ def roiaware_pool3d_sparse(
     >>> coords, features, counts = opsc.roiaware_pool3d_sparse(roi, pts, [[5], [7]], (2, 1, 1))
     >>> print(coords, features, counts)
     [[0 1 0 0]] [[7.]] [2]
-    """
-    op = RoiawarePool3dSparse.parse(out_size, max_pts_per_voxel, mode, z_origin)
-    return Call(op, rois, pts, pts_feature).forward()
-
-
-def roiaware_pool3d_sparse_backward(
-    grad_output: ArrayLike,
-    rois: ArrayLike,
-    pts: ArrayLike,
-    pts_feature: ArrayLike,
-    out_size: Ints,
-    max_pts_per_voxel: Int | None = 128,
-    mode: str | Int = "max",
-    *,
-    z_origin: str = "bottom",
-) -> Array:
-    """Return the gradient of `roiaware_pool3d_sparse`'s features.
-
-    Parameters
-    ----------
-    grad_output : array_like, shape (K, C)
-        The other arguments are those of `roiaware_pool3d_sparse`.
-
-    Returns
-    -------
-    ndarray, shape (P, C)
-
-    Examples
-    --------
-    >>> roi, pts = [[0, 0, 0, 4, 2, 2, 0]], [[1, 0, 1], [1.5, 0, 1]]
-    >>> opsc.roiaware_pool3d_sparse_backward([[1.0]], roi, pts, [[5], [7]], 1).ravel()
+    >>> opsc.roiaware_pool3d_sparse_backward(1.0, roi, pts, [[5], [7]], (2, 1, 1)).ravel()
     array([0., 1.])
     """
     op = RoiawarePool3dSparse.parse(out_size, max_pts_per_voxel, mode, z_origin)
-    return Call(op, rois, pts, pts_feature).backward(grad_output)[2]
+    return Call(op, rois, pts, pts_feature).forward()

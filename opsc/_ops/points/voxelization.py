@@ -1,17 +1,39 @@
 """Grouping of points by the cell of a regular grid."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._checks import COUNT_LIMIT, Array, Int, Shape, check_shape, integer, numbers_per_axis
-from opsc._operator import FLOAT, Call, Dtype, Operator, OutputShape, Role, described_by
+from opsc._core.call import Call
+from opsc._core.checks import (
+    COUNT_LIMIT,
+    Array,
+    Dtype,
+    Int,
+    Shape,
+    check_points,
+    integer,
+    numbers_per_axis,
+)
+from opsc._core.description import (
+    Float,
+    Operator,
+    OutputShape,
+    Typed,
+    Unknown,
+)
+from opsc._core.registry import described_by
+
+VoxelSize: TypeAlias = float | Sequence[float] | Array
+Range: TypeAlias = Sequence[float] | Array
 
 _MAX_GRID_CELLS = 2**30  # as in csrc/kernels/points/voxelize.h
 
@@ -34,13 +56,14 @@ class DynamicVoxelization(Operator):
     size: tuple[float, ...]
     limits: tuple[float, ...]
 
-    inputs = {"points": Role.VALUE}
-    outputs: ClassVar[tuple[type | None, ...]] = (np.int32,)
+    name = "dynamic_voxelization"
+    inputs = {"points": Float(row=(3,))}
+    outputs = {"coors": Typed(dtype=np.int32)}
 
     @staticmethod
     def parse(
         voxel_size: object, coors_range: object, max_points: Int | None, max_voxels: Int | None
-    ) -> "DynamicVoxelization":
+    ) -> DynamicVoxelization:
         size = numbers_per_axis("voxel_size", voxel_size, 3)
         if min(size) <= 0:
             raise ValueError(f"voxel_size must be positive, got {voxel_size!r}")
@@ -51,32 +74,34 @@ class DynamicVoxelization(Operator):
             voxels = integer("max_voxels", max_voxels, -1, COUNT_LIMIT)
         if points == -1 or voxels == -1:
             return DynamicVoxelization(size, limits)
-        return HardVoxelization(size, limits, integer("max_points", max_points, 0), voxels)
+        return HardVoxelization(size, limits, points, voxels)
 
     def shapes(self, points: Shape) -> list[OutputShape]:
-        check_shape("points", points, "P", "C")
-        if points[1] < 3:
-            raise ValueError(f"points must have shape (P, C) with C >= 3, got {points}")
+        check_points("points", points, "P")
         return [(points[0], 3)]
 
     def forward(self, call: Call, points: Array) -> Any:
-        axes = zip(self.limits, self.size, count_cells(self.size, self.limits, points.dtype))
+        cells = count_cells(self.size, self.limits, points.dtype)
+        x, y, z = zip(self.limits, self.size, cells)
         coordinates = np.empty((len(points), 3), np.int32)
-        _opsc.locate_voxels(points[:, :3], coordinates, *[item for axis in axes for item in axis])
+        _opsc.locate_voxels(points[:, :3], coordinates, *x, *y, *z)
         return coordinates
 
 
 @dataclass(frozen=True)
 class HardVoxelization(DynamicVoxelization):
-    max_points: int
+    max_points: int  # COUNT_LIMIT for no cap
     max_voxels: int
 
-    outputs = (FLOAT, np.int32, np.int32)
+    name = "hard_voxelization"
+    outputs = {"voxels": Float(), "coors": Typed(dtype=np.int32), "counts": Typed(dtype=np.int32)}
     static_shapes = False
 
     def shapes(self, points: Shape) -> list[OutputShape]:
         super().shapes(points)
-        return [(None, self.max_points, points[1]), (None, 3), (None,)]
+        voxels = Unknown("voxels")
+        slots = Unknown("fullest") if self.max_points == COUNT_LIMIT else self.max_points
+        return [(voxels, slots, points[1]), (voxels, 3), (voxels,)]
 
     def forward(self, call: Call, points: Array) -> Any:
         capacity = min(self.max_voxels, len(points))
@@ -85,18 +110,55 @@ class HardVoxelization(DynamicVoxelization):
         used = _opsc.assign_slots(
             super().forward(call, points), self.max_points, slots, cells, counts
         )
-        voxels = np.empty((used, self.max_points, points.shape[1]), points.dtype)
+        width = self.max_points
+        if width == COUNT_LIMIT:  # renumber the slots for the fullest voxel; -1 stays -1
+            width = int(counts[:used].max(initial=0))
+            slots -= np.maximum(slots, 0) // COUNT_LIMIT * (COUNT_LIMIT - width)
+        voxels = np.empty((used, width, points.shape[1]), points.dtype)
         _opsc.fill_slots(points, slots, voxels.reshape(-1, points.shape[1]))
         return voxels, cells[:used].copy(), counts[:used].copy()
 
 
-@described_by(DynamicVoxelization)
+@overload
+def voxelization(  # type: ignore[overload-overlap]
+    points: ArrayLike,
+    voxel_size: VoxelSize,
+    coors_range: Range,
+    max_points: Literal[-1],
+    max_voxels: Int | None = 20000,
+) -> Array: ...
+@overload
+def voxelization(  # type: ignore[overload-overlap]
+    points: ArrayLike,
+    voxel_size: VoxelSize,
+    coors_range: Range,
+    max_points: Int | None = 35,
+    *,
+    max_voxels: Literal[-1],
+) -> Array: ...
+@overload
+def voxelization(  # type: ignore[overload-overlap]
+    points: ArrayLike,
+    voxel_size: VoxelSize,
+    coors_range: Range,
+    max_points: Int | None,
+    max_voxels: Literal[-1],
+) -> Array: ...
+@overload
 def voxelization(
     points: ArrayLike,
-    voxel_size: float | Sequence[float] | Array,
-    coors_range: Sequence[float] | Array,
-    max_points: Int = 35,
-    max_voxels: Int = 20000,
+    voxel_size: VoxelSize,
+    coors_range: Range,
+    max_points: Int | None = 35,
+    max_voxels: Int | None = 20000,
+) -> tuple[Array, Array, Array]: ...
+@described_by(DynamicVoxelization, HardVoxelization)
+def voxelization(
+    points: ArrayLike,
+    voxel_size: VoxelSize,
+    coors_range: Range,
+    max_points: Int | None = 35,
+    max_voxels: Int | None = 20000,
 ) -> Any:
     """Group points by voxel. Memory follows the number of points, not the size of the grid.
 
@@ -109,14 +171,15 @@ def voxelization(
         x, y and z, then any features. Points off the grid, or with a NaN coordinate, are dropped.
     voxel_size : float or (x, y, z)
     coors_range : (x_low, y_low, z_low, x_high, y_high, z_high)
-    max_points, max_voxels : int
-        The first `max_voxels` voxels to appear each keep their first `max_points` points.
-        If either is -1, the voxelization is dynamic.
+    max_points, max_voxels : int or None
+        The first `max_voxels` voxels to appear each keep their first `max_points` points, and the
+        rest are dropped without a word. **The defaults, which are mmcv's, drop points on a real
+        scan.** None lifts a cap. If either is -1, the voxelization is dynamic.
 
     Returns
     -------
     voxels : ndarray, shape (K, max_points, C)
-        Padded with zeros.
+        Padded with zeros. Without `max_points`, the fullest voxel sets the second axis.
     coors : ndarray of int32, shape (K, 3)
         ``(z, y, x)``. Dynamic voxelization returns only this, for each point: shape (P, 3), with
         -1 for a dropped point.

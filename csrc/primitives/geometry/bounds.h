@@ -1,0 +1,109 @@
+// Axis-aligned bounds in the ground plane, and a tree of them. Culling only ever says "maybe":
+// an exact test always follows.
+#pragma once
+
+#include "runtime/dispatch.h"
+#include "runtime/vector.h"
+
+#include <math.h>
+
+BUILT_FOR(UP_TO_256_BITS);
+
+enum { FAN = 8, MAX_LEVELS = 16 };
+
+_Static_assert(FAN % LANES == 0, "a block of bounds is whole vectors");
+
+typedef struct {
+    real low[2], high[2];
+} bounds;
+
+// NaN fails every comparison, so these touch nothing, not even infinite bounds.
+#define NO_BOUNDS ((bounds){{NAN, NAN}, {NAN, NAN}})
+
+typedef struct {
+    real low[2][FAN], high[2][FAN];
+} bounds_block;
+
+INLINE void set_bounds(bounds_block *blocks, isize index, bounds b) {
+    const size_t block = (size_t)index / FAN, entry = (size_t)index % FAN;
+    for (int axis = 0; axis < 2; axis++) {
+        blocks[block].low[axis][entry] = b.low[axis];
+        blocks[block].high[axis][entry] = b.high[axis];
+    }
+}
+
+// Fills the last block after `count` entries.
+INLINE void pad_bounds(bounds_block *blocks, isize count) {
+    for (isize index = count; index % FAN; index++)
+        set_bounds(blocks, index, NO_BOUNDS);
+}
+
+// Whether each of the LANES entries from `first` touches `query`.
+INLINE vec_mask touching_lanes(const bounds_block *block, int first, bounds query) {
+    return (vec_load(block->low[0] + first) <= query.high[0]) &
+           (vec_load(block->high[0] + first) >= query.low[0]) &
+           (vec_load(block->low[1] + first) <= query.high[1]) &
+           (vec_load(block->high[1] + first) >= query.low[1]);
+}
+
+// Bit i is set if entry i touches `query`.
+INLINE unsigned touching(const bounds_block *block, bounds query) {
+    unsigned bits = 0;
+    UNROLL
+    for (int i = 0; i < FAN; i += LANES)
+        bits |= vec_bits(touching_lanes(block, i, query)) << i;
+    return bits;
+}
+
+// Removes the lowest set bit, and returns its position.
+INLINE int pop_bit(unsigned *bits) {
+    const int position = __builtin_ctz(*bits);
+    *bits &= *bits - 1;
+    return position;
+}
+
+typedef struct {
+    real centre[2];
+    isize index;
+} tree_item;
+
+// Entry e of a level covers block e of the level below. Level 0's entries are the items.
+typedef struct {
+    tree_item *items;
+    bounds_block *levels[MAX_LEVELS];
+    int top;
+} bounds_tree;
+
+bounds_tree KERNEL(reserve_tree)(isize capacity, scratch *memory);
+void KERNEL(build_tree)(bounds_tree *tree, const bounds *all, isize count);
+
+typedef struct {
+    const bounds_tree *tree;
+    bounds query;
+    int level;
+    size_t block;
+    unsigned pending[MAX_LEVELS];
+} tree_search;
+
+INLINE void begin_search(tree_search *s, const bounds_tree *tree, bounds query) {
+    s->tree = tree;
+    s->query = query;
+    s->level = tree->top;
+    s->block = 0;
+    s->pending[tree->top] = touching(tree->levels[tree->top], query);
+}
+
+// The index of another item that touches the query, in no particular order, or -1.
+INLINE isize next_match(tree_search *s) {
+    for (;;) {
+        for (; !s->pending[s->level]; s->level++, s->block /= FAN)
+            if (s->level == s->tree->top)
+                return -1;
+        const size_t entry = s->block * FAN + (size_t)pop_bit(&s->pending[s->level]);
+        if (s->level == 0)
+            return s->tree->items[entry].index;
+        s->level--;
+        s->block = entry;
+        s->pending[s->level] = touching(&s->tree->levels[s->level][entry], s->query);
+    }
+}

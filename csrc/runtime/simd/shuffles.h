@@ -1,0 +1,81 @@
+// The operations that move data between lanes. They depend only on how many lanes there are.
+
+_Static_assert(COUNT == 2 || COUNT == 4 || COUNT == 8 || COUNT == 16, "no shuffles for this width");
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (V(_mask)){__VA_ARGS__})
+#endif
+
+// from[0], from[2], ... The two loads overlap by one, so that none passes the last of them.
+INLINE V() V(_load_alternate)(const ELEMENT *from) {
+    const V() low = V(_load)(from), high = V(_load)(from + COUNT - 1);
+#if COUNT == 2
+    return SHUFFLE(low, high, 0, 3);
+#elif COUNT == 4
+    return SHUFFLE(low, high, 0, 2, 5, 7);
+#elif COUNT == 8
+    return SHUFFLE(low, high, 0, 2, 4, 6, 9, 11, 13, 15);
+#elif COUNT == 16
+    return SHUFFLE(low, high, 0, 2, 4, 6, 8, 10, 12, 14, 17, 19, 21, 23, 25, 27, 29, 31);
+#endif
+}
+
+// Transposes a square block. Shuffles stay within 128-bit halves for as long as they can.
+INLINE void V(_transpose)(V() rows[COUNT]) {
+#if COUNT == 2
+    const V() first = SHUFFLE(rows[0], rows[1], 0, 2);
+    rows[1] = SHUFFLE(rows[0], rows[1], 1, 3);
+    rows[0] = first;
+#elif COUNT == 4
+    V() pairs[4];
+    UNROLL
+    for (int i = 0; i < 4; i += 2) {
+        pairs[i] = SHUFFLE(rows[i], rows[i + 1], 0, 4, 2, 6);
+        pairs[i + 1] = SHUFFLE(rows[i], rows[i + 1], 1, 5, 3, 7);
+    }
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        rows[i] = SHUFFLE(pairs[i], pairs[i + 2], 0, 1, 4, 5);
+        rows[i + 2] = SHUFFLE(pairs[i], pairs[i + 2], 2, 3, 6, 7);
+    }
+#elif COUNT == 8
+    V() quads[8];
+    UNROLL
+    for (int i = 0; i < 8; i += 4) {
+        const V() a = SHUFFLE(rows[i], rows[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+        const V() b = SHUFFLE(rows[i], rows[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+        const V() c = SHUFFLE(rows[i + 2], rows[i + 3], 0, 8, 1, 9, 4, 12, 5, 13);
+        const V() d = SHUFFLE(rows[i + 2], rows[i + 3], 2, 10, 3, 11, 6, 14, 7, 15);
+        quads[i] = SHUFFLE(a, c, 0, 1, 8, 9, 4, 5, 12, 13);
+        quads[i + 1] = SHUFFLE(a, c, 2, 3, 10, 11, 6, 7, 14, 15);
+        quads[i + 2] = SHUFFLE(b, d, 0, 1, 8, 9, 4, 5, 12, 13);
+        quads[i + 3] = SHUFFLE(b, d, 2, 3, 10, 11, 6, 7, 14, 15);
+    }
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        rows[i] = SHUFFLE(quads[i], quads[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+        rows[i + 4] = SHUFFLE(quads[i], quads[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+    }
+#elif COUNT == 16
+    // Zipping the top half of the rows with the bottom half rotates the bits of each element's
+    // index by one. Four rounds exchange its row and its column.
+    UNROLL
+    for (int round = 0; round < 4; round++) {
+        V() zipped[16];
+        UNROLL
+        for (isize i = 0; i < 8; i++) {
+            const V() a = rows[i], b = rows[i + 8];
+            zipped[2 * i] = SHUFFLE(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            zipped[2 * i + 1] =
+                SHUFFLE(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+        }
+        UNROLL
+        for (int i = 0; i < 16; i++)
+            rows[i] = zipped[i];
+    }
+#endif
+}
+
+#undef SHUFFLE

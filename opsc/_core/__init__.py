@@ -1,0 +1,1 @@
+"""How an operator is described, and all that follows from a description."""

@@ -1,0 +1,187 @@
+"""Checks of arrays, shapes and options. Every error names the argument.
+
+torch.compile traces the checks of options, and cannot follow ``isinstance(x, A | B)``.
+"""
+
+import math
+import operator
+import sys
+from collections.abc import Mapping, Sequence
+from types import EllipsisType
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Dtype: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+Int: TypeAlias = int | np.integer[Any]
+Ints: TypeAlias = Int | Sequence[Int]
+ZOrigin: TypeAlias = Literal["bottom", "center"]
+T = TypeVar("T")
+
+OPTION_LIMIT = 2**20  # as in csrc/runtime/tensor.h
+COUNT_LIMIT = 2**31 - 1
+
+
+_ADAPTERS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "autograd": "autograd"}
+
+
+def _refuse_tracers(name: str, value: object) -> None:
+    """For a value that NumPy could not convert: says so if a framework is tracing it."""
+    for item in value if isinstance(value, (list, tuple)) else []:
+        _refuse_tracers(name, item)
+    for base in type(value).__mro__:
+        if adapter := _ADAPTERS.get(base.__module__.partition(".")[0]):
+            raise TypeError(
+                f"{name} holds a {type(value).__name__} that NumPy cannot read: for values that "
+                f"{adapter} traces, pass one array to the function of this name in opsc.{adapter}"
+            )
+
+
+def as_array(name: str, value: object) -> Array:
+    """Returns `value` as an array of booleans, integers or floats of up to 64 bits."""
+    if type(value) is np.ndarray:
+        array = value
+    elif isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{name} must not be a masked array")
+    else:
+        try:
+            array = np.asarray(value)
+        except (ValueError, TypeError, RuntimeError) as error:
+            _refuse_tracers(name, value)
+            kind = ValueError if isinstance(error, ValueError) else TypeError
+            raise kind(f"{name} is not an array: {error}") from None
+    if array.dtype.kind not in "fiub" or array.itemsize > 8:
+        if array.dtype == object:
+            _refuse_tracers(name, value)
+        raise TypeError(f"{name} must hold real numbers of up to 64 bits, got {array.dtype}")
+    return array
+
+
+def for_kernel(array: Array, dtype: np.dtype[Any]) -> Array:
+    """Kernels take any strides, so only the dtype, byte order or alignment forces a copy."""
+    return array if array.dtype == dtype and array.flags.aligned else array.astype(dtype)
+
+
+def check_shape(name: str, shape: Shape, *pattern: int | str | EllipsisType) -> None:
+    """In the pattern, a string matches any size and a first ``...`` any leading axes."""
+    open_ended = bool(pattern) and pattern[0] is ...
+    fixed = pattern[open_ended:]
+    extra = len(shape) - len(fixed)
+    if (extra == 0 or (extra > 0 and open_ended)) and all(
+        isinstance(wanted, str) or size == wanted for size, wanted in zip(shape[extra:], fixed)
+    ):
+        return
+    text = ", ".join("..." if part is ... else str(part) for part in pattern)
+    comma = "," if len(pattern) == 1 else ""
+    raise ValueError(f"{name} must have shape ({text}{comma}), got {tuple(shape)}")
+
+
+def check_points(name: str, shape: Shape, *leading: int | str | EllipsisType) -> None:
+    """Rows that start with x, y and z. A LiDAR frame has more columns."""
+    check_shape(name, shape, *leading, "3 or more")
+    if shape[-1] < 3:
+        check_shape(name, shape, *leading, 3)
+
+
+def check_indices(name: str, values: Array, low: int, high: int, what: str = "indices") -> None:
+    if values.size and not low <= int(values.min()) <= int(values.max()) <= high:
+        raise ValueError(
+            f"{name} must hold {what} from {low} to {high}, got {values.min()} to {values.max()}"
+        )
+
+
+def broadcast_axes(names: str, first: Shape, second: Shape) -> Shape:
+    """As ``np.broadcast_shapes``, but also for the symbolic sizes of a tracing compiler."""
+    rank = max(len(first), len(second))
+    sizes = list(zip(*[(1,) * (rank - len(shape)) + tuple(shape) for shape in (first, second)]))
+    if not all(a == b or a == 1 or b == 1 for a, b in sizes):
+        raise ValueError(f"the leading axes of {names} must broadcast, got {first} and {second}")
+    return tuple(b if a == 1 else a for a, b in sizes)
+
+
+def check_writable(name: str, value: object, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    if not isinstance(value, np.ndarray) or isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{name} must be a NumPy array, got {type(value).__name__}")
+    if value.dtype != dtype:
+        raise TypeError(f"{name} must have dtype {dtype}, got {value.dtype}")
+    check_shape(name, value.shape, *shape)
+    if not value.flags.writeable:
+        raise ValueError(f"{name} must be writable")
+    return value
+
+
+def _whole(value: Any) -> int | None:
+    if type(value) is int:
+        return value
+    if isinstance(value, (bool, np.bool_)):
+        return None
+    try:
+        return operator.index(value)
+    except TypeError:
+        return None
+
+
+def integer(name: str, value: object, low: int, high: int = OPTION_LIMIT) -> int:
+    number = _whole(value)
+    if number is None or not low <= number <= high:
+        raise ValueError(f"{name} must be an integer from {low} to {high}, got {value!r}")
+    return number
+
+
+def _plain(value: Any) -> Any:
+    """An array or tensor as Python numbers."""
+    known = isinstance(value, (int, float, tuple, list))  # a compiler's symbols cannot be asked
+    return value if known or not hasattr(value, "tolist") else value.tolist()
+
+
+def _per_axis(name: str, value: object, count: int) -> Sequence[object]:
+    value = _plain(value)
+    values = value if isinstance(value, (tuple, list)) else [value] * count
+    if len(values) != count:
+        raise ValueError(f"{name} must have {count} values, got {value!r}")
+    return values
+
+
+def integers(name: str, value: object, count: int, low: int, high: int = OPTION_LIMIT) -> Shape:
+    """One integer for each of `count` axes, given singly or as a sequence."""
+    if type(value) is int and low <= value <= high:
+        return (value,) * count
+    return tuple([integer(name, item, low, high) for item in _per_axis(name, value, count)])
+
+
+def number(name: str, value: Any, low: float = -math.inf, finite: bool = True) -> float:
+    given = _plain(value)
+    if not isinstance(value, list) and isinstance(given, list) and len(given) == 1:
+        given = given[0]  # PyTorch takes a tensor of one element as a number
+    if not (
+        isinstance(given, (int, float))
+        and low <= given
+        and (abs(given) <= sys.float_info.max or (given == math.inf and not finite))
+    ):
+        bound = "" if low == -math.inf else f" of at least {low}"
+        raise ValueError(f"{name} must be a{' finite' * finite} number{bound}, got {value!r}")
+    return float(given)
+
+
+def numbers_per_axis(name: str, value: object, count: int) -> tuple[float, ...]:
+    return tuple([number(name, item) for item in _per_axis(name, value, count)])
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(_plain(value), int) or _plain(value) not in (0, 1):
+        raise ValueError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def choice(name: str, value: object, choices: Mapping[Any, T]) -> T:
+    """Looks `value` up among strings and integers."""
+    key = value if isinstance(value, str) else _whole(value)
+    if key not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return choices[key]
+
+
+def is_z_at_centre(z_origin: object) -> bool:
+    return choice("z_origin", z_origin, {"bottom": False, "center": True})

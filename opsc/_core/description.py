@@ -1,0 +1,169 @@
+"""The description of an operator, from which its calls, gradients and adapters all follow."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from opsc._core.checks import Array, Dtype, Shape
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What kind of array an input or an output is."""
+
+    grad: bool = False
+    optional: bool = False  # an input that may be None
+    row: Shape = ()  # of an input that lists things: ``[]`` stands for none, of this shape each
+
+
+class Float(Spec):
+    """Float inputs promote together, and give float outputs their dtype. Only these have `grad`."""
+
+
+class Geometry(Spec):
+    """Float inputs that only decide where things go. They promote among themselves."""
+
+
+class Verbatim(Spec):
+    """An input that keeps its dtype, such as scores, labels or a mask."""
+
+
+@dataclass(frozen=True)
+class Index(Spec):
+    """An input of any integer dtype, which is checked and then arrives as int64."""
+
+    into: str = ""  # the input that it indexes
+    axis: int = 0
+
+
+@dataclass(frozen=True)
+class Typed(Spec):
+    """An output of a fixed dtype."""
+
+    dtype: type = np.int32
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A size that depends on the data. Sizes with one name are equal."""
+
+    name: str
+    room: int = 0  # in saved state: enough for usual inputs; see opsc/_core/state.py
+
+
+OutputShape: TypeAlias = tuple[int | Unknown, ...]
+Arrays: TypeAlias = Sequence[Array]
+Gradients: TypeAlias = Sequence[Array | None]
+Needed: TypeAlias = Sequence[bool]
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An operator with its options bound.
+
+    A subclass is a frozen dataclass. Its fields are the checked options, each a bool, int, float
+    or tuple of those, so that an adapter can hash them and pass them through a compiler. Users'
+    traced graphs store the name, the inputs, the fields and the outputs, so these may only grow.
+    """
+
+    name: ClassVar[str]
+    inputs: ClassVar[dict[str, Spec]]  # the public function's array arguments, in order
+    outputs: ClassVar[dict[str, Spec]] = {"output": Float()}
+    saved: ClassVar[dict[str, Spec]] = {}  # what forward leaves for backward
+    static_shapes: ClassVar[bool] = True  # no output has an Unknown size
+
+    # Takes the public function's options by name, checks them, and returns an instance.
+    parse: ClassVar[Callable[..., "Operator"]] = classmethod(lambda cls: cls())  # type: ignore[assignment]
+    # Takes the shape of each input, or None for an absent one, and checks them. Returns the shape
+    # of each output and then of each saved array.
+    shapes: ClassVar[Callable[..., Sequence[OutputShape]]]
+    # Takes the Call and the converted inputs. Returns the outputs and then the saved arrays, as a
+    # tuple if there are several.
+    forward: ClassVar[Callable[..., Any]]
+    # Optional. Takes the converted inputs, and returns the saved arrays sooner than forward would.
+    recover: ClassVar[Callable[..., Arrays]]
+    # Optional, for an operator whose NAME_backward takes no inputs. Takes the output's gradient,
+    # and returns arrays of the inputs' shapes and dtypes.
+    stand_ins: ClassVar[Callable[..., Arrays]]
+
+    # The positions of the inputs and of the outputs that have gradients.
+    differentiable_inputs: ClassVar[tuple[int, ...]] = ()
+    differentiable_outputs: ClassVar[tuple[int, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        cls.differentiable_inputs = _with_gradients(getattr(cls, "inputs", {}))
+        cls.differentiable_outputs = _with_gradients(cls.outputs)
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        """Takes a gradient for each output that has one, and returns one for each input.
+
+        `needed` has a flag for each input, and at least one is set. The others may get None.
+        """
+        raise NotImplementedError
+
+    def empty_row(self, name: str, shapes: Sequence[Shape | None]) -> Shape:
+        """The `row` of an input, for an operator where it depends on the other inputs."""
+        return self.inputs[name].row
+
+
+def _with_gradients(specs: dict[str, Spec]) -> tuple[int, ...]:
+    return tuple(position for position, spec in enumerate(specs.values()) if spec.grad)
+
+
+class Plan(NamedTuple):
+    """All that follows from the shapes and dtypes of the inputs."""
+
+    input_shapes: Sequence[Shape | None]  # with the rows of empty lists filled in
+    input_dtypes: Sequence[Dtype | None]  # as the kernels take them
+    shapes: Sequence[OutputShape]  # of the outputs, then of the saved arrays
+    dtypes: Sequence[Dtype]
+    work_dtype: Dtype
+
+
+def float_dtype(dtype: Dtype) -> Dtype:
+    """Integers and booleans count as float64."""
+    return np.dtype(dtype.char if dtype.kind == "f" else np.float64)
+
+
+def make_plan(op: Operator, *inputs: tuple[Shape, Dtype] | None) -> Plan:
+    """Also takes the symbolic sizes of a tracing compiler."""
+    present = [(spec, given[1]) for spec, given in zip(op.inputs.values(), inputs) if given]
+
+    def promoted(kind: type[Spec]) -> Dtype:
+        members = [float_dtype(dtype) for spec, dtype in present if isinstance(spec, kind)]
+        return np.result_type(np.float16, *members)
+
+    result = promoted(Float)
+    work = np.promote_types(result, np.float32)
+    converted: dict[type[Spec], Dtype] = {
+        Float: work,
+        Geometry: np.promote_types(promoted(Geometry), np.float32),
+        Index: np.dtype(np.int64),
+    }
+
+    given_shapes = [None if given is None else given[0] for given in inputs]
+    shapes: list[Shape | None] = []
+    dtypes: list[Dtype | None] = []
+    for (name, spec), given in zip(op.inputs.items(), inputs):
+        if given is None:
+            shapes.append(None)
+            dtypes.append(None)
+            continue
+        shape, dtype = given
+        is_empty_list = bool(spec.row and shape and shape[-1] == 0)
+        shapes.append((*shape, *op.empty_row(name, given_shapes)) if is_empty_list else shape)
+        dtypes.append(converted.get(type(spec), dtype))
+        if isinstance(spec, Index) and dtype.kind not in "iu" and 0 not in shape:
+            raise TypeError(f"{name} must hold integers, got {dtype}")
+
+    def dtypes_of(specs: dict[str, Spec], floats: Dtype) -> list[Dtype]:
+        return [np.dtype(s.dtype) if isinstance(s, Typed) else floats for s in specs.values()]
+
+    results = dtypes_of(op.outputs, result) + dtypes_of(op.saved, work)
+    return Plan(shapes, dtypes, op.shapes(*shapes), results, work)
+
+
+cached_plan = functools.lru_cache(maxsize=1024)(make_plan)

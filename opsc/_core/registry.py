@@ -1,0 +1,141 @@
+"""Ties each public function to its operator, and derives the other functions from the pair."""
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from opsc._core import docstrings
+from opsc._core.call import Call
+from opsc._core.description import Operator
+
+AnyFunction: TypeAlias = Callable[..., Any]
+Function = TypeVar("Function", bound=AnyFunction)
+# An adapter's way to run an operator on its framework's arrays.
+Apply: TypeAlias = Callable[[Operator, list[Any]], Any]
+
+
+class Binder:
+    """Names the arguments of a call. ``Signature.bind`` is too slow to use on every one."""
+
+    def __init__(self, signature: inspect.Signature) -> None:
+        self.signature = signature
+        parameters = signature.parameters.values()
+        self._positional = [p.name for p in parameters if p.kind is not p.KEYWORD_ONLY]
+        self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self._names = frozenset(signature.parameters)
+
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        given = {**dict(zip(self._positional, args)), **kwargs}
+        arguments = {**self._defaults, **given}
+        if len(given) != len(args) + len(kwargs) or set(arguments) != self._names:
+            self.signature.bind(*args, **kwargs)  # to word the error
+        return arguments
+
+
+def _name(function: Any, module: str, name: str, signature: inspect.Signature, doc: str) -> None:
+    function.__module__, function.__name__, function.__qualname__ = module, name, name
+    function.__signature__, function.__doc__ = signature, doc
+    function.__annotations__ = {}
+
+
+class Description:
+    """A public function, and the operators that it may run. The first one parses its options."""
+
+    def __init__(self, function: AnyFunction, *operators: type[Operator]) -> None:
+        self.function, self.name = function, function.__name__
+        self.operators, self.operator = operators, operators[0]
+        self.signature = inspect.signature(function)
+        self._binder = Binder(self.signature)
+        self.backward = self._derive_backward() if self.operator.differentiable_inputs else None
+
+    def _parameters_without(self, names: Collection[str]) -> list[inspect.Parameter]:
+        return [p for p in self.signature.parameters.values() if p.name not in names]
+
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Operator, list[Any], Any]:
+        """Splits a call of the function into the operator, its array arguments and `out`."""
+        arguments = self._binder.bind(args, kwargs)
+        arrays = [arguments.pop(name) for name in self.operator.inputs]
+        out = arguments.pop("out", None)
+        return self.operator.parse(**arguments), arrays, out
+
+    def _derive_backward(self) -> AnyFunction:
+        """NAME_backward: `grad_output`, then the function's own arguments."""
+        operator, positions = self.operator, self.operator.differentiable_inputs
+        takes_inputs = not hasattr(operator, "stand_ins")
+        dropped = ["out"] if takes_inputs else ["out", *operator.inputs]
+        first = inspect.Parameter("grad_output", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        several = len(operator.differentiable_outputs) > 1
+        specs = list(operator.inputs.values())
+        returned = ", ".join("Array | None" if specs[i].optional else "Array" for i in positions)
+        signature = inspect.Signature(
+            [
+                first.replace(annotation="Sequence[ArrayLike | None]" if several else "ArrayLike"),
+                *self._parameters_without(dropped),
+            ],
+            return_annotation=f"tuple[{returned}]" if len(positions) > 1 else returned,
+        )
+        binder = Binder(signature)
+
+        def backward(*args: Any, **kwargs: Any) -> Any:
+            arguments = binder.bind(args, kwargs)
+            grad = arguments.pop("grad_output")
+            arrays = [arguments.pop(name) for name in operator.inputs if takes_inputs]
+            op = operator.parse(**arguments)
+            gradients = Call(op, *(arrays if takes_inputs else op.stand_ins(grad))).backward(grad)
+            results = tuple([gradients[position] for position in positions])
+            return results if len(results) > 1 else results[0]
+
+        doc = docstrings.of_backward(self.function, operator, dropped)
+        _name(backward, "opsc", f"{self.name}_backward", signature, doc)
+        return backward
+
+    def adapt(self, module: str, apply: Apply) -> AnyFunction:
+        """The function for a framework's `module`: the same arguments, less `out`."""
+        name = self.name
+
+        def adapted(*args: Any, **kwargs: Any) -> Any:
+            op, arrays, out = self.bind(args, kwargs)
+            if out is not None:
+                raise TypeError(f"{module}.{name} does not take out")
+            return apply(op, arrays)
+
+        bare = [p.replace(annotation=p.empty) for p in self._parameters_without(["out"])]
+        doc = docstrings.of_adapter(self.function, module)
+        _name(adapted, module, name, inspect.Signature(bare), doc)
+        return adapted
+
+
+DESCRIPTIONS: dict[str, Description] = {}
+
+
+def described_by(*operators: type[Operator]) -> Callable[[Function], Function]:
+    """Makes a function public, with its NAME_backward, `vjp` and every adapter."""
+
+    def register(function: Function) -> Function:
+        DESCRIPTIONS[function.__name__] = Description(function, *operators)
+        return function
+
+    return register
+
+
+def numpy_functions() -> dict[str, AnyFunction]:
+    pairs = [(entry.function, entry.backward) for entry in DESCRIPTIONS.values()]
+    return {function.__name__: function for pair in pairs for function in pair if function}
+
+
+def adapted_functions(
+    module: str, apply: Apply, wanted: Callable[[type[Operator]], object] = lambda operator: True
+) -> dict[str, AnyFunction]:
+    chosen = [entry for entry in DESCRIPTIONS.values() if wanted(entry.operator)]
+    return {entry.name: entry.adapt(module, apply) for entry in chosen}
+
+
+def publish(namespace: dict[str, Any], callables: dict[str, Any]) -> list[str]:
+    """Defines these in a public module, and returns their names.
+
+    Pickles refer to a function or class by its module, and only the public one is sure to stay.
+    """
+    for name, value in callables.items():
+        value.__module__ = namespace["__name__"]
+        namespace[name] = value
+    return sorted(callables)

@@ -1,0 +1,62 @@
+"""A call's saved arrays as one opaque array, for a compiler to carry from forward to backward.
+
+Its size follows from the shapes of the inputs, so that it upsets neither ``jit`` nor ``vmap``. A
+size that depends on the data is given its `room`. If the arrays outgrow that, they are left out,
+and the backward pass recovers them.
+
+In 64-bit words: 1 if the arrays are there, all their sizes, and then each array. It is typed as
+int32, which JAX always has.
+"""
+
+import math
+
+import numpy as np
+
+from opsc._core.call import Call
+from opsc._core.checks import Array, Dtype
+from opsc._core.description import Operator, OutputShape, Plan, Unknown
+
+
+def _declared(op: Operator, plan: Plan) -> list[tuple[OutputShape, Dtype]]:
+    return list(zip(plan.shapes, plan.dtypes))[len(op.outputs) :]
+
+
+def _words(elements: int, dtype: Dtype) -> int:
+    return (elements * dtype.itemsize + 7) // 8
+
+
+def state_size(op: Operator, plan: Plan) -> int:
+    words = 1
+    for shape, dtype in _declared(op, plan):
+        elements = math.prod(size.room if isinstance(size, Unknown) else size for size in shape)
+        words += len(shape) + _words(elements, dtype)
+    return 2 * words
+
+
+def pack_state(call: Call) -> Array:
+    """After the forward pass."""
+    assert call.saved is not None
+    state = np.zeros(state_size(call.op, call.plan), np.int32)
+    words, header = state.view(np.int64), [1, *[n for array in call.saved for n in array.shape]]
+    start = len(header)
+    if start + sum(_words(array.size, array.dtype) for array in call.saved) <= len(words):
+        words[:start] = header
+        for array in call.saved:
+            words[start:].view(array.dtype)[: array.size] = array.ravel()
+            start += _words(array.size, array.dtype)
+    return state
+
+
+def restore_state(call: Call, state: Array) -> None:
+    """Before the backward pass."""
+    words = np.require(np.ascontiguousarray(state).view(np.int64), requirements="A")
+    if not words[0]:
+        return
+    declared = _declared(call.op, call.plan)
+    start = 1 + sum(len(shape) for shape, _ in declared)
+    sizes, saved = iter(words[1:start].tolist()), []
+    for declared_shape, dtype in declared:
+        shape = [next(sizes) for _ in declared_shape]
+        saved.append(words[start:].view(dtype)[: math.prod(shape)].reshape(shape))
+        start += _words(math.prod(shape), dtype)
+    call.saved = saved

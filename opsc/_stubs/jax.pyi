@@ -1,0 +1,154 @@
+# Written by tools/write_stubs.py. Do not edit.
+# mypy: disable-error-code="overload-overlap"
+from typing import Literal, overload
+
+import jax
+from numpy.typing import ArrayLike
+
+from opsc._core.checks import (
+    Int,
+    Ints,
+    ZOrigin,
+)
+from opsc._ops.points.roiaware import Mode
+from opsc._ops.points.voxelization import Range, VoxelSize
+
+def box_iou_rotated(
+    boxes1: ArrayLike,
+    boxes2: ArrayLike,
+    mode: Literal["iou", "iof"] = "iou",
+    aligned: bool = False,
+    clockwise: bool = True,
+) -> jax.Array:
+    """Return the IoU of every pair of rotated rectangles from two sets."""
+
+def boxes_iou3d(boxes1: ArrayLike, boxes2: ArrayLike, *, z_origin: ZOrigin = "center") -> jax.Array:
+    """Return the IoU of every pair of upright 3D boxes from two sets."""
+
+def boxes_overlap_bev(boxes1: ArrayLike, boxes2: ArrayLike) -> jax.Array:
+    """Return the area that every pair of 3D boxes from two sets shares, seen from above."""
+
+def boxes_to_corners(boxes: ArrayLike) -> jax.Array:
+    """Return the four corners of each rotated rectangle."""
+
+def corners_to_boxes(
+    corners: ArrayLike, convention: Literal["le90", "le135", "oc", "oc_negative"] = "le90"
+) -> jax.Array:
+    """Return the rectangle of least area around each set of four points."""
+
+def correlation(
+    input1: ArrayLike,
+    input2: ArrayLike,
+    kernel_size: Ints = 1,
+    max_displacement: Ints | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    dilation_patch: Ints = 1,
+    *,
+    patch_size: Ints | None = None,
+    offset: Ints = 0,
+    scale: float = 1.0,
+) -> jax.Array:
+    """Compare each position of one feature map with displaced positions of another."""
+
+def diff_iou_rotated_2d(box1: ArrayLike, box2: ArrayLike) -> jax.Array:
+    """Return the intersection over union of each pair of rotated rectangles."""
+
+def diff_iou_rotated_3d(
+    box1: ArrayLike, box2: ArrayLike, *, z_origin: ZOrigin = "center"
+) -> jax.Array:
+    """Return the intersection over union of each pair of upright 3D boxes."""
+
+def flow_warp(input: ArrayLike, flow: ArrayLike) -> jax.Array:
+    """Sample an image at each pixel's position plus its flow."""
+
+def points_in_boxes_all(
+    points: ArrayLike, boxes: ArrayLike, *, z_origin: ZOrigin = "bottom"
+) -> jax.Array:
+    """Return whether each 3D box holds each point."""
+
+def points_in_boxes_part(
+    points: ArrayLike, boxes: ArrayLike, *, z_origin: ZOrigin = "bottom"
+) -> jax.Array:
+    """Return the first 3D box that holds each point, or -1."""
+
+def psa_mask(
+    input: ArrayLike, psa_type: Literal["collect", "distribute"] | Int, mask_size: Ints
+) -> jax.Array:
+    """Turn a mask centred on each position into an attention map over all positions."""
+
+def roiaware_pool3d(
+    rois: ArrayLike,
+    pts: ArrayLike,
+    pts_feature: ArrayLike,
+    out_size: Ints,
+    max_pts_per_voxel: Int | None = 128,
+    mode: Mode = "max",
+    *,
+    z_origin: ZOrigin = "bottom",
+) -> jax.Array:
+    """Pool the features of the points in each 3D box onto a grid that turns with the box."""
+
+def roipoint_pool3d(
+    points: ArrayLike,
+    point_features: ArrayLike,
+    boxes: ArrayLike,
+    num_sampled_points: Int = 512,
+    *,
+    z_origin: ZOrigin = "bottom",
+) -> tuple[jax.Array, jax.Array]:
+    """Gather the first points inside each 3D box, repeating them if there are too few."""
+
+def rotated_iou_loss(
+    pred: ArrayLike,
+    target: ArrayLike,
+    mode: Literal["linear", "log", "square", "giou", "diou"] = "linear",
+    *,
+    z_origin: ZOrigin = "center",
+) -> jax.Array:
+    """Return an IoU loss for each pair of rotated boxes."""
+
+def sort_vertices(vertices: ArrayLike, mask: ArrayLike, num_valid: ArrayLike) -> jax.Array:
+    """Order the vertices of the intersection polygons of pairs of rectangles."""
+
+@overload
+def voxelization(
+    points: ArrayLike,
+    voxel_size: VoxelSize,
+    coors_range: Range,
+    max_points: Literal[-1],
+    max_voxels: Int | None = 20000,
+) -> jax.Array:
+    """Group points by voxel. Memory follows the number of points, not the size of the grid."""
+
+@overload
+def voxelization(
+    points: ArrayLike,
+    voxel_size: VoxelSize,
+    coors_range: Range,
+    max_points: Int | None = 35,
+    *,
+    max_voxels: Literal[-1],
+) -> jax.Array:
+    """Group points by voxel. Memory follows the number of points, not the size of the grid."""
+
+@overload
+def voxelization(
+    points: ArrayLike,
+    voxel_size: VoxelSize,
+    coors_range: Range,
+    max_points: Int | None,
+    max_voxels: Literal[-1],
+) -> jax.Array:
+    """Group points by voxel. Memory follows the number of points, not the size of the grid."""
+
+@overload
+def voxelization(
+    points: ArrayLike,
+    voxel_size: VoxelSize,
+    coors_range: Range,
+    max_points: Int | None = 35,
+    max_voxels: Int | None = 20000,
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Group points by voxel. Memory follows the number of points, not the size of the grid."""

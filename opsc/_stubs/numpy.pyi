@@ -1,0 +1,120 @@
+# Written by tools/write_stubs.py. Do not edit.
+from typing import Literal
+
+from numpy.typing import ArrayLike
+
+from opsc._core.checks import (
+    Array,
+    Int,
+    Ints,
+    ZOrigin,
+)
+from opsc._ops.attention.psa_mask import psa_mask as psa_mask
+from opsc._ops.boxes.corners import boxes_to_corners as boxes_to_corners
+from opsc._ops.boxes.corners import corners_to_boxes as corners_to_boxes
+from opsc._ops.boxes.iou import diff_iou_rotated_2d as diff_iou_rotated_2d
+from opsc._ops.boxes.iou import diff_iou_rotated_3d as diff_iou_rotated_3d
+from opsc._ops.boxes.iou import rotated_iou_loss as rotated_iou_loss
+from opsc._ops.boxes.nms import nms3d as nms3d
+from opsc._ops.boxes.nms import nms3d_normal as nms3d_normal
+from opsc._ops.boxes.nms import nms_rotated as nms_rotated
+from opsc._ops.boxes.pairwise import box_iou_rotated as box_iou_rotated
+from opsc._ops.boxes.pairwise import boxes_iou3d as boxes_iou3d
+from opsc._ops.boxes.pairwise import boxes_overlap_bev as boxes_overlap_bev
+from opsc._ops.boxes.sort_vertices import sort_vertices as sort_vertices
+from opsc._ops.matching.correlation import correlation as correlation
+from opsc._ops.matching.flow_warp import flow_warp as flow_warp
+from opsc._ops.points.points_in_boxes import points_in_boxes_all as points_in_boxes_all
+from opsc._ops.points.points_in_boxes import points_in_boxes_part as points_in_boxes_part
+from opsc._ops.points.roiaware import Mode
+from opsc._ops.points.roiaware import roiaware_pool3d as roiaware_pool3d
+from opsc._ops.points.roiaware import roiaware_pool3d_sparse as roiaware_pool3d_sparse
+from opsc._ops.points.roipoint import roipoint_pool3d as roipoint_pool3d
+from opsc._ops.points.voxelization import voxelization as voxelization
+
+def psa_mask_backward(
+    grad_output: ArrayLike, psa_type: Literal["collect", "distribute"] | Int, mask_size: Ints
+) -> Array:
+    """Return the gradient of `psa_mask` by `input`."""
+
+def correlation_backward(
+    grad_output: ArrayLike,
+    input1: ArrayLike,
+    input2: ArrayLike,
+    kernel_size: Ints = 1,
+    max_displacement: Ints | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    dilation_patch: Ints = 1,
+    *,
+    patch_size: Ints | None = None,
+    offset: Ints = 0,
+    scale: float = 1.0,
+) -> tuple[Array, Array]:
+    """Return the gradient of `correlation` by `input1` and `input2`."""
+
+def roiaware_pool3d_backward(
+    grad_output: ArrayLike,
+    rois: ArrayLike,
+    pts: ArrayLike,
+    pts_feature: ArrayLike,
+    out_size: Ints,
+    max_pts_per_voxel: Int | None = 128,
+    mode: Mode = "max",
+    *,
+    z_origin: ZOrigin = "bottom",
+) -> Array:
+    """Return the gradient of `roiaware_pool3d` by `pts_feature`."""
+
+def roiaware_pool3d_sparse_backward(
+    grad_output: ArrayLike,
+    rois: ArrayLike,
+    pts: ArrayLike,
+    pts_feature: ArrayLike,
+    out_size: Ints,
+    max_pts_per_voxel: Int | None = 128,
+    mode: Mode = "max",
+    *,
+    z_origin: ZOrigin = "bottom",
+) -> Array:
+    """Return the gradient of `roiaware_pool3d_sparse` by `pts_feature`."""
+
+def boxes_to_corners_backward(grad_output: ArrayLike, boxes: ArrayLike) -> Array:
+    """Return the gradient of `boxes_to_corners` by `boxes`."""
+
+def diff_iou_rotated_2d_backward(
+    grad_output: ArrayLike, box1: ArrayLike, box2: ArrayLike
+) -> tuple[Array, Array]:
+    """Return the gradient of `diff_iou_rotated_2d` by `box1` and `box2`."""
+
+def diff_iou_rotated_3d_backward(
+    grad_output: ArrayLike, box1: ArrayLike, box2: ArrayLike, *, z_origin: ZOrigin = "center"
+) -> tuple[Array, Array]:
+    """Return the gradient of `diff_iou_rotated_3d` by `box1` and `box2`."""
+
+def rotated_iou_loss_backward(
+    grad_output: ArrayLike,
+    pred: ArrayLike,
+    target: ArrayLike,
+    mode: Literal["linear", "log", "square", "giou", "diou"] = "linear",
+    *,
+    z_origin: ZOrigin = "center",
+) -> tuple[Array, Array]:
+    """Return the gradient of `rotated_iou_loss` by `pred` and `target`."""
+
+def flow_warp_backward(
+    grad_output: ArrayLike, input: ArrayLike, flow: ArrayLike
+) -> tuple[Array, Array]:
+    """Return the gradient of `flow_warp` by `input` and `flow`."""
+
+def roipoint_pool3d_backward(
+    grad_output: ArrayLike,
+    points: ArrayLike,
+    point_features: ArrayLike,
+    boxes: ArrayLike,
+    num_sampled_points: Int = 512,
+    *,
+    z_origin: ZOrigin = "bottom",
+) -> Array:
+    """Return the gradient of `roipoint_pool3d` by `point_features`."""

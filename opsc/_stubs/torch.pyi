@@ -1,0 +1,114 @@
+# Written by tools/write_stubs.py. Do not edit.
+# mypy: disable-error-code="overload-overlap"
+from typing import Literal
+
+from torch import Tensor
+
+from opsc._core.checks import (
+    Int,
+    Ints,
+    ZOrigin,
+)
+from opsc._ops.points.roiaware import Mode
+from opsc.torch._functions import box_iou_rotated as box_iou_rotated
+from opsc.torch._functions import boxes_iou3d as boxes_iou3d
+from opsc.torch._functions import boxes_overlap_bev as boxes_overlap_bev
+from opsc.torch._functions import diff_iou_rotated_3d as diff_iou_rotated_3d
+from opsc.torch._functions import nms_rotated as nms_rotated
+from opsc.torch._functions import points_in_boxes_all as points_in_boxes_all
+from opsc.torch._functions import points_in_boxes_cpu as points_in_boxes_cpu
+from opsc.torch._functions import voxelization as voxelization
+
+def boxes_to_corners(boxes: Tensor) -> Tensor:
+    """Return the four corners of each rotated rectangle."""
+
+def corners_to_boxes(
+    corners: Tensor, convention: Literal["le90", "le135", "oc", "oc_negative"] = "le90"
+) -> Tensor:
+    """Return the rectangle of least area around each set of four points."""
+
+def correlation(
+    input1: Tensor,
+    input2: Tensor,
+    kernel_size: Ints = 1,
+    max_displacement: Ints | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    dilation_patch: Ints = 1,
+    *,
+    patch_size: Ints | None = None,
+    offset: Ints = 0,
+    scale: float = 1.0,
+) -> Tensor:
+    """Compare each position of one feature map with displaced positions of another."""
+
+def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
+    """Return the intersection over union of each pair of rotated rectangles."""
+
+def flow_warp(input: Tensor, flow: Tensor) -> Tensor:
+    """Sample an image at each pixel's position plus its flow."""
+
+def nms3d(
+    boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
+) -> Tensor:
+    """Run `nms_rotated` on 3D boxes as seen from above."""
+
+def nms3d_normal(
+    boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
+) -> Tensor:
+    """Run `nms3d` with every yaw taken as 0."""
+
+def points_in_boxes_part(points: Tensor, boxes: Tensor, *, z_origin: ZOrigin = "bottom") -> Tensor:
+    """Return the first 3D box that holds each point, or -1."""
+
+def psa_mask(
+    input: Tensor, psa_type: Literal["collect", "distribute"] | Int, mask_size: Ints
+) -> Tensor:
+    """Turn a mask centred on each position into an attention map over all positions."""
+
+def roiaware_pool3d(
+    rois: Tensor,
+    pts: Tensor,
+    pts_feature: Tensor,
+    out_size: Ints,
+    max_pts_per_voxel: Int | None = 128,
+    mode: Mode = "max",
+    *,
+    z_origin: ZOrigin = "bottom",
+) -> Tensor:
+    """Pool the features of the points in each 3D box onto a grid that turns with the box."""
+
+def roiaware_pool3d_sparse(
+    rois: Tensor,
+    pts: Tensor,
+    pts_feature: Tensor,
+    out_size: Ints,
+    max_pts_per_voxel: Int | None = 128,
+    mode: Mode = "max",
+    *,
+    z_origin: ZOrigin = "bottom",
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return only the occupied voxels of `roiaware_pool3d`, in row-major order."""
+
+def roipoint_pool3d(
+    points: Tensor,
+    point_features: Tensor,
+    boxes: Tensor,
+    num_sampled_points: Int = 512,
+    *,
+    z_origin: ZOrigin = "bottom",
+) -> tuple[Tensor, Tensor]:
+    """Gather the first points inside each 3D box, repeating them if there are too few."""
+
+def rotated_iou_loss(
+    pred: Tensor,
+    target: Tensor,
+    mode: Literal["linear", "log", "square", "giou", "diou"] = "linear",
+    *,
+    z_origin: ZOrigin = "center",
+) -> Tensor:
+    """Return an IoU loss for each pair of rotated boxes."""
+
+def sort_vertices(vertices: Tensor, mask: Tensor, num_valid: Tensor) -> Tensor:
+    """Order the vertices of the intersection polygons of pairs of rectangles."""

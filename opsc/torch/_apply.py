@@ -1,0 +1,48 @@
+"""Runs an operator on tensors: checks them, widens them, and chooses the way."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opsc._core.description import Float, Operator, Spec
+from opsc.torch import _eager, _library
+from opsc.torch._tensors import TO_NUMPY, can_read_directly
+from opsc.torch._versions import is_autocast_on, traced_if_it_compiles
+
+
+def _prepared(name: str, spec: Spec, tensor: Any) -> Tensor | None:
+    if tensor is None and spec.optional:
+        return None
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
+    if not tensor.is_cpu:
+        raise ValueError(f"{name} must be on the CPU, got a tensor on {tensor.device}")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
+    dtype = tensor.dtype
+    if dtype is torch.bfloat16 or (dtype is torch.float16 and is_autocast_on()):
+        tensor = tensor.float()
+    elif dtype not in TO_NUMPY:
+        raise TypeError(f"{name} must hold real numbers, got {dtype}")
+    return tensor.detach() if tensor.requires_grad and not spec.grad else tensor
+
+
+def _is_bfloat16(op: Operator, tensors: list[Any]) -> bool:
+    """Whether the inputs that set the result's dtype all have the one that NumPy lacks."""
+    for spec, tensor in zip(op.inputs.values(), tensors):
+        if type(spec) is Float and tensor is not None and tensor.dtype is not torch.bfloat16:
+            return False
+    return not is_autocast_on()
+
+
+@traced_if_it_compiles
+def apply(op: Operator, tensors: list[Any]) -> Any:
+    inputs = [_prepared(name, spec, t) for (name, spec), t in zip(op.inputs.items(), tensors)]
+    direct = can_read_directly(inputs) and not _library.is_transforming()
+    outputs = _eager.outputs(op, inputs) if direct else _library.outputs(op, inputs)
+    if _is_bfloat16(op, tensors):
+        outputs = [
+            output.bfloat16() if output.is_floating_point() else output for output in outputs
+        ]
+    return _library.unless_single(outputs)

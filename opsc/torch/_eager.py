@@ -1,0 +1,56 @@
+"""Plain eager calls, which go around the dispatcher: it costs several times all the rest."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opsc._core.description import Operator
+from opsc.torch import _library
+from opsc.torch._tensors import (
+    Tensors,
+    as_array,
+    as_tensor,
+    call_on,
+    can_read_directly,
+    refuse_tangents,
+)
+from opsc.torch._versions import never_traced
+
+
+class _Recorded(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, op: Operator, *inputs: Tensor) -> tuple[Tensor, ...]:
+        call = call_on(op, inputs)
+        results = tuple(map(torch.from_numpy, call.outputs()))
+        ctx.op = op
+        ctx.save_for_backward(*inputs, *map(torch.from_numpy, call.saved or ()))
+        if len(results) > 1:
+            ctx.set_materialize_grads(False)
+            constants = [r for r, spec in zip(results, op.outputs.values()) if not spec.grad]
+            ctx.mark_non_differentiable(*constants)
+        return results
+
+    @staticmethod
+    @never_traced
+    def backward(ctx: Any, *all_grads: Tensor) -> tuple[Tensor | None, ...]:
+        op, tensors, needed = ctx.op, ctx.saved_tensors, ctx.needs_input_grad[1:]
+        inputs, saved = tensors[: len(op.inputs)], tensors[len(op.inputs) :]
+        grads = [all_grads[position] for position in op.differentiable_outputs]
+        if torch.is_grad_enabled() or not can_read_directly([*grads, *tensors]):
+            return None, *_library.gradients(op, grads, None, needed, inputs)
+        refuse_tangents(grads)
+        call = call_on(op, inputs)
+        call.saved = [*map(as_array, saved)]
+        return None, *map(as_tensor, call.gradients([*map(as_array, grads)], needed))
+
+
+@never_traced
+def outputs(op: Operator, inputs: Tensors) -> list[Tensor]:
+    differentiable = [inputs[position] for position in op.differentiable_inputs]
+    refuse_tangents(differentiable)
+    if torch.is_grad_enabled():
+        for tensor in differentiable:
+            if tensor is not None and tensor.requires_grad:
+                return list(_Recorded.apply(op, *inputs))
+    return list(map(torch.from_numpy, call_on(op, inputs).outputs()))

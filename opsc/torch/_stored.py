@@ -1,0 +1,96 @@
+"""The operators that graphs stored with format version 1 name. Each forwards to today's.
+
+Never remove or change a line: users' traced and exported models depend on it.
+"""
+
+from typing import Any
+
+from opsc._core.description import Operator
+from opsc.torch import _library
+
+_PAIR = "Tensor box1, Tensor box2, int measure"
+_NMS = "float threshold, bool clockwise"
+_POOL = (
+    "Tensor rois, Tensor pts, Tensor pts_feature, "
+    "int[] grid, int cap, bool average, bool z_at_centre"
+)
+_INSIDE = "Tensor points, Tensor boxes, bool z_at_centre"
+_GRID = "Tensor points, float[] size, float[] limits"
+
+# The old name: today's name, the old arguments, and which of today's outputs it returns.
+_VERSION_1 = {
+    "BoxIouRotated": (
+        "box_iou_rotated",
+        "Tensor boxes1, Tensor boxes2, int measure, bool aligned, bool clockwise",
+        [0],
+    ),
+    "BoxesIou3d": ("boxes_iou3d", "Tensor boxes1, Tensor boxes2", [0]),
+    "BoxesOverlapBev": ("boxes_overlap_bev", "Tensor boxes1, Tensor boxes2", [0]),
+    "BoxesToCorners": ("boxes_to_corners", "Tensor boxes", [0]),
+    "CornersToBoxes": ("corners_to_boxes", "Tensor corners, float start, bool long_edge", [0]),
+    "Correlation": (
+        "correlation",
+        "Tensor input1, Tensor input2, int[] patch_size, int[] kernel_size, int[] stride, "
+        "int[] padding, int[] dilation, int[] dilation_patch, int[] offset, float scale",
+        [0],
+    ),
+    "DiffIouRotated2d": ("diff_iou_rotated_2d", _PAIR, [0]),
+    "DiffIouRotated3d": ("diff_iou_rotated_3d", _PAIR, [0]),
+    "DynamicVoxelization": ("dynamic_voxelization", _GRID, [0]),
+    "FlowWarp": ("flow_warp", "Tensor input, Tensor flow", [0]),
+    "HardVoxelization": (
+        "hard_voxelization",
+        f"{_GRID}, int max_points, int max_voxels",
+        [0, 1, 2],
+    ),
+    "Nms3d": ("nms3d", f"Tensor boxes, Tensor scores, {_NMS}", [0]),
+    "Nms3dNormal": ("nms3d_normal", f"Tensor boxes, Tensor scores, {_NMS}", [0]),
+    "NmsRotated": ("nms_rotated", f"Tensor boxes, Tensor scores, Tensor? labels, {_NMS}", [0]),
+    "PointsInBoxesAll": ("points_in_boxes_all", _INSIDE, [0]),
+    "PointsInBoxesPart": ("points_in_boxes_part", _INSIDE, [0]),
+    "PsaMask": ("psa_mask", "Tensor input, bool distribute, int[] mask_size, int[] centre", [0]),
+    "RoiawarePool3d": ("roiaware_pool3d", _POOL, [0]),
+    "RoiawarePool3dSparse": ("roiaware_pool3d_sparse", _POOL, [1, 2, 0]),
+    "RoipointPool3d": (
+        "roipoint_pool3d",
+        "Tensor points, Tensor point_features, Tensor boxes, int samples, bool z_at_centre",
+        [0, 1],
+    ),
+    "RotatedIouLoss": ("rotated_iou_loss", "Tensor pred, Tensor target, int measure", [0]),
+    "SortVertices": ("sort_vertices", "Tensor vertices, Tensor mask, Tensor num_valid", [0]),
+}
+
+
+def _define(old_name: str, name: str, arguments: str, order: list[int]) -> None:
+    operator = _library.REGISTRATIONS[name].operator
+    names = [argument.split()[1] for argument in arguments.split(",")]
+
+    def split(args: tuple[Any, ...]) -> tuple[Operator, list[Any]]:
+        given = {key: tuple(a) if isinstance(a, list) else a for key, a in zip(names, args)}
+        inputs = [given.pop(key, None) for key in operator.inputs]
+        return operator(**given), inputs
+
+    def forward(*args: Any) -> Any:
+        outputs = _library.outputs(*split(args))
+        return _library.unless_single([outputs[position] for position in order])
+
+    def backward(grad: Any, *args: Any) -> Any:
+        op, inputs = split(args)
+        gradients = _library.gradients(
+            op, [grad], None, [s.grad for s in op.inputs.values()], inputs
+        )
+        return _library.unless_single([gradients[i] for i in op.differentiable_inputs])
+
+    for suffix, first, results, kernel in [
+        ("", "", len(order), forward),
+        ("Backward", "Tensor grad, ", len(operator.differentiable_inputs), backward),
+    ]:
+        if results:
+            returned = ", ".join(["Tensor"] * results)
+            _library.LIBRARY.define(f"{old_name}{suffix}({first}{arguments}) -> ({returned})")
+            _library.LIBRARY.impl(old_name + suffix, kernel, "CompositeImplicitAutograd")
+
+
+def define_old_operators() -> None:
+    for old_name, entry in _VERSION_1.items():
+        _define(old_name, *entry)

@@ -1,0 +1,97 @@
+"""Tensors as NumPy arrays and back, and which tensors may be read that way."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+from torch.utils.data import get_worker_info
+from torch.utils.dlpack import to_dlpack
+
+from opsc import _opsc
+from opsc._core.call import Call
+from opsc._core.checks import Array
+from opsc._core.description import Operator
+from opsc.torch._versions import is_compiling
+
+Tensors = Sequence[Tensor | None]
+
+_DTYPE_NAMES = "bool uint8 int8 int16 int32 int64 float16 float32 float64".split()  # noqa: SIM905
+TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _DTYPE_NAMES}
+TO_TORCH = {numpy: dtype for dtype, numpy in TO_NUMPY.items()}
+_PLAIN_TYPES = Tensor, torch.nn.Parameter
+
+
+def has_memory(tensor: Tensor) -> bool:
+    try:  # lazy zeros and the wrappers of every transform have none
+        return tensor.untyped_storage().data_ptr() != 0 or tensor.numel() == 0
+    except RuntimeError:
+        return False
+
+
+def can_read_directly(tensors: Tensors) -> bool:
+    """Whether each tensor is known to be just the numbers in its memory, and no one is tracing.
+
+    Anything else goes through the dispatcher, which resolves it.
+    """
+    # No public call tells whether a dispatch mode, such as make_fx's, is watching.
+    if is_compiling() or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():
+        return False
+    for tensor in tensors:
+        if tensor is not None and not (
+            type(tensor) in _PLAIN_TYPES and not tensor.is_neg() and has_memory(tensor)
+        ):
+            return False
+    return True
+
+
+def refuse_forward_mode(*_: object) -> NoReturn:
+    raise NotImplementedError("opsc operators have no forward-mode derivative")
+
+
+def refuse_tangents(tensors: Tensors) -> None:
+    """A kernel would see only the primal value, and the derivative would silently be 0."""
+    for tensor in tensors:
+        if tensor is not None and unpack_dual(tensor).tangent is not None:
+            refuse_forward_mode()
+
+
+class _Exported:
+    """Hands a CPU tensor to NumPy. ``Tensor.__dlpack__`` takes three times as long."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def __dlpack__(self, **_: object) -> Any:
+        return to_dlpack(self.tensor)
+
+
+def as_array(tensor: Tensor | None) -> Any:
+    """A view. ``Tensor.numpy`` would leave the caller's tensor unresizable for good."""
+    if tensor is None:
+        return None
+    if tensor.dtype is torch.bool:  # which DLPack lacks in PyTorch 2.1
+        return as_array(tensor.view(torch.uint8)).view(np.bool_)
+    return np.from_dlpack(_Exported(tensor))
+
+
+def as_tensor(array: Array | None) -> Any:
+    return None if array is None else torch.from_numpy(array)
+
+
+def check_memory(names: Sequence[str], tensors: Tensors) -> None:
+    """The dispatcher passes on a tensor whose storage has been freed, as sharded training does."""
+    for name, tensor in zip(names, tensors):
+        if tensor is not None and not has_memory(tensor):
+            raise ValueError(f"{name} has no memory")
+
+
+def call_on(op: Operator, tensors: Tensors) -> Call:
+    # A data loader's workers set one thread, so that they do not fight over the cores.
+    if get_worker_info() is not None:
+        _opsc.set_num_threads(torch.get_num_threads())
+    return Call(op, *map(as_array, tensors))

@@ -1,0 +1,42 @@
+"""All that differs between the versions of PyTorch, from 2.1 on."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import torch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A compiler needs each operator's shapes, and from 2.4 there is a public way to give them.
+COMPILES = hasattr(torch.library, "register_fake")
+
+if COMPILES:
+    is_compiling = torch.compiler.is_compiling
+
+    def is_autocast_on() -> bool:
+        return torch.is_autocast_enabled("cpu")
+else:
+
+    def is_compiling() -> bool:
+        return False
+
+    def is_autocast_on() -> bool:
+        return torch.is_autocast_cpu_enabled()
+
+
+def never_traced(function: Function) -> Function:
+    """After a graph break the compiler traces each function that runs, and must not enter NumPy.
+
+    ``torch.compiler.disable`` would import the compiler, which takes a second.
+    """
+    guarded = torch._disable_dynamo(lambda *args: function(*args))  # it takes no methods
+
+    def run(*args: Any) -> Any:
+        return (guarded if "torch._dynamo" in sys.modules else function)(*args)
+
+    return cast(Function, run)
+
+
+def traced_if_it_compiles(function: Function) -> Function:
+    return function if COMPILES else never_traced(function)

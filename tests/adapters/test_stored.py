@@ -1,0 +1,88 @@
+"""What users stored with format version 1 still opens, and gives the same results.
+
+The files in tests/stored were written by that release under PyTorch 2.13, less their debugging
+information. The graphs call each of its operators once.
+"""
+
+import importlib
+import pickle
+
+import numpy as np
+import pytest
+from cases import as_tuple, assert_matches
+from conftest import ROOT
+
+import opsc
+
+STORED = ROOT / "tests/stored"
+
+
+@pytest.fixture
+def torch():
+    torch = pytest.importorskip("torch")
+    importlib.import_module("opsc.torch")
+    return torch
+
+
+@pytest.fixture
+def arrays():
+    return dict(np.load(STORED / "version1.npz"))
+
+
+def test_pickled_functions():
+    stored = pickle.loads((STORED / "version1_functions.pkl").read_bytes())
+    assert len(stored["opsc"]) == 36
+    for module, functions in stored.items():
+        for name, function in functions.items():
+            assert function is getattr(importlib.import_module(module), name)
+
+
+def test_pickled_modules(torch, arrays):
+    image, boxes, points = (arrays[name] for name in ("image", "solid", "points"))
+    modules = torch.load(STORED / "version1_modules.pt", weights_only=False)
+    calls = [
+        (opsc.psa_mask, [image], ("distribute", 2)),
+        (opsc.correlation, [image, image], (1, 2)),
+        (opsc.roiaware_pool3d, [boxes, points, points], (2, 5, "avg")),
+        (opsc.roipoint_pool3d, [points[None], points[None], boxes[None]], (3,)),
+        (opsc.voxelization, [points], (1, (-2, -2, -2, 2, 2, 2), 2, 9)),
+    ]
+    for module, (function, inputs, options) in zip(modules, calls, strict=True):
+        results = [tensor.numpy() for tensor in as_tuple(module(*map(torch.tensor, inputs)))]
+        assert_matches(results, as_tuple(function(*inputs, *options)), np.float32)
+
+
+@pytest.mark.parametrize("file", ["version1_traced.pt", "version1_exported.pt2"])
+def test_graphs_run_forward_and_backward(file, torch, arrays):
+    if file.endswith(".pt"):
+        graph = torch.jit.load(STORED / file)
+    elif torch.__version__ < "2.13":
+        pytest.skip("an older PyTorch cannot read this file")
+    else:
+        graph = torch.export.load(STORED / file).module()
+    leaves = [torch.tensor(arrays.pop(name)) for name in ("image", "flat", "solid", "points")]
+    outputs = graph(
+        *[leaf.requires_grad_() for leaf in leaves], torch.tensor(arrays.pop("vertices"))
+    )
+    loss = sum(output.square().sum() for output in outputs if output.requires_grad)
+    results = [*outputs, *torch.autograd.grad(loss, leaves)]
+    assert_matches([r.detach().numpy() for r in results], list(arrays.values()), np.float32)
+
+
+def test_the_backward_operators_of_a_stored_training_graph(torch, arrays):
+    boxes, points = arrays["solid"], arrays["points"]
+    (_, pooled, _), pullback = opsc.vjp(opsc.roiaware_pool3d_sparse, boxes, points, points, 2)
+    tensors = map(torch.tensor, (pooled, boxes, points, points))
+    found = [torch.ops.opsc.RoiawarePool3dSparseBackward(*tensors, [2] * 3, 127, False, False)]
+    pair = boxes, boxes[::-1].copy()
+    found += torch.ops.opsc.RotatedIouLossBackward(torch.ones(4), *map(torch.tensor, pair), 5)
+    expected = [pullback(pooled)[2], *opsc.rotated_iou_loss_backward(1.0, *pair, "giou")]
+    assert_matches([tensor.numpy() for tensor in found], expected, np.float32)
+
+
+def test_library_schemas_are_pinned(torch):
+    """Graphs store these. A release may add lines to the file, and change none."""
+    names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("opsc::")]
+    schemas = {str(getattr(torch.ops.opsc, name[6:]).default._schema) for name in names}
+    own = {schema for schema in schemas if not schema.startswith("opsc::test_")}
+    assert own == set((STORED / "schemas.txt").read_text().splitlines())

@@ -1,0 +1,317 @@
+import functools
+import io
+import pickle
+
+import numpy as np
+import pytest
+from cases import as_tuple, assert_matches, assert_same_bits
+from records import CASES, ONE_EACH
+
+torch = pytest.importorskip("torch")
+
+import opsc.torch  # noqa: E402
+from opsc._core.registry import DESCRIPTIONS  # noqa: E402
+from opsc.torch import _library, _versions  # noqa: E402
+
+every_operator = pytest.mark.parametrize("case", ONE_EACH, ids=repr)
+with_gradients = pytest.mark.parametrize(
+    "case", [c for c in ONE_EACH if c.differentiable], ids=repr
+)
+compiles = pytest.mark.skipif(not _versions.COMPILES, reason="an older PyTorch breaks the graph")
+
+
+def tensors(case, dtype=np.float64):
+    arrays = case.inputs(dtype)
+    return [torch.tensor(a, requires_grad=k in case.record.gradients) for k, a in arrays.items()]
+
+
+def adapter(case):
+    """The case's function of tensors, with mmcv's results turned back into opsc's."""
+    function, options = getattr(opsc.torch, case.name), case.options
+    if case.record.in_torch:
+        function = functools.partial(case.record.in_torch, function)
+    return lambda *inputs: as_tuple(function(*inputs, **options))
+
+
+def floats(outputs):
+    return next(output for output in outputs if output.is_floating_point())
+
+
+def run_both_ways(case, function, inputs):
+    results = function(*inputs)
+    if case.differentiable:
+        output, leaves = floats(results), [t for t in inputs if t.requires_grad]
+        results += torch.autograd.grad(output, leaves, torch.tensor(case.grad).to(output.dtype))
+    return [result.detach().numpy() for result in results]
+
+
+@pytest.mark.parametrize("case", CASES, ids=repr)
+def test_matches_reference(case, dtype):
+    assert_matches(run_both_ways(case, adapter(case), tensors(case, dtype)), case.expected, dtype)
+
+
+@compiles
+@every_operator
+def test_opcheck(case):
+    op, inputs, _ = DESCRIPTIONS[case.name].bind(
+        [], dict(zip(case.arrays, tensors(case)), **case.options)
+    )
+    registration = _library.REGISTRATIONS[op.name]
+    arguments = (*inputs, *registration.option_values(op))
+    assert set(torch.library.opcheck(registration.forward_op, arguments).values()) == {"SUCCESS"}
+
+
+@with_gradients
+def test_gradcheck(case):
+    assert torch.autograd.gradcheck(
+        lambda *a: floats(adapter(case)(*a)), tensors(case), fast_mode=True
+    )
+
+
+@compiles
+@every_operator
+def test_compile_whole_graph(case):
+    torch.compiler.reset()
+    compiled = torch.compile(adapter(case), fullgraph=True)
+    results = run_both_ways(case, compiled, tensors(case, np.float32))
+    assert_same_bits(results, case.run(case.inputs(np.float32)))
+
+
+@every_operator
+def test_compile_with_default_settings(case):
+    """The graph breaks at a size that depends on the data, and everywhere in an older PyTorch."""
+    torch.compiler.reset()
+    compiled = torch.compile(adapter(case), backend="aot_eager")
+    assert_same_bits(run_both_ways(case, compiled, tensors(case)), case.run(case.arrays))
+
+
+@every_operator
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_a_stored_trace_follows_its_inputs(case):
+    stored, others = io.BytesIO(), case.changed(lambda array: array[::-1].copy())
+    torch.jit.save(torch.jit.trace(adapter(case), tensors(others), check_trace=False), stored)
+    restored = torch.jit.load(io.BytesIO(stored.getvalue()))
+    results = run_both_ways(case, lambda *inputs: as_tuple(restored(*inputs)), tensors(case))
+    assert_same_bits(results, case.run(case.arrays))
+
+
+@compiles
+def test_compiled_module_follows_changing_shapes():
+    module = opsc.torch.Correlation(max_displacement=2, stride=2)
+    compiled = torch.compile(module, fullgraph=True, dynamic=True)
+    for width in (9, 14):
+        image = torch.randn(2, 3, 7, width)
+        assert torch.equal(compiled(image, image), module(image, image))
+
+
+@with_gradients
+def test_func_grad(case):
+    def loss(*inputs):
+        return (floats(adapter(case)(*inputs)) * torch.tensor(case.grad)).sum()
+
+    inputs = [tensor.detach() for tensor in tensors(case)]
+    gradients = torch.func.grad(loss, tuple(case.positions))(*inputs)
+    assert_matches([g.numpy() for g in gradients], case.expected[len(case.outputs) :], np.float64)
+    if case.has("static_shapes"):
+        batch = [torch.stack([tensor.flip(0), tensor]) for tensor in inputs]
+        each = torch.vmap(torch.func.grad(loss, tuple(case.positions)))(*batch)
+        torch.testing.assert_close([gradient[1] for gradient in each], list(gradients))
+
+
+@with_gradients
+def test_frozen_inputs_get_no_gradient(case):
+    for position, expected in zip(case.positions, case.expected[len(case.outputs) :]):
+        inputs = [t.detach().requires_grad_(i == position) for i, t in enumerate(tensors(case))]
+        assert_matches(run_both_ways(case, adapter(case), inputs)[-1:], [expected], np.float64)
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=compiles)])
+def test_a_training_step_searches_once(compiled, monkeypatch):
+    searches, search = [], opsc._opsc.find_hits
+    monkeypatch.setattr(opsc._opsc, "find_hits", lambda *a: (searches.append(1), search(*a))[1])
+    pool, features = opsc.torch.RoIAwarePool3d(2), torch.rand(9, 3, requires_grad=True)
+    pool = torch.compile(pool, fullgraph=True, backend="aot_eager") if compiled else pool
+    pool(torch.tensor([[0, 0, 0, 2, 2, 2, 0.0]]), torch.rand(9, 3), features).sum().backward()
+    assert len(searches) == 1 and features.grad.sum() == 3
+
+
+@every_operator
+@pytest.mark.parametrize("narrow", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("autocast", [False, True])
+def test_half_precision(case, narrow, autocast):
+    inputs = [t.to(narrow) if t.is_floating_point() else t for t in tensors(case)]
+    expected = adapter(case)(*[t.float() if t.is_floating_point() else t for t in inputs])
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        results = adapter(case)(*inputs)
+    for result, wide in zip(results, expected, strict=True):
+        rounded = wide.is_floating_point() and not autocast
+        torch.testing.assert_close(result, wide.to(narrow) if rounded else wide)
+    if case.differentiable:
+        leaves = [t for t in inputs if t.requires_grad]
+        assert {g.dtype for g in torch.autograd.grad(floats(results).sum(), leaves)} == {narrow}
+
+
+def test_inputs_are_not_copied_and_stay_resizable(monkeypatch):
+    seen, kernel = [], opsc._opsc.flow_warp_forward
+    monkeypatch.setattr(opsc._opsc, "flow_warp_forward", lambda *a: (seen.extend(a), kernel(*a)))
+    image, flow = torch.ones(1, 4, 4, 3).permute(0, 3, 1, 2), torch.zeros(1, 2, 4, 4)
+    output = opsc.torch.flow_warp(image, flow)
+    assert [array.ctypes.data for array in seen] == [t.data_ptr() for t in (image, flow, output)]
+    assert flow.resize_(1000).shape == (1000,)
+
+
+def test_tracers_and_lazy_negation_are_not_bypassed():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    box, iou = torch.ones(5), opsc.torch.diff_iou_rotated_2d
+    assert "opsc.diff_iou_rotated_2d" in make_fx(lambda x: iou(x, x))(box).code
+    assert iou(box, torch.complex(box, -box).conj().imag) == 1
+
+
+@with_gradients
+def test_a_gradient_known_to_be_zero_gives_zeros(case):
+    """The gradient of sgn is a ZeroTensor, which has no memory."""
+    inputs = tensors(case)
+    leaves = [t for t in inputs if t.requires_grad]
+    for gradient in torch.autograd.grad(floats(adapter(case)(*inputs)).sgn().sum(), leaves):
+        assert not gradient.any()
+
+
+def test_tensors_that_are_not_just_their_memory():
+    corners, boxes = opsc.torch.boxes_to_corners, torch.rand(3, 5)
+    assert not corners(torch._efficientzerotensor(3, 5)[1:]).any()
+    assert torch.equal(torch.vmap(corners)(boxes), corners(boxes))
+    assert torch.equal(
+        corners(boxes.as_subclass(type("Boxes", (torch.Tensor,), {}))), corners(boxes)
+    )
+    for other in (boxes.to_sparse(), boxes.to_mkldnn(), torch.nested.nested_tensor([boxes])):
+        with pytest.raises(TypeError, match="boxes must be a dense tensor"):
+            corners(other)
+
+
+@with_gradients
+def test_forward_mode_is_refused(case):
+    inputs = tensors(case)
+    position = case.positions[0]
+    inputs = [t.detach() for t in inputs]
+
+    def function(x):
+        return floats(adapter(case)(*inputs[:position], x, *inputs[position + 1 :])).sum() + x.sum()
+
+    x = inputs[position]
+    for derivative in (
+        lambda: torch.autograd.functional.jacobian(
+            function, x, vectorize=True, strategy="forward-mode"
+        ),
+        lambda: torch.func.jvp(function, (x,), (x,)),
+        lambda: torch.func.jvp(torch.vmap(function), (x[None],), (x[None],)),
+    ):
+        with pytest.raises(NotImplementedError, match="forward"):
+            derivative()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_forward_mode_is_refused_by_graphs_and_by_the_backward_pass():
+    from torch.autograd import forward_ad
+
+    box, corners = torch.ones(5), opsc.torch.boxes_to_corners
+    traced, leaf = torch.jit.trace(corners, box), box.clone().requires_grad_()
+    with forward_ad.dual_level():
+        with pytest.raises(RuntimeError, match="forward-mode" if _versions.COMPILES else None):
+            traced(forward_ad.make_dual(box, box))
+        output = corners(leaf)
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            torch.autograd.grad(
+                output, leaf, forward_ad.make_dual(torch.ones(4, 2), torch.ones(4, 2))
+            )
+    with pytest.raises(RuntimeError, match="forward-mode"):
+        torch.compile(lambda x: torch.func.jvp(corners, (x,), (x,)), backend="aot_eager")(box)
+
+
+def test_a_tensor_whose_memory_was_freed():
+    boxes = torch.ones(3, 5)[1:]
+    boxes.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="boxes has no memory"):
+        opsc.torch.boxes_to_corners(boxes)
+
+
+def test_plain_functions_name_this_adapter():
+    box = torch.ones(5, requires_grad=True)
+    for given in (box, torch.nn.Parameter(box), [box[0], 0, 1, 1, 0]):
+        with pytest.raises(TypeError, match=r"boxes .* opsc\.torch"):
+            opsc.boxes_to_corners(given)
+    assert opsc.boxes_to_corners(box.detach()).shape == (4, 2)
+
+
+def test_no_boxes():
+    none = torch.zeros(0, requires_grad=True)
+    opsc.torch.rotated_iou_loss(none, torch.zeros(0, 5)).sum().backward()
+    assert none.grad.shape == (0,) and opsc.torch.box_iou_rotated(none, none).shape == (0, 0)
+    assert [t.shape for t in opsc.torch.nms_rotated(none, none, 0.5)] == [(0, 6), (0,)]
+
+
+def test_nms_on_float16_under_bfloat16_autocast():
+    with torch.autocast("cpu", torch.bfloat16):
+        dets, keep = opsc.torch.nms_rotated(torch.ones(2, 5).half(), torch.ones(2).half(), 0.5)
+    assert dets.dtype == torch.float16 and dets.tolist() == [[1] * 6] and keep.tolist() == [0]
+
+
+@compiles
+def test_compiled_corners_of_transposed_boxes():
+    boxes = torch.rand(5, 3, 4).permute(2, 1, 0)
+
+    def function(boxes):
+        return opsc.torch.boxes_to_corners(boxes) + 1
+
+    assert torch.equal(torch.compile(function, fullgraph=True)(boxes), function(boxes))
+
+
+def _in_worker(boxes):
+    return opsc.torch.box_iou_rotated(boxes[0], boxes[0]), opsc.get_num_threads()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_data_loader_workers_use_one_thread():
+    opsc.set_num_threads(2)
+    scenes = torch.rand(4, 50, 5)
+    expected = [opsc.torch.box_iou_rotated(boxes, boxes) for boxes in scenes]
+    loader = torch.utils.data.DataLoader(scenes, num_workers=2, collate_fn=_in_worker, timeout=60)
+    for (iou, threads), wanted in zip(loader, expected, strict=True):
+        assert torch.equal(iou, wanted) and threads == 1
+
+
+def test_clear_errors():
+    iou, box = opsc.torch.diff_iou_rotated_2d, torch.ones(5, requires_grad=True)
+    with pytest.raises(ValueError, match="box2 must be on the CPU, got a tensor on meta"):
+        iou(box, box.to("meta"))
+    with pytest.raises(ValueError, match="box2 must have shape"):
+        iou(box, box[:4])
+    for bad in (np.ones(5), box * 1j):
+        with pytest.raises(TypeError, match="box2"):
+            iou(box, bad)
+    (grad,) = torch.autograd.grad(iou(box, 2 * box), box, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        grad.sum().backward()
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        torch.func.grad(lambda x: torch.func.grad(iou)(x, 2 * x).sum())(box.detach())
+
+
+def test_results_in_mmcvs_form():
+    boxes, scores = torch.tensor([[0.0, 0, 2, 2, 0], [9, 0, 2, 2, 0]]), torch.tensor([0.25, 0.5])
+    dets, keep = opsc.torch.nms_rotated(boxes, scores, 0.5)
+    assert keep.tolist() == [1, 0] and dets[0].tolist() == [9, 0, 2, 2, 0, 0.5]
+    assert [t.shape for t in opsc.torch.nms_rotated(boxes[:0], scores[:0], 0.5)] == [(0, 6), (0,)]
+    assert (
+        opsc.torch.points_in_boxes_cpu(torch.ones(1, 2, 3), torch.ones(1, 4, 7)).dtype
+        == torch.int32
+    )
+
+
+@pytest.mark.parametrize("case", [case for case in ONE_EACH if case.record.module], ids=repr)
+def test_modules_survive_pickling(case):
+    module = case.record.module(opsc.torch, **case.options)
+    stored = pickle.dumps(module)
+    assert b"opsc.torch" in stored and b"opsc.torch._" not in stored
+    restored = pickle.loads(stored)
+    results = run_both_ways(case, lambda *inputs: as_tuple(restored(*inputs)), tensors(case))
+    assert_matches(results, case.expected, np.float64)

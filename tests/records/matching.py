@@ -1,0 +1,93 @@
+import numpy as np
+from cases import Record, call
+from draw import DENORMAL
+
+import opsc
+
+
+def _images(random, shape):
+    return {"input1": random.standard_normal(shape), "input2": random.standard_normal(shape)}
+
+
+def _correlation_samples(random):
+    for shape, options in [
+        ((2, 3, 5, 7), {}),
+        ((1, 70, 11, 19), {"max_displacement": 4}),
+        ((1, 9, 13, 25), {"max_displacement": 3, "dilation_patch": 2, "scale": 0.25}),
+        ((2, 5, 12, 21), {"max_displacement": (1, 3), "stride": 2, "padding": (3, 1)}),
+        ((1, 4, 9, 18), {"kernel_size": 3, "padding": 1, "max_displacement": 2}),
+        (
+            (1, 3, 14, 17),
+            {"kernel_size": (2, 3), "stride": (3, 2), "dilation": (2, 3), "patch_size": (4, 2)},
+        ),
+        ((1, 3, 2, 150), {"patch_size": (1, 20), "offset": (0, -10)}),
+    ]:
+        yield call(_images(random, shape), **options)
+
+
+def _any_correlation(draw):
+    shape = draw.size(2), draw.size(10), draw.size(12), draw.size(30)
+    kernel, dilation = draw.one_of((1, 1), draw.ints(1, 4)), draw.ints(1, 4)
+    needed = [
+        max((d * (k - 1) + 2 - size) // 2, 0) for k, d, size in zip(kernel, dilation, shape[2:])
+    ]
+    return call(
+        {"input1": draw.normal(*shape), "input2": draw.normal(*shape)},
+        kernel_size=kernel,
+        dilation=dilation,
+        padding=tuple(np.add(needed, draw.ints(0, 3))),
+        stride=draw.ints(1, 4),
+        patch_size=(draw.int(1, 6), draw.int(1, 11)),
+        dilation_patch=draw.one_of(draw.ints(1, 3), draw.ints(1, 40)),
+        offset=draw.one_of(0, draw.ints(-12, 12), 2**20),
+        scale=draw.one_of(1.0, -0.5),
+    )
+
+
+def _huge_correlation(random):
+    input = random.random((1, 1, 1, 2100), np.float32) + 1
+    output = opsc.correlation(input, input, patch_size=(2**20, 1), offset=(-(2**19), 0))
+    return output, output[0, -1].ravel(), input.ravel() ** 2
+
+
+def _warp(random, n, c, h, w):
+    input, flow = random.standard_normal((n, c, h, w)), 2 * random.standard_normal((n, 2, h, w))
+    return call({"input": input, "flow": flow})
+
+
+def _any_warp(draw):
+    n, c, h, w = draw.size(2), draw.size(3), draw.size(6), draw.size(20)
+    input = draw.normal(n, c, h, w, values=[np.nan, DENORMAL])
+    flow = draw.normal(n, 2, h, w, scale=3, values=[np.nan, DENORMAL, 0.0, -1.0, 3e9, -1e30])
+    return call({"input": input, "flow": flow})
+
+
+RECORDS = [
+    Record(
+        "correlation",
+        _correlation_samples,
+        _any_correlation,
+        lambda random, n: call(_images(random, (1, n, 4, n)), max_displacement=2),
+        errors=[
+            ({"max_displacement": 1, "patch_size": 3}, "max_displacement or patch_size"),
+            ({"kernel_size": 3, "dilation": 3}, "kernel_size"),
+            ({"stride": 0}, "stride"),
+            ({"stride": 1.5}, "stride"),
+            ({"padding": -1}, "padding"),
+            ({"patch_size": (1, 0)}, "patch_size"),
+        ],
+        gradients=["input1", "input2"],
+        uses_scratch=True,
+        sums_infinities=True,
+        huge=_huge_correlation,
+        module=lambda modules, **options: modules.Correlation(**options),
+    ),
+    Record(
+        "flow_warp",
+        lambda random: [_warp(random, 2, 3, 5, 11), _warp(random, 1, 2, 2, 600)],
+        _any_warp,
+        lambda random, n: _warp(random, 1, 2, 3, n),
+        errors=[({"flow": np.zeros((2, 3, 5, 11))}, "flow must have shape")],
+        gradients=["input", "flow"],
+    ),
+]

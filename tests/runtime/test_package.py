@@ -1,0 +1,117 @@
+"""The public names, what importing them loads, and the examples in the docs."""
+
+import doctest
+import importlib
+import inspect
+import re
+import shutil
+
+import numpy as np
+import pytest
+from conftest import ROOT
+
+import opsc
+
+NEEDS = {
+    "opsc": [],
+    "opsc.ext": [],
+    "opsc.autograd": ["autograd"],
+    "opsc.jax": ["jax"],
+    "opsc.torch": ["torch"],
+    "opsc.mmcv": ["mmcv", "torch"],
+}
+every_module = pytest.mark.parametrize("module", NEEDS, indirect=True)
+
+
+@pytest.fixture
+def module(request):
+    for framework in NEEDS[request.param]:
+        pytest.importorskip(framework)
+    return importlib.import_module(request.param)
+
+
+def public_callables(module):
+    return {
+        name: value
+        for name, value in sorted(vars(module).items())
+        if callable(value) and name[0] != "_"
+    }
+
+
+def parameters_of(signature):
+    return list(inspect.signature(eval(f"lambda {signature[1:-1]}: 0")).parameters.values())
+
+
+@every_module
+def test_public_signatures_are_pinned(module):
+    """public_api.txt has every signature that was ever released. Lines are only ever added."""
+    pinned = {}
+    for line in (ROOT / "tests/public_api.txt").read_text().splitlines():
+        path, bracket, rest = line.partition("(")
+        if path.rpartition(".")[0] == module.__name__:
+            pinned.setdefault(path.rpartition(".")[2], []).append(parameters_of(bracket + rest))
+    callables = public_callables(module)
+    assert set(callables) == set(pinned) == set(module.__all__) - {"ext"}
+    for name, value in callables.items():
+        now = [p.replace(annotation=p.empty) for p in inspect.signature(value).parameters.values()]
+        assert now in pinned[name], f"add the new signature of {name}"
+        for before in pinned[name]:
+            positional = [p for p in before if p.kind <= p.POSITIONAL_OR_KEYWORD]
+            assert now[: len(positional)] == positional and all(p in now for p in before), name
+            assert all(p.default is not p.empty for p in now if p not in before), name
+
+
+@every_module
+def test_docstring_examples(module):
+    documented = [module]
+    if module.__name__ in ("opsc", "opsc.ext", "opsc.mmcv"):  # the others reuse opsc's docstrings
+        documented = public_callables(module).values()
+    for item in documented:
+        names = {"np": np, "opsc": opsc}
+        test = doctest.DocTestParser().get_doctest(item.__doc__, names, item.__name__, None, None)
+        failed, attempted = doctest.DocTestRunner().run(test)
+        assert attempted and not failed, item.__name__
+        if item is not module:
+            assert any(f"{item.__name__}(" in example.source for example in test.examples)
+
+
+@pytest.mark.native
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name
+)
+def test_python_in_the_docs_runs(page, python):
+    text = page.read_text()
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists()
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        for adapter in re.findall(r"import (opsc\.\w+)", block):
+            for framework in NEEDS[adapter]:
+                pytest.importorskip(framework)
+        printed = python("-c", block).splitlines()
+        shown = re.findall(r"(?m)^print\(.*\)  # (.*)", block)
+        assert printed[: len(shown)] == shown
+
+
+@pytest.mark.native
+def test_import_loads_numpy_alone(python):
+    script = """
+import sys, numpy
+before = set(sys.modules)
+import opsc
+loaded = {name.split(".")[0] for name in set(sys.modules) - before}
+print(loaded - sys.stdlib_module_names - {"numpy"})
+"""
+    assert python("-c", script) == "{'opsc'}\n"
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("extra", ["autograd", "jax", "torch", "mmcv"])
+def test_a_missing_framework_names_the_extra(extra, python):
+    script = f"import sys; sys.modules['{extra}'] = None; import opsc.{extra}; opsc.mmcv.install()"
+    assert f"opsc[{extra}]" in python("-c", script, fails=True)
+
+
+@pytest.mark.native
+def test_unbuilt_source_says_what_to_do(python, tmp_path):
+    shutil.copytree(ROOT / "opsc", tmp_path / "opsc", ignore=shutil.ignore_patterns("*.so"))
+    assert "start Python in another folder" in python("-S", "-c", "import opsc", fails=True)

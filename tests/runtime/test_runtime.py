@@ -1,0 +1,159 @@
+"""Threads, processes and settings."""
+
+import concurrent.futures
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from cases import assert_same_bits
+from records import ONE_EACH
+
+import opsc
+
+pytestmark = pytest.mark.native
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+START_POOL = """
+import numpy as np, opsc
+opsc.set_num_threads(4)
+image = np.ones((1, 32, 64, 64), np.float32)
+work = lambda: opsc.correlation(image, image, max_displacement=4)
+work()
+"""
+
+
+def run_all():
+    return [part for case in ONE_EACH for part in case.run(case.arrays)]
+
+
+def test_many_threads_call_while_one_changes_the_thread_count():
+    expected = run_all()
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        calls = [pool.submit(run_all) for _ in range(40)]
+        count = 0
+        while concurrent.futures.wait(calls, timeout=0.001).not_done:
+            count += 1
+            opsc.set_num_threads(1 + count % 6)
+    for call in calls:
+        assert_same_bits(call.result(), expected)
+
+
+@linux_only
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("during_a_call", [False, True])
+def test_a_forked_child_gets_its_own_pool(during_a_call):
+    opsc.set_num_threads(3)
+    expected, stop = run_all(), threading.Event()
+
+    def keep_busy():
+        while during_a_call and not stop.is_set():
+            run_all()
+
+    background = threading.Thread(target=keep_busy)
+    background.start()
+    try:
+        for _ in range(15):
+            if (child := os.fork()) == 0:
+                try:
+                    signal.alarm(60)
+                    assert_same_bits(run_all(), expected)
+                    os._exit(0 if len(os.listdir("/proc/self/task")) == 3 else 2)
+                finally:
+                    os._exit(1)
+            assert os.waitpid(child, 0)[1] == 0
+    finally:
+        stop.set()
+        background.join()
+
+
+@linux_only
+def test_idle_workers_sleep():
+    opsc.set_num_threads(4)
+    run_all()
+    for _ in range(20):  # another library's thread may be awake for a moment
+        time.sleep(0.2)
+        others = set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}
+        stats = [Path(f"/proc/self/task/{thread}/stat").read_text() for thread in others]
+        states = [stat.rpartition(") ")[2][0] for stat in stats]
+        if set(states) == {"S"}:
+            break
+    assert len(states) >= 3 and set(states) == {"S"}
+
+
+def test_the_gil_is_released(python):
+    # With this interval, the main thread runs again only if the kernel lets go of the GIL.
+    script = """
+import sys, threading
+sys.setswitchinterval(1000)
+seen = []
+def compute():
+    for _ in range(5000):
+        if seen: return print("released")
+        opsc._opsc.correlation_forward(image, image, output, *[1, 1, 0, 1, 1, 0] * 2, 1.0)
+output = work()
+threading.Thread(target=compute).start()
+seen.append(True)
+"""
+    assert python("-c", START_POOL + script) == "released\n"
+
+
+def test_the_interpreter_exits_during_a_call(python):
+    script = """
+import threading, time
+def forever():
+    while True: work()
+threading.Thread(target=forever, daemon=True).start()
+time.sleep(0.1)
+print("done")
+"""
+    assert python("-c", START_POOL + script) == "done\n"
+
+
+@pytest.mark.parametrize("imports", ["opsc, threadpoolctl", "threadpoolctl, opsc"])
+def test_threadpoolctl_governs_the_pool(imports, python):
+    script = f"""
+import {imports}
+opsc.set_num_threads(5)
+with threadpoolctl.threadpool_limits(2):
+    print(opsc.get_num_threads())
+apis = [pool["user_api"] for pool in threadpoolctl.threadpool_info()]
+print(opsc.get_num_threads(), "opsc" in apis)
+"""
+    assert python("-c", script) == "2\n5 True\n"
+
+
+@pytest.mark.parametrize(
+    ("environment", "threads"),
+    [
+        ({}, 1),
+        ({"OMP_NUM_THREADS": "3,2"}, 3),
+        ({"OMP_NUM_THREADS": "many"}, 1),
+        ({"OMP_NUM_THREADS": "3", "OPSC_NUM_THREADS": "5"}, 5),
+    ],
+)
+@linux_only
+def test_default_thread_count(environment, threads, python):
+    script = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); import opsc;"
+    assert python("-c", script + "print(opsc.get_num_threads())", **environment) == f"{threads}\n"
+
+
+def test_choosing_the_instruction_set(python):
+    shown = python("-c", "import opsc; opsc.show_config()", OPSC_ISA="baseline")
+    assert "instruction set: baseline" in shown
+    if "avx2" in opsc._runtime.INSTRUCTION_SETS:
+        for asked in ("avx2", ""):  # AVX-512 is never the default
+            assert "set: avx2" in python("-c", "import opsc; opsc.show_config()", OPSC_ISA=asked)
+
+
+@pytest.mark.parametrize("name", ["OPSC_ISA", "OPSC_NUM_THREADS"])
+def test_a_bad_setting_is_named(name, python):
+    assert f"ValueError: {name} must be" in python("-c", "import opsc", fails=True, **{name: "0x"})
+
+
+@pytest.mark.parametrize("count", [0, -1, 1.5, "2", None])
+def test_bad_thread_counts(count):
+    with pytest.raises(ValueError, match="n must be"):
+        opsc.set_num_threads(count)

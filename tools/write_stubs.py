@@ -1,0 +1,124 @@
+"""Writes opsc/_stubs, through which editors and type checkers see the derived functions.
+
+Run it after changing a public signature. With --check, it fails if a stub is out of date.
+"""
+
+import argparse
+import ast
+import inspect
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import opsc.autograd
+import opsc.jax
+import opsc.torch
+from opsc._core.registry import DESCRIPTIONS
+
+FOLDER = Path(__file__).parents[1] / "opsc" / "_stubs"
+HEADER = "# Written by tools/write_stubs.py. Do not edit.\n"
+# Each adapter's array types: for arguments, and for results.
+ARRAY_TYPES = {
+    "autograd": ("ArrayLike", "Array", ""),
+    "jax": ("ArrayLike", "jax.Array", "import jax"),
+    "torch": ("Tensor", "Tensor", "from torch import Tensor"),
+}
+
+
+def imports_of(function: Callable[..., Any]) -> Iterator[str]:
+    """All that the function's annotations may name. ruff drops what is not used."""
+    module = function.__globals__["__name__"]
+    for node in ast.parse(inspect.getsource(sys.modules[module])).body:
+        if isinstance(node, ast.ImportFrom) and node.module != "__future__":
+            yield ast.unparse(node)
+        elif isinstance(node, ast.AnnAssign):
+            yield f"from {module} import {ast.unparse(node.target)}"
+
+
+def exported(function: Callable[..., Any]) -> str:
+    name = function.__name__
+    return f"from {function.__globals__['__name__']} import {name} as {name}"
+
+
+def summary(function: Callable[..., Any]) -> str:
+    return f'"""{(function.__doc__ or "").splitlines()[0]}"""'
+
+
+def adapted(function: Callable[..., Any], takes: str, returns: str) -> Iterator[str]:
+    """The function's definition, or its overloads, with other array types and without `out`."""
+    source = inspect.getsource(sys.modules[function.__globals__["__name__"]])
+    definitions = [
+        node
+        for node in ast.parse(source).body
+        if isinstance(node, ast.FunctionDef) and node.name == function.__name__
+    ]
+    overloads = definitions[:-1]
+    for node in overloads or definitions:
+        if node.args.kwonlyargs and node.args.kwonlyargs[-1].arg == "out":
+            del node.args.kwonlyargs[-1], node.args.kw_defaults[-1]
+        assert node.returns
+        arguments = ast.unparse(node.args).replace("ArrayLike", takes)
+        result = ast.unparse(node.returns).replace("Array", returns)
+        decorator = "@overload\n" if overloads else ""
+        yield f"{decorator}def {node.name}({arguments}) -> {result}:\n    {summary(function)}"
+
+
+def numpy_stub() -> Iterator[str]:
+    for entry in DESCRIPTIONS.values():
+        yield from imports_of(entry.function)
+        yield exported(entry.function)
+    for entry in DESCRIPTIONS.values():
+        if entry.backward:
+            signature = inspect.signature(entry.backward)
+            unquoted = signature.replace(
+                parameters=[
+                    p.replace(annotation=Code(p.annotation)) for p in signature.parameters.values()
+                ],
+                return_annotation=Code(signature.return_annotation),
+            )
+            yield f"def {entry.backward.__name__}{unquoted}:\n    {summary(entry.backward)}"
+
+
+class Code(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def adapter_stub(framework: str) -> Iterator[str]:
+    module, (takes, returns, own_import) = getattr(opsc, framework), ARRAY_TYPES[framework]
+    functions = [f for name in module.__all__ if inspect.isfunction(f := getattr(module, name))]
+    derived = [DESCRIPTIONS[f.__name__].function for f in functions if hasattr(f, "__signature__")]
+    yield '# mypy: disable-error-code="overload-overlap"'
+    yield own_import
+    yield from (exported(f) for f in functions if not hasattr(f, "__signature__"))
+    for function in derived:
+        yield from imports_of(function)
+    for function in derived:
+        yield from adapted(function, takes, returns)
+
+
+def tidied(text: str, path: Path) -> str:
+    for command in (["check", "--fix-only", "--extend-select=F811", "--unsafe-fixes"], ["format"]):
+        ruff = ["ruff", *command, "--quiet", "--stdin-filename", str(path)]
+        text = subprocess.check_output(ruff, input=text, text=True)
+    return text
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true")
+    check = parser.parse_args().check
+    stubs = {"numpy": numpy_stub()} | {name: adapter_stub(name) for name in ARRAY_TYPES}
+    for name, lines in stubs.items():
+        path = FOLDER / f"{name}.pyi"
+        text = tidied(HEADER + "\n".join(lines) + "\n", path)
+        if not check:
+            path.write_text(text)
+        elif path.read_text() != text:
+            sys.exit(f"{path} is out of date: run python tools/write_stubs.py")
+
+
+if __name__ == "__main__":
+    main()
