@@ -55,7 +55,7 @@ class Record:
 
 
 def as_tuple(result):
-    return tuple(result) if isinstance(result, tuple | list) else (result,)
+    return tuple(result) if isinstance(result, (tuple, list)) else (result,)
 
 
 def float_output(result):

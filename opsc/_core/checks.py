@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 OPTION_LIMIT = 2**20  # as in csrc/runtime/tensor.h
 COUNT_LIMIT = 2**31 - 1
+_LARGEST_FLOAT = sys.float_info.max
 
 
 _ADAPTERS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "autograd": "autograd"}
@@ -158,7 +159,7 @@ def number(name: str, value: Any, low: float = -math.inf, finite: bool = True) -
     if not (
         isinstance(given, (int, float))
         and low <= given
-        and (abs(given) <= sys.float_info.max or (given == math.inf and not finite))
+        and (abs(given) <= _LARGEST_FLOAT or (given == math.inf and not finite))
     ):
         bound = "" if low == -math.inf else f" of at least {low}"
         raise ValueError(f"{name} must be a{' finite' * finite} number{bound}, got {value!r}")

@@ -18,7 +18,7 @@ def on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
             return value
         if not value.is_cpu:
             raise ValueError(f"{function.__name__} needs CPU tensors, got one on {value.device}")
-        if value.is_neg() or not has_memory(value):  # an input, such as a gradient that is known to be zero
+        if value.is_neg() or not has_memory(value):  # such as a gradient known to be zero
             value = torch.empty(value.shape, dtype=value.dtype).copy_(value)
         return value.detach().numpy()  # not DLPack, whose views are read-only in older NumPy
 

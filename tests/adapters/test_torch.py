@@ -215,16 +215,17 @@ def test_forward_mode_is_refused_by_graphs_and_by_the_backward_pass():
     from torch.autograd import forward_ad
 
     box, corners = torch.ones(5), opsc.torch.boxes_to_corners
+    message = "forward-mode" if _versions.COMPILES else None  # an older PyTorch rewords it
     traced, leaf = torch.jit.trace(corners, box), box.clone().requires_grad_()
     with forward_ad.dual_level():
-        with pytest.raises(RuntimeError, match="forward-mode" if _versions.COMPILES else None):
+        with pytest.raises(RuntimeError, match=message):
             traced(forward_ad.make_dual(box, box))
         output = corners(leaf)
         with pytest.raises(NotImplementedError, match="forward-mode"):
             torch.autograd.grad(
                 output, leaf, forward_ad.make_dual(torch.ones(4, 2), torch.ones(4, 2))
             )
-    with pytest.raises(RuntimeError, match="forward-mode"):
+    with pytest.raises(RuntimeError, match=message):
         torch.compile(lambda x: torch.func.jvp(corners, (x,), (x,)), backend="aot_eager")(box)
 
 
