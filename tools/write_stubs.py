@@ -1,6 +1,7 @@
 """Writes opsc/_stubs, through which editors and type checkers see the derived functions.
 
-Run it after changing a public signature. With --check, it fails if a stub is out of date.
+Run it after changing a public signature. It also adds new signatures and schemas to the lists that
+the tests pin. With --check, it changes nothing, and fails if anything is out of date.
 """
 
 import argparse
@@ -12,12 +13,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
+
 import opsc.autograd
 import opsc.jax
 import opsc.torch
 from opsc._core.registry import DESCRIPTIONS
 
-FOLDER = Path(__file__).parents[1] / "opsc" / "_stubs"
+ROOT = Path(__file__).parents[1]
 HEADER = "# Written by tools/write_stubs.py. Do not edit.\n"
 # Each adapter's array types: for arguments, and for results.
 ARRAY_TYPES = {
@@ -106,14 +109,36 @@ def tidied(text: str, path: Path) -> str:
     return text
 
 
+def public_signatures() -> Iterator[str]:
+    for module in (opsc, opsc.ext, opsc.autograd, opsc.jax, opsc.torch):
+        for name in sorted(set(module.__all__) - {"ext"}):
+            parameters = inspect.signature(getattr(module, name)).parameters.values()
+            bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+            yield f"{module.__name__}.{name}{bare}"
+
+
+def library_schemas() -> Iterator[str]:
+    for name in sorted(torch._C._dispatch_get_all_op_names()):
+        if name.startswith("opsc::"):
+            yield str(getattr(torch.ops.opsc, name.removeprefix("opsc::")).default._schema)
+
+
+def files() -> Iterator[tuple[Path, str]]:
+    stubs = {"numpy": numpy_stub()} | {name: adapter_stub(name) for name in ARRAY_TYPES}
+    for name, lines in stubs.items():
+        path = ROOT / f"opsc/_stubs/{name}.pyi"
+        yield path, tidied(HEADER + "\n".join(lines) + "\n", path)
+    pinned = {"public_api.txt": public_signatures(), "stored/schemas.txt": library_schemas()}
+    for name, lines in pinned.items():
+        path = ROOT / "tests" / name
+        yield path, "\n".join(dict.fromkeys([*path.read_text().splitlines(), *lines])) + "\n"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true")
     check = parser.parse_args().check
-    stubs = {"numpy": numpy_stub()} | {name: adapter_stub(name) for name in ARRAY_TYPES}
-    for name, lines in stubs.items():
-        path = FOLDER / f"{name}.pyi"
-        text = tidied(HEADER + "\n".join(lines) + "\n", path)
+    for path, text in files():
         if not check:
             path.write_text(text)
         elif path.read_text() != text:
