@@ -37,7 +37,7 @@ WRAPPER(find_hits) {
     require_int32_count(call, imax(args.boxes.shape[0], args.points.shape[0]));
     require(call, cells <= 0x1p62, "out_size to give at most 2**62 voxels in all");
     RUN_KERNEL(call, find_hits, &args);
-    if (!all_taken(call))
+    if (!all_taken(call) || !result.starts)
         return;
     return_int64_array(call, result.cells, result.voxels);
     return_int64_array(call, result.starts, result.voxels + 1);
