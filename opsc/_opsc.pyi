@@ -75,13 +75,30 @@ def correlation_backward(
     scale: float,
     /,
 ) -> None: ...
-def flow_warp_forward(input: Array, flow: Array, output: Array, /) -> None: ...
-def flow_warp_backward(
+def sample_bilinear_forward(
+    input: Array, coords: Array, relative: bool, border: bool, output: Array, /
+) -> None: ...
+def sample_bilinear_backward(
     input: Array,
-    flow: Array,
+    coords: Array,
+    relative: bool,
+    border: bool,
     grad_output: Array,
     grad_input: Array | None,
-    grad_flow: Array | None,
+    grad_coords: Array | None,
+    /,
+) -> None: ...
+def correlation_lookup_forward(
+    input1: Array, input2: Array, coords: Array, output: Array, /
+) -> None: ...
+def correlation_lookup_backward(
+    input1: Array,
+    input2: Array,
+    coords: Array,
+    grad_output: Array,
+    grad1: Array | None,
+    grad2: Array | None,
+    grad_coords: Array | None,
     /,
 ) -> None: ...
 
@@ -104,6 +121,11 @@ def pairwise_iou(
 ) -> None: ...
 def nms(boxes: Array, starts_group: Array, threshold: float, keep: Array, /) -> None: ...
 def sort_vertices(vertices: Array, mask: Array, output: Array, /) -> None: ...
+def boxes_to_corners_forward(boxes: Array, corners: Array, /) -> None: ...
+def boxes_to_corners_backward(boxes: Array, grad_output: Array, grad_boxes: Array, /) -> None: ...
+def corners_to_boxes(
+    corners: Array, lowest: float, highest: float, long_edge: bool, boxes: Array, /
+) -> None: ...
 
 # Points
 def points_in_boxes(

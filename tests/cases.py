@@ -32,9 +32,9 @@ class Record:
     dtype_from: Sequence[str] | None = None  # those that set the result's; by default, all
     lists: Sequence[dict] = ()  # arguments that may together be [], with the shape of an item
     emptied: Callable = list  # of the arrays: those to cut to no rows for an empty call
+    open_ended: Sequence[str] = ()  # arguments that may have any further axes at their end
     static_shapes: bool | Callable = True
     uses_scratch: bool | Callable = False
-    computes_in_float64: bool = False
     backward_takes_inputs: bool = True
     reference_follows_dtype: bool = False
     sums_infinities: bool = False  # whether such a sum is infinite or NaN depends on its order

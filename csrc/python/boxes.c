@@ -1,6 +1,7 @@
 // Wrappers for the rotated-box kernels.
 #include "python/call.h"
 #include "kernels/boxes/aligned_iou.h"
+#include "kernels/boxes/corners.h"
 #include "kernels/boxes/nms.h"
 #include "kernels/boxes/pairwise_iou.h"
 #include "kernels/boxes/sort_vertices.h"
@@ -62,8 +63,39 @@ WRAPPER(sort_vertices) {
     RUN_KERNEL(call, sort_vertices, &args);
 }
 
+WRAPPER(boxes_to_corners_forward) {
+    boxes_to_corners_args args = {0};
+    args.boxes = take_input(call, "boxes", REAL, "n5");
+    args.corners = take_output(call, "corners", REAL, "n8");
+    RUN_KERNEL(call, boxes_to_corners_forward, &args);
+}
+
+WRAPPER(boxes_to_corners_backward) {
+    boxes_to_corners_args args = {0};
+    args.boxes = take_input(call, "boxes", REAL, "n5");
+    args.corners = take_input(call, "grad_output", REAL, "n8");
+    args.grad_boxes = take_output(call, "grad_boxes", REAL, "n5");
+    RUN_KERNEL(call, boxes_to_corners_backward, &args);
+}
+
+WRAPPER(corners_to_boxes) {
+    corners_to_boxes_args args = {0};
+    args.corners = take_input(call, "corners", REAL, "n8");
+    args.lowest = take_double(call, "lowest");
+    args.highest = take_double(call, "highest");
+    args.long_edge = take_flag(call, "long_edge");
+    args.boxes = take_output(call, "boxes", REAL, "n5");
+    RUN_KERNEL(call, corners_to_boxes, &args);
+}
+
 PyMethodDef boxes_methods[] = {
-    METHOD(aligned_iou_forward), METHOD(aligned_iou_backward),
-    METHOD(pairwise_iou),        METHOD(nms),
-    METHOD(sort_vertices),       {0},
+    METHOD(aligned_iou_forward),
+    METHOD(aligned_iou_backward),
+    METHOD(pairwise_iou),
+    METHOD(nms),
+    METHOD(sort_vertices),
+    METHOD(boxes_to_corners_forward),
+    METHOD(boxes_to_corners_backward),
+    METHOD(corners_to_boxes),
+    {0},
 };

@@ -1,7 +1,8 @@
 // Wrappers for the matching kernels.
 #include "python/call.h"
 #include "kernels/matching/correlation.h"
-#include "kernels/matching/flow_warp.h"
+#include "kernels/matching/correlation_lookup.h"
+#include "kernels/matching/sample_bilinear.h"
 
 static void take_correlation_options(call *call, correlation_args *args) {
     for (int axis = 0; axis < 2; axis++) {
@@ -43,33 +44,68 @@ WRAPPER(correlation_backward) {
     RUN_KERNEL(call, correlation_backward, &args);
 }
 
-static flow_warp_args take_warp_inputs(call *call) {
-    flow_warp_args args = {0};
+static void require_sampled_size(call *call, const tensor *image) {
+    require(call, imax(image->shape[2], image->shape[3]) <= OPTION_LIMIT,
+            "the sampled input to be at most 2**20 pixels high and wide");
+}
+
+static sample_bilinear_args take_sampling(call *call) {
+    sample_bilinear_args args = {0};
     args.input = take_input(call, "input", REAL, "nchw");
-    args.flow = take_input(call, "flow", REAL, "n2hw");
-    require(call, imax(args.flow.shape[2], args.flow.shape[3]) <= OPTION_LIMIT,
-            "input to be at most 2**20 pixels high and wide");
+    args.coords = take_input(call, "coords", REAL, "n2yx");
+    args.relative = take_flag(call, "relative");
+    args.border = take_flag(call, "border");
+    require_sampled_size(call, &args.input);
+    if (args.relative)
+        require_sampled_size(call, &args.coords);
     return args;
 }
 
-WRAPPER(flow_warp_forward) {
-    flow_warp_args args = take_warp_inputs(call);
-    args.output = take_output(call, "output", REAL, "nchw");
-    RUN_KERNEL(call, flow_warp_forward, &args);
+WRAPPER(sample_bilinear_forward) {
+    sample_bilinear_args args = take_sampling(call);
+    args.output = take_output(call, "output", REAL, "ncyx");
+    RUN_KERNEL(call, sample_bilinear_forward, &args);
 }
 
-WRAPPER(flow_warp_backward) {
-    flow_warp_args args = take_warp_inputs(call);
-    args.output = take_input(call, "grad_output", REAL, "nchw");
+WRAPPER(sample_bilinear_backward) {
+    sample_bilinear_args args = take_sampling(call);
+    args.output = take_input(call, "grad_output", REAL, "ncyx");
     args.grad_input = take_optional_output(call, "grad_input", REAL, "nchw");
-    args.grad_flow = take_optional_output(call, "grad_flow", REAL, "n2hw");
-    RUN_KERNEL(call, flow_warp_backward, &args);
+    args.grad_coords = take_optional_output(call, "grad_coords", REAL, "n2yx");
+    RUN_KERNEL(call, sample_bilinear_backward, &args);
+}
+
+static correlation_lookup_args take_lookup(call *call, bool backward) {
+    correlation_lookup_args args = {0};
+    args.input1 = take_input(call, "input1", REAL, "ncyx");
+    args.input2 = take_input(call, "input2", REAL, "nchw");
+    args.coords = take_input(call, "coords", REAL, "n2yx");
+    args.output = (backward ? take_input : take_output)(call, "output", REAL, "nppyx");
+    const isize patch = args.output.shape[1];
+    require(call, patch % 2 == 1 && patch < OPTION_LIMIT, "an odd window below 2**20");
+    require_sampled_size(call, &args.input2);
+    return args;
+}
+
+WRAPPER(correlation_lookup_forward) {
+    const correlation_lookup_args args = take_lookup(call, false);
+    RUN_KERNEL(call, correlation_lookup_forward, &args);
+}
+
+WRAPPER(correlation_lookup_backward) {
+    correlation_lookup_args args = take_lookup(call, true);
+    args.grad1 = take_optional_output(call, "grad1", REAL, "ncyx");
+    args.grad2 = take_optional_output(call, "grad2", REAL, "nchw");
+    args.grad_coords = take_optional_output(call, "grad_coords", REAL, "n2yx");
+    RUN_KERNEL(call, correlation_lookup_backward, &args);
 }
 
 PyMethodDef matching_methods[] = {
     METHOD(correlation_forward),
     METHOD(correlation_backward),
-    METHOD(flow_warp_forward),
-    METHOD(flow_warp_backward),
+    METHOD(sample_bilinear_forward),
+    METHOD(sample_bilinear_backward),
+    METHOD(correlation_lookup_forward),
+    METHOD(correlation_lookup_backward),
     {0},
 };

@@ -8,7 +8,7 @@ import operator
 import sys
 from collections.abc import Mapping, Sequence
 from types import EllipsisType
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, SupportsFloat, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,8 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Dtype: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 Int: TypeAlias = int | np.integer[Any]
-Ints: TypeAlias = Int | Sequence[Int]
+Ints: TypeAlias = Int | Sequence[Int] | Array
+Real: TypeAlias = SupportsFloat
 ZOrigin: TypeAlias = Literal["bottom", "center"]
 T = TypeVar("T")
 
@@ -36,7 +37,7 @@ def _refuse_tracers(name: str, value: object) -> None:
         if adapter := _ADAPTERS.get(base.__module__.partition(".")[0]):
             raise TypeError(
                 f"{name} holds a {type(value).__name__} that NumPy cannot read: for values that "
-                f"{adapter} traces, pass one array to the function of this name in opsc.{adapter}"
+                f"{adapter} traces, pass one array to a function of opsc.{adapter}"
             )
 
 

@@ -12,8 +12,9 @@ from opsc._core.checks import Array, as_array, number
 from opsc._core.gradients import unwrap
 
 _DIRECTIONS = 3
-# Far from the origin, rounding of the outputs drowns a small step. A wrong gradient fails them all.
-_STEP_FACTORS = 1, 30, 1000
+# Rounding drowns a small step far from the origin, and curvature spoils a large one near a pole.
+# A wrong gradient fails them all.
+_STEP_FACTORS = 1, 30, 1000, 1 / 30, 1 / 1000
 
 
 class _Problem(NamedTuple):
@@ -134,8 +135,8 @@ def gradcheck(
         there are that many, and otherwise to the first arguments. If `function` returns several
         float arrays, `grad_output` is a tuple.
     eps : float
-        The size of the step in each element. Steps 30 and 1,000 times as large are tried before
-        the check fails, since rounding hides a small one at map coordinates.
+        The size of the step in each element. Steps 30 and 1,000 times larger and smaller are
+        tried before the check fails. Bind your function's own `eps` with `functools.partial`.
     rtol, atol : float
         The tolerance on each directional derivative. `rtol` is relative to the gradient's norm.
 
@@ -147,7 +148,7 @@ def gradcheck(
     Raises
     ------
     AssertionError
-        If a gradient disagrees, is NaN or has the wrong shape.
+        If a gradient disagrees, is not finite or has the wrong shape.
 
     Examples
     --------
@@ -184,11 +185,15 @@ def gradcheck(
         name, shape = problem.names[position], values[position].shape
         if gradient.shape != shape:
             raise AssertionError(f"the gradient of {name} has shape {gradient.shape}, not {shape}")
+        if not np.isfinite(gradient).all():
+            raise AssertionError(f"the gradient of {name} is not finite")
         direction = random.uniform(-1, 1, shape)
-        direction *= np.fmax(1, 8 * np.spacing(abs(values[position])) / eps)  # or it is no step
+        least = 8 * np.spacing(abs(values[position]))  # a smaller step would be none
         tried = []
         for size in [eps * factor for factor in _STEP_FACTORS]:
-            changes = _slopes(problem, weights, position, gradient, size * direction)
+            changes = _slopes(
+                problem, weights, position, gradient, np.fmax(size, least) * direction
+            )
             analytic, numeric = np.divide(changes, 2 * size)
             if abs(analytic - numeric) <= atol + rtol * np.linalg.norm(gradient):
                 break
@@ -197,6 +202,7 @@ def gradcheck(
             raise AssertionError(
                 f"along a random direction, the gradient of {name} gives {tried[0]}. The two also "
                 "differ at a kink, such as flush edges, a tied maximum or a whole-pixel flow: if "
-                "the input may be on one, move it a little and check again."
+                "the input may be on one, move it a little and check again. The function must also "
+                "compute in float64."
             )
     return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -70,8 +71,12 @@ def vjp(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any
     """
     entry, given, named = unwrap(function, args, kwargs)
     if entry is None:
-        name = getattr(function, "__name__", repr(function))
-        raise TypeError(f"function must be a differentiable opsc operator, got {name}")
+        name = (
+            f"{function.__module__}.{function.__name__}"
+            if inspect.isfunction(function)
+            else function
+        )
+        raise TypeError(f"function must be a differentiable opsc operator for NumPy, got {name}")
     op, arrays, out = entry.bind(given, named)
     call = Call(op, *arrays)
     return call.forward(out), Pullback(call)

@@ -35,7 +35,9 @@ class Binder:
 def _name(function: Any, module: str, name: str, signature: inspect.Signature, doc: str) -> None:
     function.__module__, function.__name__, function.__qualname__ = module, name, name
     function.__signature__, function.__doc__ = signature, doc
-    function.__annotations__ = {}
+    annotated = {p.name: p.annotation for p in signature.parameters.values()}
+    annotated["return"] = signature.return_annotation
+    function.__annotations__ = {k: a for k, a in annotated.items() if a is not signature.empty}
 
 
 class Description:
@@ -87,6 +89,7 @@ class Description:
 
         doc = docstrings.of_backward(self.function, operator, dropped)
         _name(backward, "opsc", f"{self.name}_backward", signature, doc)
+        vars(backward)["__wrapped__"] = self.function  # whose module resolves the annotations
         return backward
 
     def adapt(self, module: str, apply: Apply) -> AnyFunction:

@@ -5,12 +5,7 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
-from opsc._core.checks import (
-    Array,
-    Int,
-    Ints,
-    ZOrigin,
-)
+from opsc._core.checks import Array, Int, Ints, Real, ZOrigin
 from opsc._ops.points.roiaware import Mode
 
 def boxes_to_corners(boxes: ArrayLike) -> Array:
@@ -28,9 +23,14 @@ def correlation(
     *,
     patch_size: Ints | None = None,
     offset: Ints = 0,
-    scale: float = 1.0,
+    scale: Real = 1.0,
 ) -> Array:
     """Compare each position of one feature map with displaced positions of another."""
+
+def correlation_lookup(
+    input1: ArrayLike, input2: ArrayLike, coords: ArrayLike, radius: Int
+) -> Array:
+    """Compare each position of one feature map with a window of another, at given coordinates."""
 
 def diff_iou_rotated_2d(box1: ArrayLike, box2: ArrayLike) -> Array:
     """Return the intersection over union of each pair of rotated rectangles."""
@@ -88,3 +88,8 @@ def rotated_iou_loss(
     z_origin: ZOrigin = "center",
 ) -> Array:
     """Return an IoU loss for each pair of rotated boxes."""
+
+def sample_bilinear(
+    input: ArrayLike, coords: ArrayLike, padding: Literal["zeros", "border"] = "zeros"
+) -> Array:
+    """Sample an image at any coordinates, by bilinear interpolation."""

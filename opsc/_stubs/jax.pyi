@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from opsc._core.checks import (
     Int,
     Ints,
+    Real,
     ZOrigin,
 )
 from opsc._ops.points.roiaware import Mode
@@ -48,9 +49,14 @@ def correlation(
     *,
     patch_size: Ints | None = None,
     offset: Ints = 0,
-    scale: float = 1.0,
+    scale: Real = 1.0,
 ) -> jax.Array:
     """Compare each position of one feature map with displaced positions of another."""
+
+def correlation_lookup(
+    input1: ArrayLike, input2: ArrayLike, coords: ArrayLike, radius: Int
+) -> jax.Array:
+    """Compare each position of one feature map with a window of another, at given coordinates."""
 
 def diff_iou_rotated_2d(box1: ArrayLike, box2: ArrayLike) -> jax.Array:
     """Return the intersection over union of each pair of rotated rectangles."""
@@ -108,6 +114,11 @@ def rotated_iou_loss(
     z_origin: ZOrigin = "center",
 ) -> jax.Array:
     """Return an IoU loss for each pair of rotated boxes."""
+
+def sample_bilinear(
+    input: ArrayLike, coords: ArrayLike, padding: Literal["zeros", "border"] = "zeros"
+) -> jax.Array:
+    """Sample an image at any coordinates, by bilinear interpolation."""
 
 def sort_vertices(vertices: ArrayLike, mask: ArrayLike, num_valid: ArrayLike) -> jax.Array:
     """Order the vertices of the intersection polygons of pairs of rectangles."""

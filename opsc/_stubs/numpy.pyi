@@ -7,6 +7,7 @@ from opsc._core.checks import (
     Array,
     Int,
     Ints,
+    Real,
     ZOrigin,
 )
 from opsc._ops.attention.psa_mask import psa_mask as psa_mask
@@ -23,7 +24,9 @@ from opsc._ops.boxes.pairwise import boxes_iou3d as boxes_iou3d
 from opsc._ops.boxes.pairwise import boxes_overlap_bev as boxes_overlap_bev
 from opsc._ops.boxes.sort_vertices import sort_vertices as sort_vertices
 from opsc._ops.matching.correlation import correlation as correlation
+from opsc._ops.matching.correlation_lookup import correlation_lookup as correlation_lookup
 from opsc._ops.matching.flow_warp import flow_warp as flow_warp
+from opsc._ops.matching.sample_bilinear import sample_bilinear as sample_bilinear
 from opsc._ops.points.points_in_boxes import points_in_boxes_all as points_in_boxes_all
 from opsc._ops.points.points_in_boxes import points_in_boxes_part as points_in_boxes_part
 from opsc._ops.points.roiaware import Mode
@@ -50,7 +53,7 @@ def correlation_backward(
     *,
     patch_size: Ints | None = None,
     offset: Ints = 0,
-    scale: float = 1.0,
+    scale: Real = 1.0,
 ) -> tuple[Array, Array]:
     """Return the gradient of `correlation` by `input1` and `input2`."""
 
@@ -103,10 +106,23 @@ def rotated_iou_loss_backward(
 ) -> tuple[Array, Array]:
     """Return the gradient of `rotated_iou_loss` by `pred` and `target`."""
 
+def correlation_lookup_backward(
+    grad_output: ArrayLike, input1: ArrayLike, input2: ArrayLike, coords: ArrayLike, radius: Int
+) -> tuple[Array, Array, Array]:
+    """Return the gradient of `correlation_lookup` by `input1` and `input2` and `coords`."""
+
 def flow_warp_backward(
     grad_output: ArrayLike, input: ArrayLike, flow: ArrayLike
 ) -> tuple[Array, Array]:
     """Return the gradient of `flow_warp` by `input` and `flow`."""
+
+def sample_bilinear_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    coords: ArrayLike,
+    padding: Literal["zeros", "border"] = "zeros",
+) -> tuple[Array, Array]:
+    """Return the gradient of `sample_bilinear` by `input` and `coords`."""
 
 def roipoint_pool3d_backward(
     grad_output: ArrayLike,

@@ -7,6 +7,7 @@ from torch import Tensor
 from opsc._core.checks import (
     Int,
     Ints,
+    Real,
     ZOrigin,
 )
 from opsc._ops.points.roiaware import Mode
@@ -39,9 +40,12 @@ def correlation(
     *,
     patch_size: Ints | None = None,
     offset: Ints = 0,
-    scale: float = 1.0,
+    scale: Real = 1.0,
 ) -> Tensor:
     """Compare each position of one feature map with displaced positions of another."""
+
+def correlation_lookup(input1: Tensor, input2: Tensor, coords: Tensor, radius: Int) -> Tensor:
+    """Compare each position of one feature map with a window of another, at given coordinates."""
 
 def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
     """Return the intersection over union of each pair of rotated rectangles."""
@@ -50,12 +54,12 @@ def flow_warp(input: Tensor, flow: Tensor) -> Tensor:
     """Sample an image at each pixel's position plus its flow."""
 
 def nms3d(
-    boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
+    boxes: Tensor, scores: Tensor, iou_threshold: Real, labels: Tensor | None = None
 ) -> Tensor:
     """Run `nms_rotated` on 3D boxes as seen from above."""
 
 def nms3d_normal(
-    boxes: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
+    boxes: Tensor, scores: Tensor, iou_threshold: Real, labels: Tensor | None = None
 ) -> Tensor:
     """Run `nms3d` with every yaw taken as 0."""
 
@@ -109,6 +113,11 @@ def rotated_iou_loss(
     z_origin: ZOrigin = "center",
 ) -> Tensor:
     """Return an IoU loss for each pair of rotated boxes."""
+
+def sample_bilinear(
+    input: Tensor, coords: Tensor, padding: Literal["zeros", "border"] = "zeros"
+) -> Tensor:
+    """Sample an image at any coordinates, by bilinear interpolation."""
 
 def sort_vertices(vertices: Tensor, mask: Tensor, num_valid: Tensor) -> Tensor:
     """Order the vertices of the intersection polygons of pairs of rectangles."""

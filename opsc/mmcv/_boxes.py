@@ -38,6 +38,8 @@ def nms_rotated(
     clockwise: bool = True,
 ) -> tuple[Tensor, Tensor]:
     boxes = _first_fields(dets, 5)
+    if len(boxes) == 0:  # mmcv then looks at nothing else
+        scores, labels = boxes.new_zeros(0), None
     _, keep = opsc.torch.nms_rotated(boxes, scores, iou_threshold, labels, bool(clockwise))
     return with_scores(dets, scores, keep), keep
 
@@ -59,7 +61,9 @@ def batched_nms(
     split = len(boxes) >= options.pop("split_thr", 10000)
     agnostic = options.pop("class_agnostic", class_agnostic) and not split
     max_num = options.pop("max_num", -1)
-    dets, keep = nms_rotated(boxes, scores, labels=None if agnostic else idxs, **options)
+    if not agnostic:
+        options["labels"] = idxs.expand(len(boxes))
+    dets, keep = nms_rotated(boxes, scores, **options)
     return (dets[:max_num], keep[:max_num]) if max_num > 0 else (dets, keep)
 
 

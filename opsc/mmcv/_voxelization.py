@@ -17,7 +17,8 @@ def _range_of_whole_voxels(voxel_size: object, coors_range: object) -> list[floa
     size = np.array(numbers_per_axis("voxel_size", voxel_size, 3))
     low, high = np.reshape(numbers_per_axis("coors_range", coors_range, 6), (2, 3))
     with np.errstate(all="ignore"):
-        cells = np.round((np.float32(high) - np.float32(low)) / np.float32(size))
+        exact = (np.float32(high) - np.float32(low)) / np.float32(size)
+        cells = np.maximum(np.round(exact), exact >= 0.5)  # half a voxel works as one in mmcv
         return [*low.tolist(), *(low + cells * size).tolist()]
 
 

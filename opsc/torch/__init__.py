@@ -61,12 +61,12 @@ class Correlation(_Module):
 
     def __init__(
         self,
-        kernel_size: int = 1,
-        max_displacement: int = 1,
-        stride: int = 1,
-        padding: int = 0,
-        dilation: int = 1,
-        dilation_patch: int = 1,
+        kernel_size: _checks.Ints = 1,
+        max_displacement: _checks.Ints = 1,
+        stride: _checks.Ints = 1,
+        padding: _checks.Ints = 0,
+        dilation: _checks.Ints = 1,
+        dilation_patch: _checks.Ints = 1,
     ) -> None:
         super().__init__()
         self.kernel_size = kernel_size
@@ -95,7 +95,7 @@ class RoIAwarePool3d(_Module):
     def __init__(
         self,
         out_size: int | _Sequence[int],
-        max_pts_per_voxel: int = 128,
+        max_pts_per_voxel: int | None = 128,
         mode: _t.Literal["max", "avg"] = "max",
     ) -> None:
         super().__init__()
@@ -133,7 +133,7 @@ class Voxelization(_Module):
         self,
         voxel_size: _Sequence[float],
         point_cloud_range: _Sequence[float],
-        max_num_points: int,
+        max_num_points: int | None,
         max_voxels: int | _Sequence[int | None] | None = 20000,
         deterministic: bool = True,
     ) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, overload
 import torch
 from torch import Tensor
 
-from opsc._core.checks import ZOrigin
+from opsc._core.checks import Real, ZOrigin
 from opsc._core.registry import adapted_functions
 from opsc.torch._apply import apply
 
@@ -63,7 +63,7 @@ def diff_iou_rotated_3d(box3d1: Tensor, box3d2: Tensor, *, z_origin: ZOrigin = "
 def nms_rotated(
     dets: Tensor,
     scores: Tensor,
-    iou_threshold: float,
+    iou_threshold: Real,
     labels: Tensor | None = None,
     clockwise: bool = True,
 ) -> tuple[Tensor, Tensor]:

@@ -126,7 +126,7 @@ def test_batched_nms_compares_labels(ops):
     apart = torch.tensor([[-15, -15, 4, 2, 0], [-30, -30, 4, 2, 0], [10, 10, 4, 2, 0.0]])
     assert kept(apart, [0, 1, 0]) == [0, 1, 2]
     assert kept(apart, [0, 1, 0], split_thr=2, max_num=2) == [0, 1]
-    assert kept(apart[:0], []) == []
+    assert kept(apart[:0], []) == [] and kept(apart, [7]) == [0, 1, 2]
     twins = torch.tensor([[3500, 3500, 40, 20, 0.0]] * 2).half()
     assert kept(twins, [19, 19]) == kept(twins, [18, 19], class_agnostic=True) == [0]
     assert kept(twins, [18, 19]) == [0, 1]
@@ -183,10 +183,11 @@ def test_tensors_as_options_and_no_boxes(ops):
     assert ops.box_iou_rotated(none, boxes[:, :5]).shape == (0, 2)
     assert ops.box_iou_rotated(boxes[:, :5], torch.zeros(0, 4)).shape == (2, 0)
     assert ops.boxes_overlap_bev(none, boxes).shape == (0, 2)
-    assert [len(part) for part in ops.nms_rotated(none, none, 0.5)] == [0, 0]
+    assert [len(part) for part in ops.nms_rotated(none, scores, 0.5)] == [0, 0]
 
     points, size, limits = boxes[:, :4], torch.ones(3), torch.tensor([0, 0, 0, 2, 2, 2])
     assert ops.voxelization(points, list(size), limits, torch.tensor(3))[2].tolist() == [2]
+    assert ops.voxelization(points, [1, 1, 4], limits, 3)[1].tolist() == [[0, 1, 1]]
     assert ops.Voxelization(size, limits, -1, None)(points).tolist() == [[1, 1, 1]] * 2
     assert opsc.torch.Voxelization(size, limits, 3, None)(points)[2].tolist() == [2]
     assert ops.PSAMask("collect", torch.tensor([1, 1]))(boxes[None, None]).sum() == 14
@@ -198,7 +199,8 @@ def test_collect_env(ops):
 
 def test_psa_mask_exports_to_onnx(ops):
     onnx, file = pytest.importorskip("onnx"), io.BytesIO()
-    torch.onnx.export(ops.PSAMask("collect", (3, 3)), torch.ones(1, 9, 2, 2), file, dynamo=False)
+    legacy = {"dynamo": False} if torch.__version__ >= "2.5" else {}
+    torch.onnx.export(ops.PSAMask("collect", (3, 3)), torch.ones(1, 9, 2, 2), file, **legacy)
     (node,) = onnx.load_from_string(file.getvalue()).graph.node
     assert (node.domain, node.op_type) == ("mmcv", "MMCVPSAMask")
 

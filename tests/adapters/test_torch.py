@@ -152,11 +152,13 @@ def test_half_precision(case, narrow, autocast):
 
 
 def test_inputs_are_not_copied_and_stay_resizable(monkeypatch):
-    seen, kernel = [], opsc._opsc.flow_warp_forward
-    monkeypatch.setattr(opsc._opsc, "flow_warp_forward", lambda *a: (seen.extend(a), kernel(*a)))
+    seen, kernel = [], opsc._opsc.sample_bilinear_forward
+    monkeypatch.setattr(
+        opsc._opsc, "sample_bilinear_forward", lambda *a: (seen.extend(a), kernel(*a))
+    )
     image, flow = torch.ones(1, 4, 4, 3).permute(0, 3, 1, 2), torch.zeros(1, 2, 4, 4)
     output = opsc.torch.flow_warp(image, flow)
-    assert [array.ctypes.data for array in seen] == [t.data_ptr() for t in (image, flow, output)]
+    assert [seen[i].ctypes.data for i in (0, 1, 4)] == [t.data_ptr() for t in (image, flow, output)]
     assert flow.resize_(1000).shape == (1000,)
 
 
@@ -242,6 +244,13 @@ def test_plain_functions_name_this_adapter():
         with pytest.raises(TypeError, match=r"boxes .* opsc\.torch"):
             opsc.boxes_to_corners(given)
     assert opsc.boxes_to_corners(box.detach()).shape == (4, 2)
+
+
+def test_a_learnable_scale_is_refused():
+    image = torch.ones(1, 1, 1, 1)
+    assert opsc.torch.correlation(image, image, scale=torch.tensor(2.0)).sum() == 2
+    with pytest.raises(ValueError, match="scale gets no gradient"):
+        opsc.torch.correlation(image, image, scale=torch.tensor(2.0, requires_grad=True))
 
 
 def test_no_boxes():

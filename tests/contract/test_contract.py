@@ -127,8 +127,6 @@ def test_float16_is_computed_in_float32_and_rounded_once(case):
         lambda array: array.astype(np.float16) if array.dtype.kind == "f" else array
     )
     single = half.run(half.inputs(np.float32))
-    if case.record.computes_in_float64:
-        single = half.run(half.arrays)
     expected = [part.astype(np.float16) if part.dtype.kind == "f" else part for part in single]
     assert_same_bits(half.run(half.inputs(np.float16)), expected)
 
@@ -158,7 +156,8 @@ def test_refused_types(case, refused):
 @every_operator
 def test_bad_shapes_name_the_argument(case):
     for key, array in case.arrays.items():
-        for bad in (array.flat[0], array[..., None], [[1.0], [1.0, 2.0]]):
+        extended = array[None] if key in case.record.open_ended else array[..., None]
+        for bad in (array.flat[0], extended, [[1.0], [1.0, 2.0]]):
             with pytest.raises(ValueError, match=key):
                 case.function(**{**case.arrays, key: bad}, **case.options)
 

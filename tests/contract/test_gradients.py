@@ -32,6 +32,10 @@ def test_gradcheck_at_map_coordinates_is_neither_alarmed_nor_blind():
         )
 
 
+def test_gradcheck_near_a_pole():
+    assert opsc.gradcheck(np.log, [1e-5, 1e-4], backward=lambda grad, x: grad / x)
+
+
 def test_gradcheck_mentions_kinks():
     with pytest.raises(AssertionError, match="kink"):
         opsc.gradcheck(opsc.flow_warp, [[[[2, 4, 8]]]], np.zeros((1, 2, 1, 3)))
@@ -66,6 +70,7 @@ def test_gradcheck_matches_fewer_gradients_to_their_arguments(random):
         (lambda grad, x: None, ValueError, "at least one"),
         (lambda grad, x: (grad, grad), ValueError, "2 gradients for 1"),
         (lambda grad, x: grad[:1], AssertionError, "shape"),
+        (lambda grad, x: np.array([np.inf, 123]), AssertionError, "not finite"),
     ],
 )
 def test_gradcheck_refuses_what_it_cannot_check(backward, error, message):

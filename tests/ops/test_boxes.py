@@ -86,6 +86,19 @@ def test_all_24_orders_of_the_corners_give_one_box(convention, dtype, random):
     np.testing.assert_array_equal(moved[:, 2:], fitted[:, 0, 2:])
 
 
+@pytest.mark.parametrize("angle", [0, 0.3, -0.3])
+def test_a_square_takes_the_smaller_turn(angle, isa):
+    square = [1, 1, 2, 2, angle]
+    np.testing.assert_allclose(opsc.corners_to_boxes(opsc.boxes_to_corners(square)), square)
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1, 1e300])
+def test_corners_to_boxes_is_exact_to_rounding(scale, isa, random):
+    boxes = random.uniform([-1, -1, 2, 1, -1.57], [1, 1, 3, 2, 1.57], (5000, 5))
+    fitted = opsc.corners_to_boxes(scale * opsc.boxes_to_corners(boxes))
+    np.testing.assert_allclose(fitted / [scale, scale, scale, scale, 1], boxes, rtol=0, atol=4e-15)
+
+
 def test_no_angle_gives_a_smaller_rectangle_than_the_fitted_one(random):
     corners = random.standard_normal((100, 4, 2))
     x, y, w, h, angle = opsc.corners_to_boxes(corners).T[..., None]

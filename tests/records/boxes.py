@@ -212,7 +212,6 @@ RECORDS = [
         lambda random, n: call({"boxes": random_boxes(random, n)}),
         gradients=["boxes"],
         lists=[{"boxes": (5,)}],
-        computes_in_float64=True,
         torchvision=_torchvision_corners,
     ),
     Record(
@@ -221,7 +220,6 @@ RECORDS = [
         lambda draw: _parallelograms(draw.random, draw.size(5), draw.one_of(*CONVENTIONS)),
         _parallelograms,
         lists=[{"corners": (4, 2)}],
-        computes_in_float64=True,
     ),
     Record(
         "sort_vertices",

@@ -62,6 +62,44 @@ def _any_warp(draw):
     return call({"input": input, "flow": flow})
 
 
+COORDINATES = [np.nan, np.inf, -np.inf, 0.0, -1.0, 1.0, 3e9, -1e30]
+
+
+def _sampling(random, shape, points, **options):
+    coords = random.uniform(-1.5, np.add(shape[:1:-1], 0.5), (shape[0], *points, 2))
+    return call(
+        {"input": random.standard_normal(shape), "coords": np.moveaxis(coords, -1, 1)}, **options
+    )
+
+
+def _any_sampling(draw):
+    shape = draw.size(2), draw.size(20), draw.size(6), draw.size(9)
+    points = [draw.size(7) for _ in range(draw.int(0, 3))]
+    arrays = {
+        "input": draw.normal(*shape, values=[np.nan, DENORMAL]),
+        "coords": draw.normal(shape[0], 2, *points, scale=4, values=COORDINATES),
+    }
+    return call(arrays, padding=draw.one_of("zeros", "border"))
+
+
+def _lookup(random, shape, second, radius):
+    arrays, _ = _sampling(random, (*shape[:2], *second), shape[2:])
+    first = random.standard_normal(shape)
+    return call(
+        {"input1": first, "input2": arrays["input"], "coords": arrays["coords"]}, radius=radius
+    )
+
+
+def _any_lookup(draw):
+    n, c, h, w = draw.size(2), draw.size(20), draw.size(2), draw.size(4)
+    arrays = {
+        "input1": draw.normal(n, c, h, w, values=[np.nan, DENORMAL]),
+        "input2": draw.normal(n, c, draw.size(6), draw.size(14), values=[np.nan, DENORMAL]),
+        "coords": draw.normal(n, 2, h, w, scale=5, values=COORDINATES),
+    }
+    return call(arrays, radius=draw.int(0, 3))
+
+
 RECORDS = [
     Record(
         "correlation",
@@ -84,10 +122,43 @@ RECORDS = [
     ),
     Record(
         "flow_warp",
-        lambda random: [_warp(random, 2, 3, 5, 11), _warp(random, 1, 2, 2, 600)],
+        lambda random: [
+            _warp(random, 2, 3, 5, 11),
+            _warp(random, 1, 2, 2, 300),
+            _warp(random, 2, 19, 4, 9),
+        ],
         _any_warp,
         lambda random, n: _warp(random, 1, 2, 3, n),
         errors=[({"flow": np.zeros((2, 3, 5, 11))}, "flow must have shape")],
         gradients=["input", "flow"],
+        uses_scratch=True,
+    ),
+    Record(
+        "sample_bilinear",
+        lambda random: [
+            _sampling(random, (2, 3, 5, 7), (4, 9)),
+            _sampling(random, (2, 19, 5, 7), (2, 140), padding="border"),
+            _sampling(random, (1, 17, 20, 20), (11,)),
+            _sampling(random, (1, 1, 4, 3), (2, 3, 5), padding="border"),
+        ],
+        _any_sampling,
+        lambda random, n: _sampling(random, (1, n, 2, 2), (n,)),
+        errors=[({"coords": np.zeros((2, 3, 4))}, r"coords must have shape \(2, 2, ...\)")],
+        gradients=["input", "coords"],
+        open_ended=["coords"],
+        uses_scratch=True,
+    ),
+    Record(
+        "correlation_lookup",
+        lambda random: [
+            _lookup(random, (2, 5, 3, 5), (4, 7), 1),
+            _lookup(random, (1, 35, 2, 19), (9, 14), 4),
+            _lookup(random, (1, 8, 1, 3), (3, 30), 6),
+        ],
+        _any_lookup,
+        lambda random, n: _lookup(random, (1, n, 1, n), (3, 4), n % 2),
+        errors=[({"radius": -1}, "radius"), ({"input2": np.zeros((2, 4, 4, 7))}, "input2")],
+        gradients=["input1", "input2", "coords"],
+        uses_scratch=True,
     ),
 ]

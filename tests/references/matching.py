@@ -1,4 +1,5 @@
 import itertools
+import math
 
 import numpy as np
 
@@ -54,40 +55,91 @@ def correlation_backward(grad, input1, input2, scale=1.0, **options):
     return [grad1, grad2]
 
 
-def _warp_taps(flow):
-    """Each pixel, with its taps on the image as (row, column, weight, its slopes by dx and dy)."""
-    batch, _, height, width = flow.shape
-    for n, y, x in np.ndindex(batch, height, width):
-        dx, dy = flow[n, :, y, x]
-        taps = None if np.isnan(dx) or np.isnan(dy) else []
-        if np.isfinite(dx) and np.isfinite(dy):
-            fx, fy = dx - np.floor(dx), dy - np.floor(dy)
-            for i, j in np.ndindex(2, 2):
-                row, column = y + int(np.floor(dy)) + i, x + int(np.floor(dx)) + j
-                wx, wy = (fx if j else 1 - fx), (fy if i else 1 - fy)
-                if 0 <= row < height and 0 <= column < width:
-                    taps.append((row, column, wx * wy, (2 * j - 1) * wy, (2 * i - 1) * wx))
-        yield n, y, x, taps
+def _taps(x, y, height, width, padding="zeros"):
+    """A point's taps on the image, as (row, column, weight, slopes by x and y). None for NaN."""
+    if math.isnan(x) or math.isnan(y):
+        return None
+    moves = 1, 1
+    if padding == "border":
+        moves = 0 <= x < width - 1, 0 <= y < height - 1
+        x, y = min(max(x, 0), width - 1), min(max(y, 0), height - 1)
+    if math.isinf(x) or math.isinf(y):
+        return []
+    taps, fx, fy = [], x - math.floor(x), y - math.floor(y)
+    for i, j in itertools.product((0, 1), (0, 1)):
+        row, column = math.floor(y) + i, math.floor(x) + j
+        wx, wy = (fx if j else 1 - fx), (fy if i else 1 - fy)
+        if 0 <= row < height and 0 <= column < width:
+            slopes = [
+                s if moving else None
+                for s, moving in zip([(2 * j - 1) * wy, (2 * i - 1) * wx], moves)
+            ]
+            taps.append((row, column, wx * wy, slopes))
+    return taps
 
 
-def flow_warp(input, flow):
-    output = np.zeros(input.shape)
-    for n, y, x, taps in _warp_taps(flow):
+def _points(input, coords, padding):
+    """Each point's image, its index into (N, C, ...) arrays, and its taps."""
+    for n, *point in np.ndindex(len(coords), *coords.shape[2:]):
+        at = (n, slice(None), *point)
+        yield n, at, _taps(*coords[at].tolist(), *input.shape[2:], padding)
+
+
+def sample_bilinear(input, coords, padding="zeros"):
+    output = np.zeros(input.shape[:2] + coords.shape[2:])
+    for n, at, taps in _points(input, coords, padding):
         if taps is None:
-            output[n, :, y, x] = np.nan
-        for row, column, weight, _, _ in taps or []:
-            output[n, :, y, x] += weight * input[n, :, row, column]
+            output[at] = np.nan
+        for row, column, weight, _ in taps or []:
+            output[at] += weight * input[n, :, row, column]
     return output
 
 
-def flow_warp_backward(grad, input, flow):
-    grad_input, grad_flow = np.zeros(input.shape), np.zeros(flow.shape)
-    for n, y, x, taps in _warp_taps(flow):
+def sample_bilinear_backward(grad, input, coords, padding="zeros"):
+    grad_input, grad_coords = np.zeros(input.shape), np.zeros(coords.shape)
+    for n, at, taps in _points(input, coords, padding):
         if taps is None:
-            grad_flow[n, :, y, x] = np.nan
-        for row, column, weight, *slopes in taps or []:
-            grad_input[n, :, row, column] += weight * grad[n, :, y, x]
-            grad_flow[n, :, y, x] += np.array(slopes) * (
-                grad[n, :, y, x] @ input[n, :, row, column]
-            )
-    return [grad_input, grad_flow]
+            grad_coords[at] = np.nan
+        for row, column, weight, slopes in taps or []:
+            grad_input[n, :, row, column] += weight * grad[at]
+            product = grad[at] @ input[n, :, row, column]
+            grad_coords[at] += [0 if slope is None else slope * product for slope in slopes]
+    return [grad_input, grad_coords]
+
+
+def _moved(coords, by):
+    """A tiny coordinate is enlarged first, so that the sum stays on its side of a pixel."""
+    tiny = (coords != 0) & (abs(coords) < 1e-12)
+    return np.where(tiny, np.sign(coords) * 1e-12, coords) + by
+
+
+def flow_warp(input, flow):
+    return sample_bilinear(input, _moved(flow, np.indices(flow.shape[2:])[::-1]))
+
+
+def flow_warp_backward(grad, input, flow):
+    return sample_bilinear_backward(grad, input, _moved(flow, np.indices(flow.shape[2:])[::-1]))
+
+
+def _window(coords, radius):
+    for p, q in np.ndindex(2 * radius + 1, 2 * radius + 1):
+        yield p, q, _moved(coords, np.array([q - radius, p - radius])[:, None, None])
+
+
+def correlation_lookup(input1, input2, coords, radius):
+    output = np.zeros((len(input1), 2 * radius + 1, 2 * radius + 1, *input1.shape[2:]))
+    for p, q, moved in _window(coords, radius):
+        for n, at, taps in _points(input2, moved, "zeros"):
+            terms = [weight * (input1[at] @ input2[n, :, y, x]) for y, x, weight, _ in taps or []]
+            output[n, p, q][at[2:]] = np.nan if taps is None else sum(terms)
+    return output
+
+
+def correlation_lookup_backward(grad, input1, input2, coords, radius):
+    grad1, grad2, grad_coords = (np.zeros(array.shape) for array in (input1, input2, coords))
+    for p, q, moved in _window(coords, radius):
+        upstream = grad[:, p, q, None]
+        grad1 += upstream * sample_bilinear(input2, np.nan_to_num(moved, nan=np.inf))
+        by_input2, by_coords = sample_bilinear_backward(upstream * input1, input2, moved)
+        grad2, grad_coords = grad2 + by_input2, grad_coords + by_coords
+    return [grad1, grad2, grad_coords]

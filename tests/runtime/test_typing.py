@@ -3,9 +3,11 @@
 import inspect
 import pydoc
 import re
+import typing
 
 import pytest
 from conftest import ROOT
+from numpy.typing import ArrayLike
 
 import opsc
 
@@ -26,6 +28,7 @@ opsc.correlation_backward(grad_output=1.0, input1=a, input2=a)[1].ravel()
 opsc.voxelization(a, 1.0, a, None, None)[2].ravel()
 opsc.vjp(opsc.flow_warp, a, a)[1](1.0, wrt="flow")
 opsc.ext.psamask_forward
+opsc.nms_rotated(a, a, np.float32(0.5)), opsc.torch.nms3d(t, t, t), opsc.torch.Correlation((1, 3))
 opsc.torch.nms_rotatd  # attr-defined
 opsc.jax.nms_rotated  # attr-defined
 opsc.autograd.box_iou_rotated  # attr-defined
@@ -56,6 +59,7 @@ def test_mypy_sees_every_function(python, tmp_path):
 def test_help_is_readable():
     for name in set(opsc.__all__) - {"ext"}:
         assert len(str(inspect.signature(getattr(opsc, name)))) < 400, name
+    assert typing.get_type_hints(opsc.correlation_backward)["grad_output"] == ArrayLike
     text = pydoc.render_doc(opsc.correlation_backward)
     assert "grad_output" in text and "The step between displacements" in text
     assert "out :" not in text.replace("grad_output :", "")

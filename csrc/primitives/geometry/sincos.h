@@ -1,4 +1,4 @@
-// Sine and cosine of a vector of doubles, within about 2e-16.
+// Sine and cosine of a vector of doubles, and their inverse, within about 2e-16.
 #pragma once
 
 #include "runtime/vector.h"
@@ -55,4 +55,17 @@ INLINE rotation rotation_by(dvec angle) {
         result.sin = dvec_select(huge, dvec_load(sines), result.sin);
     }
     return result;
+}
+
+// The angle of a rotation in the first quadrant.
+INLINE dvec acute_angle_of(rotation turn) {
+    static const double atan_terms[] = {-1. / 3, 1. / 5,   -1. / 7, 1. / 9,   -1. / 11,
+                                        1. / 13, -1. / 15, 1. / 17, -1. / 19, 1. / 21};
+    const double eighth_turn = 0x1.921fb54442d18p-1;
+    // Mirroring and halving twice leave at most pi/16, where the Taylor series is short.
+    const dvec half = dvec_min(turn.cos, turn.sin) / (1 + dvec_max(turn.cos, turn.sin));
+    const dvec t = half / (1 + dvec_sqrt(1 + half * half));
+    const dvec small = 4 * dvec_fma(t * t * t, evaluate_polynomial(t * t, atan_terms, 10), t);
+    return dvec_select(turn.sin == turn.cos, dvec_splat(eighth_turn),
+                       dvec_select(turn.sin > turn.cos, 2 * eighth_turn - small, small));
 }

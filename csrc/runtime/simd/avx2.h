@@ -21,6 +21,10 @@ INLINE V() V(_max)(V() a, V() b) {
     return AVX(max)(a, b);
 }
 
+INLINE V() V(_sqrt)(V() value) {
+    return AVX(sqrt)(value);
+}
+
 INLINE V() V(_fma)(V() a, V() b, V() c) {
     return AVX(fmadd)(a, b, c);
 }

@@ -22,6 +22,10 @@ INLINE V() V(_max)(V() a, V() b) {
     return AVX512(max)(a, b);
 }
 
+INLINE V() V(_sqrt)(V() value) {
+    return AVX512(sqrt)(value);
+}
+
 INLINE V() V(_fma)(V() a, V() b, V() c) {
     return AVX512(fmadd)(a, b, c);
 }

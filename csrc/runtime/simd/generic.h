@@ -24,6 +24,12 @@ INLINE V() V(_max)(V() a, V() b) {
     return V(_select)(a > b, a, b);
 }
 
+INLINE V() V(_sqrt)(V() value) {
+    for (int lane = 0; lane < COUNT; lane++)
+        value[lane] = BY_ELEMENT(__builtin_sqrtf, __builtin_sqrt)(value[lane]);
+    return value;
+}
+
 // a * b + c, rounded once where the instruction set can.
 INLINE V() V(_fma)(V() a, V() b, V() c) {
     return a * b + c;

@@ -24,6 +24,10 @@ INLINE V() V(_max)(V() a, V() b) {
     return V(_select)(a > b, a, b);
 }
 
+INLINE V() V(_sqrt)(V() value) {
+    return NEON(sqrt)(value);
+}
+
 INLINE V() V(_fma)(V() a, V() b, V() c) {
     return NEON(fma)(c, a, b);
 }

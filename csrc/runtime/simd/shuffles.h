@@ -22,6 +22,26 @@ INLINE V() V(_load_alternate)(const ELEMENT *from) {
 #endif
 }
 
+// The sum of the lanes, by halves.
+INLINE ELEMENT V(_sum)(V() value) {
+#if COUNT == 2
+    value += SHUFFLE(value, value, 1, 0);
+#elif COUNT == 4
+    value += SHUFFLE(value, value, 2, 3, 0, 1);
+    value += SHUFFLE(value, value, 1, 0, 3, 2);
+#elif COUNT == 8
+    value += SHUFFLE(value, value, 4, 5, 6, 7, 0, 1, 2, 3);
+    value += SHUFFLE(value, value, 2, 3, 0, 1, 6, 7, 4, 5);
+    value += SHUFFLE(value, value, 1, 0, 3, 2, 5, 4, 7, 6);
+#elif COUNT == 16
+    value += SHUFFLE(value, value, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7);
+    value += SHUFFLE(value, value, 4, 5, 6, 7, 0, 1, 2, 3, 12, 13, 14, 15, 8, 9, 10, 11);
+    value += SHUFFLE(value, value, 2, 3, 0, 1, 6, 7, 4, 5, 10, 11, 8, 9, 14, 15, 12, 13);
+    value += SHUFFLE(value, value, 1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14);
+#endif
+    return value[0];
+}
+
 // Transposes a square block. Shuffles stay within 128-bit halves for as long as they can.
 INLINE void V(_transpose)(V() rows[COUNT]) {
 #if COUNT == 2

@@ -21,6 +21,10 @@ INLINE V() V(_max)(V() a, V() b) {
     return SSE(max)(a, b);
 }
 
+INLINE V() V(_sqrt)(V() value) {
+    return SSE(sqrt)(value);
+}
+
 INLINE V() V(_fma)(V() a, V() b, V() c) {
     return a * b + c;
 }

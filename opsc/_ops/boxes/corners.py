@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from opsc import _opsc
 from opsc._core.call import Call
 from opsc._core.checks import (
     Array,
+    Dtype,
     Shape,
     check_shape,
     choice,
@@ -25,10 +27,6 @@ from opsc._core.description import (
 )
 from opsc._core.registry import described_by
 
-# Each corner as a multiple of (w, h).
-_ALONG_W = np.array([0.5, -0.5, -0.5, 0.5])
-_ALONG_H = np.array([0.5, 0.5, -0.5, -0.5])
-
 # The start of the angle's range, and whether w is the longer side.
 _CONVENTIONS = {
     "le90": (-np.pi / 2, True),
@@ -36,14 +34,6 @@ _CONVENTIONS = {
     "oc": (0.0, False),
     "oc_negative": (-np.pi / 2, False),
 }
-
-
-def _corner_offsets(boxes: Array) -> tuple[Array, Array, Array, Array]:
-    """Returns x and y from the centre, shaped (..., 4), with the angle's cosine and sine."""
-    angle = boxes[..., 4:].astype(np.float64)
-    cos, sin = np.cos(angle), np.sin(angle)
-    u, v = boxes[..., 2:3] * _ALONG_W, boxes[..., 3:4] * _ALONG_H
-    return u * cos - v * sin, u * sin + v * cos, cos, sin
 
 
 class BoxesToCorners(Operator):
@@ -56,37 +46,24 @@ class BoxesToCorners(Operator):
         return [(*boxes[:-1], 4, 2)]
 
     def forward(self, call: Call, boxes: Array) -> Array:
-        with np.errstate(all="ignore"):
-            x, y, _, _ = _corner_offsets(boxes)
-            return np.stack([boxes[..., :1] + x, boxes[..., 1:2] + y], axis=-1)
+        output = call.empty()
+        _opsc.boxes_to_corners_forward(boxes.reshape(-1, 5), output.reshape(-1, 8))
+        return output
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        boxes, gx, gy = inputs[0], grads[0][..., 0], grads[0][..., 1]
-        with np.errstate(all="ignore"):
-            x, y, cos, sin = _corner_offsets(boxes)
-            by_w, by_h = _ALONG_W * (gx * cos + gy * sin), _ALONG_H * (gy * cos - gx * sin)
-            return (np.stack([gx, gy, by_w, by_h, gy * x - gx * y], axis=-1).sum(-2),)
+        boxes = inputs[0].reshape(-1, 5)
+        grad_boxes = np.empty(boxes.shape, boxes.dtype)
+        _opsc.boxes_to_corners_backward(boxes, grads[0].reshape(-1, 8), grad_boxes)
+        return [grad_boxes]
 
 
-def _least_rectangles(corners: Array) -> Array:
-    """Fits (N, 4, 2) points. The best rectangle has a side through two of them, so try all six."""
-    # Sorted by x and then y, so that nothing depends on the given order. Adding 0 clears -0.
-    points = np.sort((np.ascontiguousarray(corners, np.float64) + 0).view(np.complex128)[..., 0])
-    origin = np.stack([points[:, 0].real, points[:, 0].imag])
-    x, y = np.stack([points.real.T, points.imag.T]) - origin[:, None]  # each (4, N)
-    least, best = np.full(len(corners), np.inf), np.zeros((5, len(corners)))
-    for tail, head in itertools.combinations(range(4), 2):
-        angle = np.arctan2(y[head] - y[tail], x[head] - x[tail])
-        cos, sin = np.cos(angle), np.sin(angle)
-        u, v = x * cos + y * sin, y * cos - x * sin
-        w, h = np.ptp(u, axis=0), np.ptp(v, axis=0)
-        mid_u, mid_v = u.min(0) + w / 2, v.min(0) + h / 2
-        fit = [mid_u * cos - mid_v * sin, mid_u * sin + mid_v * cos, w, h, angle]
-        smaller = w * h < least - 1e-15 * (w + h) ** 2  # by more than rounding
-        np.copyto(best, fit, where=smaller | ((tail, head) == (0, 1)))
-        np.copyto(least, w * h, where=smaller)
-    best[:2] += origin
-    return best
+@functools.cache
+def _angle_limits(start: float, long_edge: bool, dtype: Dtype) -> tuple[float, float]:
+    """Both ends, inclusive. The open one is stepped back from, so that rounding cannot reach it."""
+    tiny = float(np.finfo(dtype).tiny)
+    if long_edge:
+        return start, float(np.nextafter(dtype.type(start + np.pi), dtype.type(0)))
+    return (start, -tiny) if start < 0 else (tiny, np.pi / 2)
 
 
 @dataclass(frozen=True)
@@ -106,24 +83,12 @@ class CornersToBoxes(Operator):
         return [(*corners[:-2], 5)]
 
     def forward(self, call: Call, corners: Array) -> Array:
-        with np.errstate(all="ignore"):
-            x, y, w, h, angle = _least_rectangles(corners.reshape(-1, 4, 2))
-            # The open end of a range is tested after rounding, which may land on it.
-            dtype = call.plan.dtypes[0]
-            if self.long_edge:
-                swap = w < h
-                angle = (angle + swap * (np.pi / 2) - self.start) % np.pi + self.start
-                angle[angle.astype(dtype) >= dtype.type(self.start + np.pi)] = self.start
-            else:
-                turns, angle = np.divmod(angle, np.pi / 2)
-                if self.start < 0:
-                    turns, angle = turns + 1, angle + self.start
-                at_zero = angle.astype(dtype) == 0
-                angle[at_zero] = self.start or np.pi / 2
-                swap = (turns % 2 == 1) ^ at_zero
-        boxes = np.stack([x, y, np.where(swap, h, w), np.where(swap, w, h), angle], axis=-1)
-        boxes[~np.isfinite(corners).all((-2, -1)).ravel()] = np.nan
-        return boxes.reshape(*corners.shape[:-2], 5)
+        output = call.empty()
+        lowest, highest = _angle_limits(self.start, self.long_edge, call.plan.dtypes[0])
+        _opsc.corners_to_boxes(
+            corners.reshape(-1, 8), lowest, highest, self.long_edge, output.reshape(-1, 5)
+        )
+        return output
 
 
 @described_by(BoxesToCorners)

@@ -12,6 +12,7 @@ from opsc import _opsc
 from opsc._core.call import Call
 from opsc._core.checks import (
     Array,
+    Real,
     Shape,
     check_shape,
     flag,
@@ -39,7 +40,7 @@ class Nms(Operator):
     box_fields: ClassVar[int]
 
     @classmethod
-    def parse(cls, iou_threshold: float, clockwise: bool = True) -> Nms:
+    def parse(cls, iou_threshold: Real, clockwise: bool = True) -> Nms:
         threshold = min(number("iou_threshold", iou_threshold, 0, finite=False), 1.0)
         return cls(threshold, flag("clockwise", clockwise))
 
@@ -102,7 +103,7 @@ class Nms3dNormal(Nms3d):
 def nms_rotated(
     boxes: ArrayLike,
     scores: ArrayLike,
-    iou_threshold: float,
+    iou_threshold: Real,
     labels: ArrayLike | None = None,
     clockwise: bool = True,
 ) -> Array:
@@ -139,7 +140,7 @@ def nms_rotated(
 
 @described_by(Nms3d)
 def nms3d(
-    boxes: ArrayLike, scores: ArrayLike, iou_threshold: float, labels: ArrayLike | None = None
+    boxes: ArrayLike, scores: ArrayLike, iou_threshold: Real, labels: ArrayLike | None = None
 ) -> Array:
     """Run `nms_rotated` on 3D boxes as seen from above.
 
@@ -166,7 +167,7 @@ def nms3d(
 
 @described_by(Nms3dNormal)
 def nms3d_normal(
-    boxes: ArrayLike, scores: ArrayLike, iou_threshold: float, labels: ArrayLike | None = None
+    boxes: ArrayLike, scores: ArrayLike, iou_threshold: Real, labels: ArrayLike | None = None
 ) -> Array:
     """Run `nms3d` with every yaw taken as 0.
 

@@ -12,6 +12,7 @@ from opsc._core.checks import (
     OPTION_LIMIT,
     Array,
     Ints,
+    Real,
     Shape,
     check_shape,
     integers,
@@ -53,8 +54,10 @@ class Correlation(Operator):
         dilation_patch: Ints,
         patch_size: Ints | None,
         offset: Ints,
-        scale: float,
+        scale: Real,
     ) -> Correlation:
+        if not isinstance(scale, (int, float)) and getattr(scale, "requires_grad", False):
+            raise ValueError("scale gets no gradient: multiply the result by it instead")
         if max_displacement is not None:
             if patch_size is not None:
                 raise ValueError("give max_displacement or patch_size, not both")
@@ -120,7 +123,7 @@ def correlation(
     *,
     patch_size: Ints | None = None,
     offset: Ints = 0,
-    scale: float = 1.0,
+    scale: Real = 1.0,
     out: Array | None = None,
 ) -> Array:
     """Compare each position of one feature map with displaced positions of another.

@@ -33,12 +33,12 @@ class FlowWarp(Operator):
 
     def forward(self, call: Call, input: Array, flow: Array) -> Array:
         output = call.empty()
-        _opsc.flow_warp_forward(input, flow, output)
+        _opsc.sample_bilinear_forward(input, flow, True, False, output)
         return output
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         (input, flow), (grad_input, grad_flow) = inputs, empty_gradients(inputs, needed)
-        _opsc.flow_warp_backward(input, flow, grads[0], grad_input, grad_flow)
+        _opsc.sample_bilinear_backward(input, flow, True, False, grads[0], grad_input, grad_flow)
         return [grad_input, grad_flow]
 
 
