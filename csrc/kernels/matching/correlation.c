@@ -1,7 +1,7 @@
 // Reduces a correlation with any options to cost volumes on strided views. Each axis splits into
 // parts, and each pair of parts is one volume:
 //
-// - Kernel taps that land on the same lattice of input1 (one position per stride) form a group.
+// - Kernel taps that land on the same lattice of input1 (every `spacing`-th position) form a group.
 //   The group's share of the output is a box sum over one volume, whatever the number of taps.
 // - Patch cells that land on the same lattice of input2 form a phase.
 // - Tall images are cut into bands, and batches into runs of images, which bounds the scratch.
@@ -15,11 +15,15 @@
 //     cell 1 shifts by 0                 phase 1: the same lattice, at one shift
 //
 // That is four parts, each with stride 1 on its lattices. Stride 1 gives one group and one phase.
-// No part holds a position that the definition leaves out, so an infinity there cannot reach a
-// result. Only the runs of images, which do not affect the bits, depend on the thread count.
+//
+// Every part packs its inputs anew, and kernel size 8 at stride 8 has 64 parts on each axis. An
+// axis may therefore use a finer lattice than its stride, on which it has just one part, and leave
+// the rest of the stride to the box sum. That never costs more than stride 1 does.
+//
+// Only the runs of images, which do not affect the bits, depend on the thread count.
 #include "kernels/matching/correlation.h"
 
-#include "kernels/matching/cost_volume.h"
+#include "kernels/matching/box_sum.h"
 
 #include <math.h>
 
@@ -28,14 +32,15 @@ enum { BAND_BYTES = 4 << 20, RUN_BYTES_PER_THREAD = 512 << 10 };
 typedef struct {
     correlation_axis options;
     isize size, patch, outputs;
+    isize spacing, output_step; // their product is the stride
     isize groups, tap_step, phases, shift_step, bands, band;
 } axis_split;
 
 typedef struct {
-    isize a_first, a_count, b_first, b_count; // positions in the inputs, one stride apart
+    isize a_first, a_count, b_first, b_count; // positions in the inputs, `spacing` apart
     isize first_cell;
     shifts cells;
-    shifts taps; // output o sums the volume at o + each tap
+    shifts taps; // output o sums the volume at o * output_step + each tap
 } axis_part;
 
 typedef struct {
@@ -43,7 +48,7 @@ typedef struct {
     bool backward;
     axis_split axes[2];
     isize images;    // in one piece
-    bool box_sum;    // the kernel has several taps, so volumes pass through `buffer`
+    bool box_sum;    // volumes pass through `buffer`
     bool accumulate; // the pieces do not write each element exactly once
     volume_workspace workspace;
     real *buffer, *lines;
@@ -54,23 +59,70 @@ static isize gcd(isize a, isize b) {
     return b == 0 ? a : gcd(b, a % b);
 }
 
-static axis_split split_axis(const correlation_args *args, int axis) {
+// How many positions of the lattice lie from the first output to the last.
+static isize output_span(const axis_split *s) {
+    return (s->outputs - 1) * s->output_step + 1;
+}
+
+static axis_split split_axis(const correlation_args *args, int axis, bool fine) {
     const correlation_axis o = args->axes[axis];
-    axis_split s = {o, .size = args->input1.shape[2 + axis], .patch = args->output.shape[1 + axis],
-                    .outputs = args->output.shape[3 + axis], .bands = 1};
-    const isize tap_factor = gcd(o.stride, o.dilation),
-                cell_factor = gcd(o.stride, o.patch_dilation);
+    axis_split s = {o,
+                    .size = args->input1.shape[2 + axis],
+                    .patch = args->output.shape[1 + axis],
+                    .outputs = args->output.shape[3 + axis],
+                    .spacing = o.stride,
+                    .bands = 1};
+    if (fine)
+        s.spacing =
+            gcd(gcd(o.stride, s.patch > 1 ? o.patch_dilation : 0), o.kernel > 1 ? o.dilation : 0);
+    s.output_step = o.stride / s.spacing;
+    const isize tap_factor = gcd(s.spacing, o.dilation),
+                cell_factor = gcd(s.spacing, o.patch_dilation);
     s.tap_step = o.dilation / tap_factor;
     // Taps further apart than the output is long would leave gaps in the lattice.
-    s.groups = s.tap_step <= s.outputs ? imin(o.kernel, o.stride / tap_factor) : o.kernel;
-    s.phases = imin(s.patch, o.stride / cell_factor);
+    s.groups = s.tap_step <= output_span(&s) ? imin(o.kernel, s.spacing / tap_factor) : o.kernel;
+    s.phases = imin(s.patch, s.spacing / cell_factor);
     s.shift_step = o.patch_dilation / cell_factor;
-    s.band = ceil_div(s.size, o.stride);
+    s.band = ceil_div(s.size, s.spacing);
     return s;
 }
 
 static isize count_parts(const axis_split *s) {
     return s->groups * s->phases * s->bands;
+}
+
+static bool needs_box_sum(const axis_split axes[2]) {
+    return axes[0].options.kernel * axes[0].output_step > 1 ||
+           axes[1].options.kernel * axes[1].output_step > 1;
+}
+
+// In cycles, roughly.
+static double estimate_cost(const axis_split axes[2], const isize shape[4]) {
+    const axis_split *y = &axes[0], *x = &axes[1];
+    const double channels = (double)shape[1], cells = (double)(y->patch * x->patch);
+    const double positions =
+        (double)(y->groups * y->band) * (double)(x->groups * round_up(x->band, LANES));
+    const double packing = x->spacing == 1 ? 0.5 : x->spacing == 2 ? 1 : 3; // by copy or by gather
+    const double writing = needs_box_sum(axes) ? 1 : 0.3;
+    return positions * ((double)(y->phases * x->phases) * channels * packing +
+                        cells * (channels / LANES + writing)) +
+           1000 * (double)count_parts(y) * (double)count_parts(x);
+}
+
+static void choose_lattices(plan *plan) {
+    double least = INFINITY;
+    for (int choice = 0; choice < 4; choice++) {
+        const axis_split axes[2] = {split_axis(plan->args, 0, choice & 1),
+                                    split_axis(plan->args, 1, choice & 2)};
+        const bool usable = (axes[0].output_step == 1 || axes[0].groups == 1) &&
+                            (axes[1].output_step == 1 || axes[1].groups == 1);
+        const double cost = estimate_cost(axes, plan->args->input1.shape);
+        if (usable && cost < least) {
+            least = cost;
+            memcpy(plan->axes, axes, sizeof axes);
+        }
+    }
+    plan->box_sum = needs_box_sum(plan->axes);
 }
 
 static axis_part part_at(const axis_split *s, isize index) {
@@ -80,14 +132,14 @@ static axis_part part_at(const axis_split *s, isize index) {
     const isize taps = ceil_div(o.kernel - group, s->groups);
     const isize cells = ceil_div(s->patch - phase, s->phases);
 
-    const shifts a = {group * o.dilation - o.padding, o.stride,
-                      s->outputs + (taps - 1) * s->tap_step};
+    const shifts a = {group * o.dilation - o.padding, s->spacing,
+                      output_span(s) + (taps - 1) * s->tap_step};
     range in_a = shifts_within(a, 0, s->size);
     in_a = clip_range(in_a.begin + band * s->band, in_a.begin + (band + 1) * s->band, in_a.end);
     const isize a_first = shift_at(a, in_a.begin);
 
     const shifts b = {a_first + (phase - (s->patch - 1) / 2) * o.patch_dilation + o.offset,
-                      o.stride, range_size(in_a) + (cells - 1) * s->shift_step};
+                      s->spacing, range_size(in_a) + (cells - 1) * s->shift_step};
     const range in_b = shifts_within(b, 0, s->size);
     return (axis_part){.a_first = a_first,
                        .a_count = range_size(in_a),
@@ -113,59 +165,6 @@ static tensor dense_like(tensor t, real *data) {
     return t;
 }
 
-// to[n, p, q, y, x] += sum over t, u of from[n, p, q, y + rows(t), x + columns(u)]
-typedef struct {
-    const plan *plan;
-    tensor to, from;
-    shifts rows, columns;
-    bool clear;
-} box_sum_job;
-
-static void add_row(real *restrict to, const real *restrict from, isize stride, isize count) {
-    for (isize x = 0; x < count; x += LANES)
-        vec_store_first(to + x, 1, count - x,
-                        vec_load_first(to + x, 1, count - x) +
-                            vec_load_first(from + x * stride, stride, count - x));
-}
-
-static void box_sum_rows(const void *context, range rows, int worker) {
-    const box_sum_job *job = context;
-    const isize *shape = job->to.shape, width = job->from.shape[4];
-    const range taps = shifts_reaching(job->columns, 0, shape[4], width);
-    real *line = job->plan->lines + worker * job->plan->line_size;
-    for (isize row = rows.begin; row < rows.end; row++) {
-        const isize y = row % shape[3], q = row / shape[3] % shape[2];
-        const isize p = row / shape[3] / shape[2] % shape[1],
-                    n = row / shape[3] / shape[2] / shape[1];
-        real *to = tensor_at(&job->to, n, p, q, y);
-        if (job->clear)
-            zero_row(to, shape[4]);
-        const range above = shifts_reaching(job->rows, y, 1, job->from.shape[3]);
-        zero_row(line, width);
-        for (isize t = above.begin; t < above.end; t++)
-            add_row(line, tensor_at(&job->from, n, p, q, y + shift_at(job->rows, t)),
-                    job->from.stride[4], width);
-        for (isize u = taps.begin; u < taps.end; u++) {
-            const isize shift = shift_at(job->columns, u);
-            const range x = clip_range(-shift, width - shift, shape[4]);
-            add_row(to + x.begin, line + (x.begin + shift), 1, range_size(x));
-        }
-    }
-}
-
-static void box_sum(box_sum_job job) {
-    // A band reaches only some of the output's rows.
-    const isize last = shift_at(job.rows, job.rows.count - 1);
-    const range reached = clip_range(-last, job.from.shape[3] - job.rows.first, job.to.shape[3]);
-    if (!job.clear) {
-        job.to = sliced(job.to, 3, reached.begin, 1, range_size(reached));
-        job.rows.first += reached.begin;
-    }
-    const isize *shape = job.to.shape;
-    parallel_for(job.plan->workspace.workers, shape[0] * shape[1] * shape[2] * shape[3],
-                 box_sum_rows, &job);
-}
-
 static tensor input_view(const plan *plan, tensor t, range images, const axis_part parts[2],
                          bool second) {
     if (!t.data)
@@ -173,8 +172,8 @@ static tensor input_view(const plan *plan, tensor t, range images, const axis_pa
     t = sliced(t, 0, images.begin, 1, range_size(images));
     for (int axis = 0; axis < 2; axis++) {
         const axis_part *part = &parts[axis];
-        t = sliced(t, 2 + axis, second ? part->b_first : part->a_first,
-                   plan->axes[axis].options.stride, second ? part->b_count : part->a_count);
+        t = sliced(t, 2 + axis, second ? part->b_first : part->a_first, plan->axes[axis].spacing,
+                   second ? part->b_count : part->a_count);
     }
     return t;
 }
@@ -198,22 +197,37 @@ static void run_piece(const plan *plan, range images, const axis_part parts[2]) 
     if (plan->box_sum)
         v.volume = dense_like(v.volume, plan->buffer);
 
+    const box_sum sum = {output,
+                         v.volume,
+                         {parts[0].taps, parts[1].taps},
+                         {plan->axes[0].output_step, plan->axes[1].output_step},
+                         plan->workspace.workers,
+                         plan->lines,
+                         plan->line_size};
     if (plan->backward) {
         if (plan->box_sum)
-            box_sum((box_sum_job){plan, v.volume, output, mirrored(parts[0].taps),
-                                  mirrored(parts[1].taps), .clear = true});
+            KERNEL(fill_volume_from_output)(&sum);
         const tensor grad_a = input_view(plan, args->grad1, images, parts, false);
         const tensor grad_b = input_view(plan, args->grad2, images, parts, true);
         KERNEL(volume_gradients)(&v, &grad_a, &grad_b, plan->accumulate, &plan->workspace);
     } else {
         KERNEL(fill_volume)(&v, &plan->workspace);
         if (plan->box_sum)
-            box_sum((box_sum_job){plan, output, v.volume, parts[0].taps, parts[1].taps,
-                                  .clear = false});
+            KERNEL(add_windows_to_output)(&sum);
     }
 }
 
+static void clear(const tensor *t) {
+    parallel_zero(t->data, t->shape[0] * t->stride[0] * (isize)sizeof(real));
+}
+
 static void run_pieces(const plan *plan) {
+    if (plan->accumulate && plan->backward) {
+        clear(&plan->args->grad1);
+        clear(&plan->args->grad2);
+    } else if (plan->accumulate) {
+        clear(&plan->args->output);
+    }
     const isize batch = plan->args->output.shape[0];
     for (isize n = 0; n < batch; n += plan->images) {
         for (isize i = 0; i < count_parts(&plan->axes[0]); i++) {
@@ -235,12 +249,13 @@ static cost_volume size_pieces(plan *plan) {
     const shifts columns = {0, x->shift_step, ceil_div(x->patch, x->phases)};
     const isize height = y->band, width = x->band, halo = shift_at(rows, rows.count - 1);
 
-    // A box sum's buffer may be no larger than a quarter of the arrays of the call.
+    // A box sum's buffer may be no larger than a band, or a quarter of the arrays of the call.
     const double volume_row =
         plan->box_sum ? (double)(rows.count * columns.count) * (double)width : 0;
     const double arrays = (double)(input[0] * y->patch * x->patch * y->outputs * x->outputs) +
                           2 * (double)(input[0] * input[1] * input[2] * input[3]);
-    const double buffer_rows = arrays / 4 / fmax(volume_row, 1);
+    const double buffer_rows =
+        fmax(arrays / 4, (double)BAND_BYTES / sizeof(real)) / fmax(volume_row, 1);
     const double row_bytes = ((double)(input[1] * width) + volume_row) * sizeof(real);
     // Bands much shorter than the halo would spend their time packing it.
     const double wanted = fmin(fmax(BAND_BYTES / row_bytes, 4 * (double)halo), buffer_rows);
@@ -268,8 +283,69 @@ static bool writes_once(const plan *plan) {
     return true;
 }
 
-static void clear(const tensor *t) {
-    parallel_zero(t->data, t->shape[0] * t->stride[0] * (isize)sizeof(real));
+// A fine lattice can hold positions of input1 that no window reads. Their weight in the backward
+// pass is 0, but 0 times an infinity is not, so they are cleared in a copy of input1 and in grad1.
+typedef struct {
+    tensor to, from;
+    bool *is_read[2];
+} gap_job;
+
+static bool has_gaps(const axis_split *s) {
+    return s->output_step > 1 && (s->tap_step > 1 || s->options.kernel < s->output_step);
+}
+
+static void mark_read(const axis_split *s, bool *is_read) {
+    const correlation_axis o = s->options;
+    memset(is_read, false, (size_t)s->size);
+    for (isize tap = 0; tap < o.kernel; tap++) {
+        const shifts positions = {tap * o.dilation - o.padding, o.stride, s->outputs};
+        const range inside = shifts_within(positions, 0, s->size);
+        for (isize i = inside.begin; i < inside.end; i++)
+            is_read[shift_at(positions, i)] = true;
+    }
+}
+
+static void copy_without_gaps(const void *context, range planes, int worker) {
+    const gap_job job = *(const gap_job *)context;
+    const isize *shape = job.to.shape, stride = job.from.stride[3];
+    for (isize plane = planes.begin; plane < planes.end; plane++) {
+        for (isize y = 0; y < shape[2]; y++) {
+            const real *from = tensor_at(&job.from, plane / shape[1], plane % shape[1], y, 0);
+            real *to = tensor_at(&job.to, 0, plane, y, 0);
+            const isize width = job.is_read[0][y] ? shape[3] : 0;
+            for (isize x = 0; x < width; x++) {
+                const real value = from[x * stride];
+                to[x] = job.is_read[1][x] ? value : 0;
+            }
+            zero_row(to + width, shape[3] - width);
+        }
+    }
+}
+
+static void clear_gaps(const plan *plan, tensor to, tensor from, bool *const is_read[2]) {
+    parallel_for(plan->workspace.workers, to.shape[0] * to.shape[1], copy_without_gaps,
+                 &(gap_job){to, from, {is_read[0], is_read[1]}});
+}
+
+static void run_pieces_with_gaps(plan plan, scratch *memory) {
+    correlation_args args = *plan.args;
+    const isize *shape = args.input1.shape;
+    bool *const is_read[2] = {SCRATCH_ARRAY(memory, bool, shape[2]),
+                              SCRATCH_ARRAY(memory, bool, shape[3])};
+    if (args.grad2.data) {
+        args.input1 = args.grad2; // for its strides
+        args.input1.data = SCRATCH_ARRAY(memory, real, shape[0] * args.grad2.stride[0]);
+    }
+    if (memory->exhausted)
+        return;
+    for (int axis = 0; axis < 2; axis++)
+        mark_read(&plan.axes[axis], is_read[axis]);
+    if (args.grad2.data)
+        clear_gaps(&plan, args.input1, plan.args->input1, is_read);
+    plan.args = &args;
+    run_pieces(&plan);
+    if (args.grad1.data)
+        clear_gaps(&plan, args.grad1, args.grad1, is_read);
 }
 
 static status correlate(const correlation_args *args, bool backward, scratch *memory) {
@@ -278,10 +354,8 @@ static status correlate(const correlation_args *args, bool backward, scratch *me
         clear(&args->output);
         return STATUS_OK;
     }
-    plan plan = {args,
-                 backward,
-                 {split_axis(args, 0), split_axis(args, 1)},
-                 .box_sum = args->axes[0].kernel > 1 || args->axes[1].kernel > 1};
+    plan plan = {args, backward};
+    choose_lattices(&plan);
     const cost_volume largest = size_pieces(&plan);
     plan.accumulate = !writes_once(&plan);
     plan.workspace = backward ? KERNEL(reserve_volume_gradients)(&largest, memory)
@@ -295,14 +369,11 @@ static status correlate(const correlation_args *args, bool backward, scratch *me
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
 
-    if (plan.accumulate && backward) {
-        clear(&args->grad1);
-        clear(&args->grad2);
-    } else if (plan.accumulate) {
-        clear(&args->output);
-    }
-    run_pieces(&plan);
-    return STATUS_OK;
+    if (backward && (has_gaps(&plan.axes[0]) || has_gaps(&plan.axes[1])))
+        run_pieces_with_gaps(plan, memory);
+    else
+        run_pieces(&plan);
+    return memory->exhausted ? STATUS_NO_MEMORY : STATUS_OK;
 }
 
 status KERNEL(correlation_forward)(const correlation_args *args, scratch *memory) {
