@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scenes import normal
+
+import opsc
 
 Run = Callable[[], Any]
 
@@ -17,11 +20,13 @@ SLOW_SECONDS = 2  # a peer that takes longer for one call gets a single turn
 SETTLE_SECONDS = 0.22
 
 
-def assert_close(ours: Any, theirs: Any) -> None:
+def assert_close(ours: Any, theirs: Any, tolerance: float = 1e-4) -> None:
     for a, b in zip(
         *[x if isinstance(x, tuple | list) else [x] for x in (ours, theirs)], strict=True
     ):
-        np.testing.assert_allclose(a, np.asarray(b), rtol=0, atol=1e-4 * max(np.abs(a).max(), 1))
+        np.testing.assert_allclose(
+            a, np.asarray(b), rtol=0, atol=tolerance * max(np.abs(a).max(), 1)
+        )
 
 
 @dataclass
@@ -108,3 +113,25 @@ def measure(workload: Workload, skip: Callable[[str], None]) -> Iterator[Result]
         ours.append(_turn(workload.run))
     for rival, _, turns in sides:
         yield Result(workload.name, rival, min(ours), min(turns) * rival.share)
+
+
+def shape_name(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
+
+
+def backward_of(function: Callable[..., Any], *args: Any, **options: Any) -> Run:
+    """The pullback alone, as in a training step."""
+    output, pullback = opsc.vjp(function, *args, **options)
+    floats = [o for o in (output if isinstance(output, tuple) else [output]) if o.dtype.kind == "f"]
+    grad = normal(*floats[0].shape).astype(floats[0].dtype)
+    return lambda: [gradient for gradient in pullback(grad) if gradient is not None]
+
+
+def both_ways(function: Callable[..., Any], arrays: list[Any], options: dict[str, Any]) -> Run:
+    backward = backward_of(function, *arrays, **options)
+
+    def run() -> None:
+        function(*arrays, **options)
+        backward()
+
+    return run

@@ -1,5 +1,6 @@
 """Other libraries' versions of the operators. Conversion of their inputs is never timed."""
 
+import functools
 import importlib
 from collections.abc import Callable
 from typing import Any
@@ -116,16 +117,86 @@ def correlation_sampler(max_displacement: int, **options: int) -> Callable[..., 
     return SpatialCorrelationSampler(patch_size=2 * max_displacement + 1, **options)
 
 
+def numpy_block_matching(first: Floats, second: Floats, block: int, reach: int) -> Floats:
+    size, patch = first.shape[-1], 2 * reach + 1
+    tiles = (size // block, block) * 2
+    padded, blocks = np.pad(second[0, 0], reach), first.reshape(tiles)
+    sums = [
+        np.einsum("aibj,aibj->ab", blocks, padded[y : y + size, x : x + size].reshape(tiles))
+        for y, x in np.ndindex(patch, patch)
+    ]
+    return np.reshape(sums, (1, patch, patch, *tiles[::2]))
+
+
+def grid_sample(padding: str = "zeros") -> Callable[..., Any]:
+    """Takes (N, 2, rows, columns) coordinates in pixels, as opsc does."""
+    import torch
+
+    def sample(image: Any, coords: Any) -> Any:
+        height, width = image.shape[2:]
+        grid = coords * coords.new_tensor([2 / (width - 1), 2 / (height - 1)])[:, None, None] - 1
+        return torch.nn.functional.grid_sample(
+            image, grid.permute(0, 2, 3, 1), padding_mode=padding, align_corners=True
+        )
+
+    return sample
+
+
 def grid_sample_warp() -> Callable[..., Any]:
     import torch
 
-    def warp(image: Any, flow: Any) -> Any:
-        height, width = image.shape[2:]
-        x = (flow[:, 0] + torch.arange(width)) * (2 / (width - 1)) - 1
-        y = (flow[:, 1] + torch.arange(height)[:, None]) * (2 / (height - 1)) - 1
-        return torch.nn.functional.grid_sample(image, torch.stack([x, y], -1), align_corners=True)
+    sample = grid_sample()
+    positions = functools.cache(
+        lambda size: torch.tensor(np.indices(size, np.float32)[::-1].copy())
+    )
+    return lambda image, flow: sample(image, flow + positions(flow.shape[2:]))
 
-    return warp
+
+def lookup_on_demand(radius: int) -> Callable[..., Any]:
+    """A batch of the window's rows, since grid_sample has one thread for each image."""
+    import torch
+
+    sample, steps = grid_sample(), torch.arange(-radius, radius + 1.0)
+
+    def look_up(first: Any, second: Any, coords: Any) -> Any:
+        images = second.expand(len(steps), -1, -1, -1)
+        offsets = [torch.stack([steps, dy.expand_as(steps)], 1)[..., None, None] for dy in steps]
+        return torch.stack([(sample(images, coords + row) * first).sum(1) for row in offsets])[None]
+
+    return look_up
+
+
+def raft_all_pairs() -> Callable[..., Any]:
+    """RAFT's own way, for one pair of images: 12 iterations over a volume of 4 levels."""
+    import torch
+
+    sample, steps = grid_sample(), torch.arange(-4, 5.0)
+    window = torch.stack(torch.meshgrid(steps, steps, indexing="xy"))
+
+    def run(first: Any, second: Any, coords: Any) -> list[Any]:
+        size = first.shape[2:]
+        levels = [(first[0].flatten(1).T @ second[0].flatten(1)).view(-1, 1, *size)]
+        for _ in range(3):
+            levels.append(torch.nn.functional.avg_pool2d(levels[-1], 2))
+        centres = coords[0].flatten(1).T[..., None, None]
+        for _ in range(12):
+            windows = [sample(level, centres / 2**i + window) for i, level in enumerate(levels)]
+        return [found.view(1, *size, 9, 9).permute(0, 3, 4, 1, 2) for found in windows]
+
+    return run
+
+
+def torch_peak_megabytes(rival: Rival) -> float | None:
+    """From PyTorch's own record of its allocations."""
+    try:
+        from torch.profiler import profile
+    except ImportError:
+        return None
+    run = rival.prepare()
+    with profile(profile_memory=True) as record:
+        run()
+    events = [e for e in record.profiler.kineto_results.events() if e.name() == "[memory]"]
+    return np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).max() / 1e6
 
 
 def _psa_view(masks: Floats, psa_type: str, size: int) -> Floats:

@@ -1,17 +1,21 @@
-"""Benchmarks opsc beside its peers. docs/performance.md explains the method."""
+"""Benchmarks opsc beside its peers. docs/performance/README.md explains the method."""
 
 import argparse
 from pathlib import Path
 
-import cliffs
-import workloads
+import attention
+import boxes
+import matching
+import points
+import scaling
 from harness import Result, measure
 from scenes import Lidar
 from tqdm import tqdm
 
 import opsc
 
-GROUPS = {group.__name__: group for group in workloads.GROUPS + cliffs.GROUPS}
+FAMILIES = attention, matching, boxes, points, scaling
+GROUPS = {group.__name__: group for family in FAMILIES for group in family.GROUPS}
 
 
 def table(results: list[Result]) -> str:
@@ -24,6 +28,21 @@ def table(results: list[Result]) -> str:
         )
     lines = [f"| {name} | {time} | {'<br>'.join(cells)} |" for (name, time), cells in rows.items()]
     return "\n".join(["| Work | ms | Beside |", "|---|--:|---|", *lines])
+
+
+def section(name: str, results: list[Result]) -> str:
+    return "\n\n".join(filter(None, [f"## {name}", GROUPS[name].__doc__, table(results)]))
+
+
+def save_pages(groups: dict[str, list[Result]], folder: Path) -> None:
+    """A page for each family whose groups have all been run."""
+    for family in FAMILIES:
+        names = [group.__name__ for group in family.GROUPS]
+        if set(names) <= set(groups):
+            title = f"# Performance: {family.__name__}"
+            note = f"{family.__doc__} Written by `benchmarks/run.py`; see [the method](README.md)."
+            parts = [title, note, *[section(name, groups[name]) for name in names]]
+            (folder / f"{family.__name__}.md").write_text("\n\n".join(parts) + "\n")
 
 
 def save_chart(groups: dict[str, list[Result]], path: Path) -> None:
@@ -53,7 +72,7 @@ def main() -> None:
     parser.add_argument("filters", nargs="*", help=f"parts of these names: {', '.join(GROUPS)}")
     parser.add_argument("--kitti", type=Path, help="folder of KITTI files; see docs/testing.md")
     parser.add_argument("--without", action="append", default=[], help="leave out this rival")
-    parser.add_argument("--chart", type=Path, help="save a chart here")
+    parser.add_argument("--save", type=Path, help="folder for the families' tables, and a chart")
     arguments = parser.parse_args()
     chosen = [name for name in GROUPS if any(part in name for part in arguments.filters or [""])]
     if not chosen:
@@ -68,11 +87,13 @@ def main() -> None:
             progress.set_description(f"{name}: {workload.name}")
             workload.rivals = [r for r in workload.rivals if r.name not in arguments.without]
             results[name] += measure(workload, skipped.add)
-        progress.write(f"\n### {name}\n\n{table(results[name])}")
+        progress.write(f"\n{section(name, results[name])}")
+        if arguments.save:
+            save_pages(results, arguments.save)
     for reason in sorted(skipped):
         print(f"\nskipped {reason}")
-    if arguments.chart:
-        save_chart(results, arguments.chart)
+    if arguments.save and len(results) == len(GROUPS):
+        save_chart(results, arguments.save / "speedups.png")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 
+FLOWNETC = (1, 256, 48, 56), {"max_displacement": 10, "dilation_patch": 2}
+PWC_NET = (4, 64, 48, 56), {"max_displacement": 4}
+
 
 def normal(*shape: int, seed: int = 0) -> Floats:
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
@@ -69,3 +72,15 @@ class Lidar:
             self.frame, self.sweep, labelled = cloud(19_000, 35), cloud(120_000, 70), cars(15, 35)
         self.rois = jittered(labelled, 128)
         self.sweep_rois = jittered(cars_around(self.sweep, 15), 128)
+
+
+def smooth_flow(batch: int, height: int, width: int) -> Floats:
+    """Motion of a few pixels, kept off whole ones, where rounding could cross a kink."""
+    y, x = np.indices((height, width))
+    phase = np.arange(2 * batch).reshape(batch, 2, 1, 1)
+    flow = 5 * np.sin(x / 23 + y / 17 + phase) + 0.3 * normal(batch, 2, height, width)
+    return (np.floor(flow) + np.clip(flow % 1, 0.02, 0.98)).astype(np.float32)
+
+
+def moved_grid(batch: int, height: int, width: int) -> Floats:
+    return smooth_flow(batch, height, width) + np.indices((height, width), np.float32)[::-1]

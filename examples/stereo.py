@@ -1,4 +1,4 @@
-"""Disparity from a one-dimensional cost volume, then refined coarse to fine by warping.
+"""Disparity from a one-dimensional cost volume, coarse to fine by warping, and then by a lookup.
 
 The images are the motorcycle pair of Middlebury 2014 (Scharstein et al.), from scikit-image.
 """
@@ -21,6 +21,14 @@ def describe(image: Image) -> Image:
     return patches / (np.linalg.norm(patches, axis=1, keepdims=True) + 0.01)
 
 
+def peak(scores: Image) -> Image:
+    """Where the scores are highest along their first axis, to a fraction of a step."""
+    best = scores.argmax(0).clip(1, len(scores) - 2)
+    before, top, after = np.take_along_axis(scores, best + np.arange(-1, 2)[:, None, None], 0)
+    fraction = (after - before) / np.maximum(2 * (2 * top - before - after), 1e-6)
+    return best + fraction.clip(-1, 1)
+
+
 def search(left: Image, right: Image, count: int, offset: int, window: int) -> Image:
     """The best of `count` displacements around `offset`, to a fraction of a pixel, negated."""
     scores = opsc.correlation(
@@ -31,10 +39,7 @@ def search(left: Image, right: Image, count: int, offset: int, window: int) -> I
         patch_size=(1, count),
         offset=(0, offset),
     )[0, 0]
-    best = scores.argmax(0).clip(1, count - 2)
-    before, peak, after = np.take_along_axis(scores, best + np.arange(-1, 2)[:, None, None], 0)
-    fraction = (after - before) / np.maximum(2 * (2 * peak - before - after), 1e-6)
-    return -(best + fraction.clip(-1, 1) - (count - 1) // 2 + offset)
+    return -(peak(scores) - (count - 1) // 2 + offset)
 
 
 def coarse_to_fine(left: Image, right: Image) -> Image:
@@ -52,20 +57,32 @@ def coarse_to_fine(left: Image, right: Image) -> Image:
     return disparity
 
 
+def refine(left: Image, right: Image, disparity: Image) -> Image:
+    """Looks up the costs around each pixel's own match, as RAFT does, and moves to their peak."""
+    first, second = describe(left), describe(right)
+    y, x = np.indices(left.shape, np.float32)
+    for _ in range(3):
+        disparity = filters.median(disparity, np.ones((7, 7))).astype(np.float32)
+        window = opsc.correlation_lookup(first, second, np.stack([x - disparity, y])[None], 2)
+        along_x = filters.gaussian(window[0, 2], 1.5, channel_axis=0)
+        disparity -= peak(along_x) - 2
+    return disparity
+
+
 left_rgb, right_rgb, measured = data.stereo_motorcycle()
 left, right = color.rgb2gray(left_rgb), color.rgb2gray(right_rgb)
 estimates = {
     "full search": search(left, right, 64, -32, 7),
     "coarse to fine": coarse_to_fine(left, right),
 }
+estimates["coarse to fine, after the lookup"] = refine(left, right, estimates["coarse to fine"])
 for name, estimate in estimates.items():
     error = abs(estimate - measured)[np.isfinite(measured)]
     print(f"{name}: median error {np.median(error):.2f} px, {np.mean(error < 2):.1%} within 2 px")
 
-figure = Figure(figsize=(11, 7.5), layout="constrained")
-for axes, (name, picture) in zip(
-    figure.subplots(2, 2).flat, {"left image": left_rgb, "measured": measured, **estimates}.items()
-):
+figure = Figure(figsize=(15, 7.5), layout="constrained")
+pictures = {"left image": left_rgb, "right image": right_rgb, "measured": measured, **estimates}
+for axes, (name, picture) in zip(figure.subplots(2, 3).flat, pictures.items()):
     axes.imshow(picture, vmin=0, vmax=64, cmap="turbo")
     axes.set(title=name, xticks=[], yticks=[])
 figure.savefig("stereo.png")

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import scenes
-from harness import Rival, Run, Workload, yardstick
-from scenes import Lidar, normal
-from workloads import FLOWNETC, PWC_NET, backward_of, shape_name, useful_multiply_adds
+from harness import Rival, Run, Workload, backward_of, both_ways, yardstick
+from scenes import FLOWNETC, PWC_NET, Lidar, normal
 
 import opsc
 from opsc import _opsc
@@ -25,16 +24,6 @@ def _core(lidar: Lidar) -> Iterator[Sample]:
     yield "pooling", opsc.roiaware_pool3d, arrays, {"out_size": 14}
     boxes = scenes.objects(100_000)
     yield "IoU", opsc.diff_iou_rotated_2d, [boxes, scenes.jittered(boxes, len(boxes))], {}
-
-
-def _both_ways(function: Callable[..., Any], arrays: list[Any], options: dict[str, Any]) -> Run:
-    backward = backward_of(function, *arrays, **options)
-
-    def run() -> None:
-        function(*arrays, **options)
-        backward()
-
-    return run
 
 
 def _with_setting(run: Run, get: Callable[[], int], set: Callable[[int], None], value: int) -> None:
@@ -72,42 +61,17 @@ def dtypes_and_layouts(lidar: Lidar) -> Iterator[Workload]:
 def threads_and_baseline(lidar: Lidar) -> Iterator[Workload]:
     """Forward and backward together."""
     for name, *call in _core(lidar):
-        run = _both_ways(*call)
+        run = both_ways(*call)
         alone = partial(_with_setting, run, opsc.get_num_threads, opsc.set_num_threads, 1)
         baseline = partial(_with_setting, run, _opsc.get_isa, _opsc.set_isa, 0)
         yield Workload(
             name,
             run,
-            [yardstick("one thread", alone), yardstick("baseline instructions", baseline)],
+            [
+                yardstick("one thread", alone, 0.6 if call[0] is opsc.correlation else None),
+                yardstick("baseline instructions", baseline),
+            ],
         )
-
-
-def correlation_options(lidar: Lidar) -> Iterator[Workload]:
-    """Forward and backward together, for each multiply-add and each element read or written."""
-
-    def prepare(shape: tuple[int, ...], options: dict[str, Any]) -> tuple[Run, int, int]:
-        arrays = [normal(*shape), normal(*shape, seed=1)]
-        size = opsc.correlation(*arrays, **options).size
-        return (
-            _both_ways(opsc.correlation, arrays, options),
-            useful_multiply_adds(shape, options),
-            size + 2 * arrays[0].size,
-        )
-
-    usual, *usual_work = prepare(*PWC_NET)
-    for label, shape, options in [
-        ("stride 2", (4, 64, 96, 112), {**PWC_NET[1], "stride": 2}),
-        ("kernel size 3", PWC_NET[0], {**PWC_NET[1], "kernel_size": 3, "padding": 1}),
-        ("1x64 patch", (1, 64, 96, 312), {"patch_size": (1, 64), "offset": (0, -32)}),
-        ("3 channels", (4, 3, 48, 56), PWC_NET[1]),
-        *[(f"width {w}", (round(224 / w), 64, 48, w), PWC_NET[1]) for w in (7, 57, 311)],
-    ]:
-        run, *work = prepare(shape, options)
-        rivals = [
-            Rival(f"PWC-Net, per {unit}", lambda: usual, None, None, share=ours / theirs)
-            for unit, ours, theirs in zip(["useful multiply-add", "element"], work, usual_work)
-        ]
-        yield Workload(f"{label}, {shape_name(shape)}", run, rivals)
 
 
 def growth(lidar: Lidar) -> Iterator[Workload]:
@@ -156,4 +120,22 @@ def growth(lidar: Lidar) -> Iterator[Workload]:
         )
 
 
-GROUPS = [dtypes_and_layouts, threads_and_baseline, correlation_options, growth]
+def torch_adapter(lidar: Lidar) -> Iterator[Workload]:
+    """The difference between each pair of times is the adapter's overhead."""
+    try:
+        import torch
+
+        import opsc.torch
+    except ImportError as error:
+        print(f"skipped the PyTorch adapter: {error}")
+        return
+    boxes, image = scenes.objects(1), normal(1, 1, 4, 4)
+    for name, array in [("diff_iou_rotated_2d", boxes), ("correlation", image)]:
+        plain = [yardstick("on NumPy arrays", partial(getattr(opsc, name), array, array))]
+        for recording in (False, True):
+            tensor = torch.tensor(array, requires_grad=recording)
+            run = partial(getattr(opsc.torch, name), tensor, tensor)
+            yield Workload(f"{name}, tiny{', requires_grad' * recording}", run, plain)
+
+
+GROUPS = [dtypes_and_layouts, threads_and_baseline, growth, torch_adapter]

@@ -1,0 +1,108 @@
+"""Point operators, on LiDAR scans."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import peers
+from harness import Rival, Workload, backward_of, yardstick
+from scenes import Lidar, normal
+
+import opsc
+
+
+def roiaware_pool3d(lidar: Lidar) -> Iterator[Workload]:
+    for scene, points, rois, channels, mode in [
+        ("frame", lidar.frame, lidar.rois, 16, "max"),
+        ("frame", lidar.frame, lidar.rois, 4, "avg"),
+        ("sweep", lidar.sweep, lidar.sweep_rois, 16, "max"),
+    ]:
+        arguments = rois, points[:, :3], normal(len(points), channels), 14
+        hits = opsc.points_in_boxes_all(points[:, :3], rois).sum()
+        forward = partial(opsc.roiaware_pool3d, *arguments, mode=mode)
+        grad, theirs = normal(*forward().shape), peers.NumpyPooling(*arguments, mode)
+        name = f"{lidar.name} {scene} ({hits:,} hits), {mode} of {channels}"
+        fill = yardstick(
+            "np.full of the output",
+            partial(np.full, grad.shape, 1, np.float32),
+            1.5 if channels == 16 else 3,
+        )
+        yield Workload(name, forward, [Rival("NumPy", partial(partial, theirs.forward)), fill])
+        rivals = [
+            Rival("NumPy", partial(partial, theirs.backward, grad)),
+            yardstick("forward", forward, 1),
+        ]
+        yield Workload(
+            f"{name}, backward", backward_of(opsc.roiaware_pool3d, *arguments, mode=mode), rivals
+        )
+        search_again = partial(opsc.roiaware_pool3d_backward, grad, *arguments, mode=mode)
+        limit = 1 if channels == 16 else None
+        yield Workload(
+            f"{name}, backward without vjp", search_again, [yardstick("forward", forward, limit)]
+        )
+
+
+def point_pooling(lidar: Lidar) -> Iterator[Workload]:
+    points, features = lidar.frame[:, :3], normal(len(lidar.frame), 16)
+    dense = yardstick("dense", partial(opsc.roiaware_pool3d, lidar.rois, points, features, 14))
+    fill = yardstick("np.full of the output", partial(np.full, (128, 512, 19), 1, np.float32))
+    for function, arguments, rival in [
+        (opsc.roiaware_pool3d_sparse, (lidar.rois, points, features, 14), dense),
+        (opsc.roipoint_pool3d, (points[None], features[None], lidar.rois[None]), fill),
+    ]:
+        name, forward = f"{function.__name__}, {lidar.name} frame", partial(function, *arguments)
+        yield Workload(name, forward, [rival])
+        yield Workload(
+            f"{name}, backward", backward_of(function, *arguments), [yardstick("forward", forward)]
+        )
+
+
+def points_in_boxes(lidar: Lidar) -> Iterator[Workload]:
+    arrays = lidar.sweep[None, :, :3], lidar.sweep_rois[None]
+    hits = opsc.points_in_boxes_all(*arrays).sum()
+
+    def same_first_box(ours: Any, theirs: Any) -> None:
+        inside = np.asarray(theirs)
+        peers.mostly_close(ours + 1, np.where(inside.any(-1), inside.argmax(-1) + 1, 0))
+
+    for function, check, target in [
+        (opsc.points_in_boxes_part, same_first_box, 40),
+        (opsc.points_in_boxes_all, peers.mostly_close, 1),
+    ]:
+        mmcv = peers.mmcv(
+            lambda ops, *arrays: ops.points_in_boxes_cpu(*arrays),
+            *arrays,
+            check=check,
+            speedup=target,
+        )
+        yield Workload(
+            f"{function.__name__}, {lidar.name} sweep by 128 ({hits:,} hits)",
+            partial(function, *arrays),
+            [mmcv],
+        )
+
+
+def voxelization(lidar: Lidar) -> Iterator[Workload]:
+    def identical(ours: Any, theirs: Any) -> None:
+        for a, b in zip(ours, theirs, strict=True):
+            np.testing.assert_array_equal(a, b.numpy(), strict=True)
+
+    for model, options, target in [
+        ("SECOND", ([0.05, 0.05, 0.1], [0, -40, -3, 70.4, 40, 1], 5, 40_000), 50),
+        ("PointPillars", ([0.16, 0.16, 4], [0, -39.68, -3, 69.12, 39.68, 1], 32, 40_000), 1),
+    ]:
+        mmcv = peers.mmcv(
+            lambda ops, points, options=options: ops.voxelization(points, *options),
+            lidar.sweep,
+            check=identical,
+            speedup=target,
+        )
+        yield Workload(
+            f"{model}, {lidar.name} sweep",
+            partial(opsc.voxelization, lidar.sweep, *options),
+            [mmcv],
+        )
+
+
+GROUPS = [roiaware_pool3d, point_pooling, points_in_boxes, voxelization]
