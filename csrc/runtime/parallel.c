@@ -1,5 +1,7 @@
-// The pool runs one job at a time. Threads claim shrinking ranges from a shared counter, and the
-// caller waits only for threads that have joined, so a slow wake-up costs nothing.
+// The pool runs one job at a time. Each thread starts on its own contiguous share of the items, and
+// then helps with the others'. A thread thus mostly reads what it wrote in the loop before, which
+// matters where cores share no cache. The caller waits only for threads that have joined, so a slow
+// wake-up costs nothing.
 //
 // It is not OpenMP because a process forked after a libgomp region hangs in its next one, which
 // would break multiprocessing and data loaders, and because Apple's compiler has no OpenMP.
@@ -16,16 +18,21 @@
 #include <time.h>
 
 // Long enough to bridge the serial steps between a kernel's loops; a sleep costs as much.
-enum { SPIN_NANOSECONDS = 100000 };
+enum { SPIN_NANOSECONDS = 100000, MAX_SHARES = 64 };
+
+typedef struct {
+    _Alignas(CACHE_LINE) _Atomic isize next;
+    isize end, least_claim;
+} share;
 
 typedef struct {
     parallel_body *body;
     const void *context;
-    isize count;
-    int workers;
+    share *shares;
+    int workers, share_count;
     fenv_t environment; // the caller's rounding and flush-to-zero modes, which affect the bits
     int joined;
-    _Atomic isize next;
+    _Atomic bool all_claimed;
     _Atomic unsigned helping;
 } job;
 
@@ -66,20 +73,24 @@ static void spin_briefly_until(const _Atomic unsigned *counter, unsigned value) 
         sched_yield();
 }
 
+// Claims shrink as a share runs out, so that the threads end together.
 static void work_on(job *job, int worker) {
-    isize begin = job->next;
-    while (begin < job->count) {
-        const isize share = imax((job->count - begin) / 4, job->count / 64);
-        const isize end = imin(begin + imax(share / job->workers, 1), job->count);
-        if (atomic_compare_exchange_weak(&job->next, &begin, end)) {
-            job->body(job->context, (range){begin, end}, worker);
-            begin = job->next;
+    for (int turn = 0; turn < job->share_count; turn++) {
+        share *s = &job->shares[(worker + turn) % job->share_count];
+        isize begin = s->next;
+        while (begin < s->end) {
+            const isize end = imin(begin + imax((s->end - begin) / 4, s->least_claim), s->end);
+            if (atomic_compare_exchange_weak(&s->next, &begin, end)) {
+                job->body(job->context, (range){begin, end}, worker);
+                begin = s->next;
+            }
         }
     }
+    job->all_claimed = true;
 }
 
 static bool needs_help(const job *job) {
-    return job && job->joined < job->workers && job->next < job->count;
+    return job && job->joined < job->workers && !job->all_claimed;
 }
 
 static void *run_helper(void *unused) {
@@ -147,11 +158,16 @@ static void finish(job *job) {
 }
 
 void parallel_for(int workers, isize count, parallel_body *body, const void *context) {
-    job job = {.body = body,
-               .context = context,
-               .count = count,
-               .workers = (int)imin(workers, count),
-               .joined = 1};
+    share shares[MAX_SHARES];
+    job job = {body, context, shares, (int)imin(workers, count), .joined = 1};
+    job.share_count = (int)imin(job.workers, MAX_SHARES);
+    for (isize i = 0, begin = 0; i < job.share_count; i++) {
+        const isize size = (count - begin) / (job.share_count - i);
+        atomic_init(&shares[i].next, begin);
+        begin += size;
+        shares[i].end = begin;
+        shares[i].least_claim = imax(count / 64 / job.workers, 1);
+    }
     if (job.workers > 1 && post(&job)) {
         work_on(&job, 0);
         finish(&job);

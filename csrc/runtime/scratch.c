@@ -1,3 +1,5 @@
+// Large blocks are kept for the next call. glibc would often hand them back to the system, and
+// faulting their pages in again can take longer than the kernel that uses them.
 #include "runtime/scratch.h"
 
 #include <stdatomic.h>
@@ -8,8 +10,15 @@
 
 typedef struct scratch_block {
     struct scratch_block *next;
-    isize bytes;
+    isize bytes, capacity;
 } scratch_block;
+
+enum { IDLE_SLOTS = 16, LEAST_IDLE_BYTES = 128 << 10, MOST_IDLE_BYTES = 64 << 20 };
+
+// A thread owns a block once it has exchanged it out of its slot, so nothing needs a lock.
+static scratch_block *_Atomic idle[IDLE_SLOTS];
+static _Atomic isize idle_bytes;
+static _Atomic unsigned next_slot; // slots are filled in turn, so this one is the oldest
 
 static _Atomic isize limit = PTRDIFF_MAX;
 static _Atomic isize peak;
@@ -20,13 +29,46 @@ static char *array_of(scratch_block *block) {
     return start + -(uintptr_t)start % CACHE_LINE;
 }
 
+static void discard(scratch_block *block) {
+    if (block)
+        idle_bytes -= block->capacity;
+    free(block);
+}
+
+static void give_back(scratch_block *block) {
+    if (block->capacity < LEAST_IDLE_BYTES || block->capacity > MOST_IDLE_BYTES) {
+        free(block);
+        return;
+    }
+    idle_bytes += block->capacity;
+    for (unsigned i = 0; i < IDLE_SLOTS && idle_bytes > MOST_IDLE_BYTES; i++)
+        discard(atomic_exchange(&idle[(next_slot + i) % IDLE_SLOTS], NULL));
+    discard(atomic_exchange(&idle[next_slot++ % IDLE_SLOTS], block));
+}
+
+static scratch_block *new_block(isize bytes) {
+    for (int slot = 0; slot < IDLE_SLOTS && bytes >= LEAST_IDLE_BYTES; slot++) {
+        scratch_block *block = atomic_exchange(&idle[slot], NULL);
+        if (block && block->capacity >= bytes && block->capacity / 2 <= bytes) {
+            idle_bytes -= block->capacity;
+            return block;
+        }
+        if (block)
+            discard(atomic_exchange(&idle[slot], block));
+    }
+    scratch_block *block = malloc(sizeof *block + CACHE_LINE + (size_t)bytes);
+    if (block)
+        block->capacity = bytes;
+    return block;
+}
+
 void *scratch_take(scratch *memory, isize count, isize item_size) {
     const isize header = (isize)sizeof(scratch_block) + CACHE_LINE;
     isize bytes = 0;
     scratch_block *block = NULL;
     if (!__builtin_mul_overflow(count, item_size, &bytes) &&
         bytes <= limit - header - memory->bytes)
-        block = malloc((size_t)(header + bytes));
+        block = new_block(bytes);
     if (!block) {
         memory->exhausted = true;
         return NULL;
@@ -36,7 +78,7 @@ void *scratch_take(scratch *memory, isize count, isize item_size) {
     block->bytes = bytes;
     char *start = array_of(block);
 #ifdef __SANITIZE_ADDRESS__ // so that the slack cannot hide an overrun
-    ASAN_POISON_MEMORY_REGION(block + 1, (size_t)(CACHE_LINE + bytes));
+    ASAN_POISON_MEMORY_REGION(block + 1, (size_t)(CACHE_LINE + block->capacity));
     ASAN_UNPOISON_MEMORY_REGION(start, (size_t)bytes);
 #endif
     return start;
@@ -56,7 +98,7 @@ void scratch_rewind(scratch *memory, const void *mark, const void *spared) {
             kept = block;
         } else {
             memory->bytes -= block->bytes;
-            free(block);
+            give_back(block);
         }
         block = next;
     }

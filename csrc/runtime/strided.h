@@ -31,6 +31,15 @@ INLINE real *tensor_at(const tensor *t, isize i, isize j, isize k, isize l) {
            (i * t->stride[0] + j * t->stride[1] + k * t->stride[2] + l * t->stride[3]);
 }
 
+// `count` indices along an axis, `step` apart. A tensor without data stays so.
+INLINE tensor sliced(tensor t, int axis, isize first, isize step, isize count) {
+    if (t.data)
+        t.data = (real *)t.data + first * t.stride[axis];
+    t.stride[axis] *= count > 1 ? step : 1;
+    t.shape[axis] = count;
+    return t;
+}
+
 INLINE void zero_row(real *to, isize count) {
     if (count > 0)
         memset(to, 0, (size_t)count * sizeof(real));
@@ -79,6 +88,14 @@ INLINE void copy_matrix(matrix to, matrix from, isize rows, isize columns) {
             copy_row(matrix_at(to, i, 0), matrix_at(from, i, 0), columns);
     } else if (from.row_stride == 1 && rows >= LANES && columns >= LANES) {
         copy_transposing(to, from, rows, columns);
+    } else if (from.column_stride == 2 && columns >= LANES) {
+        for (isize i = 0; i < rows; i++) {
+            for (isize j = 0; j < columns; j += LANES) {
+                const isize column = imin(j, columns - LANES);
+                vec_store(to.data + i * to.row_stride + column,
+                          vec_load_alternate(from.data + i * from.row_stride + 2 * column));
+            }
+        }
     } else {
         for (isize i = 0; i < rows; i++)
             for (isize j = 0; j < columns; j += LANES)

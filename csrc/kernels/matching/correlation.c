@@ -150,13 +150,6 @@ static axis_part part_at(const axis_split *s, isize index) {
                        .taps = {-in_a.begin, s->tap_step, taps}};
 }
 
-static tensor sliced(tensor t, int axis, isize first, isize step, isize count) {
-    t.data = (real *)t.data + first * t.stride[axis];
-    t.stride[axis] *= count > 1 ? step : 1;
-    t.shape[axis] = count;
-    return t;
-}
-
 static tensor dense_like(tensor t, real *data) {
     t.data = data;
     t.stride[4] = 1;
@@ -167,8 +160,6 @@ static tensor dense_like(tensor t, real *data) {
 
 static tensor input_view(const plan *plan, tensor t, range images, const axis_part parts[2],
                          bool second) {
-    if (!t.data)
-        return t;
     t = sliced(t, 0, images.begin, 1, range_size(images));
     for (int axis = 0; axis < 2; axis++) {
         const axis_part *part = &parts[axis];
@@ -262,8 +253,11 @@ static cost_volume size_pieces(plan *plan) {
     const isize piece_rows = (isize)fmax(wanted, 1);
     y->bands = ceil_div(height, piece_rows);
     y->band = ceil_div(height, y->bands);
-    const double run_rows = (double)RUN_BYTES_PER_THREAD * parallel_get_threads() / row_bytes;
-    plan->images = iclamp((isize)fmin(run_rows, buffer_rows) / height, 1, input[0]);
+    // Whole images for each thread, if there are enough: then no thread reads what another packed.
+    const double own_images = fmax(RUN_BYTES_PER_THREAD / row_bytes / (double)height, 1);
+    const double images =
+        fmin(floor(own_images) * parallel_get_threads(), buffer_rows / (double)height);
+    plan->images = y->bands > 1 ? 1 : iclamp((isize)images, 1, input[0]);
     return (cost_volume){.a.shape = {plan->images, input[1], y->band, width},
                          .b.shape = {plan->images, input[1], imin(y->band + halo, height), width},
                          .rows = rows,
@@ -287,21 +281,21 @@ static bool writes_once(const plan *plan) {
 // pass is 0, but 0 times an infinity is not, so they are cleared in a copy of input1 and in grad1.
 typedef struct {
     tensor to, from;
-    bool *is_read[2];
+    real *is_read[2]; // 1 or 0
 } gap_job;
 
 static bool has_gaps(const axis_split *s) {
     return s->output_step > 1 && (s->tap_step > 1 || s->options.kernel < s->output_step);
 }
 
-static void mark_read(const axis_split *s, bool *is_read) {
+static void mark_read(const axis_split *s, real *is_read) {
     const correlation_axis o = s->options;
-    memset(is_read, false, (size_t)s->size);
+    zero_row(is_read, s->size);
     for (isize tap = 0; tap < o.kernel; tap++) {
         const shifts positions = {tap * o.dilation - o.padding, o.stride, s->outputs};
         const range inside = shifts_within(positions, 0, s->size);
         for (isize i = inside.begin; i < inside.end; i++)
-            is_read[shift_at(positions, i)] = true;
+            is_read[shift_at(positions, i)] = 1;
     }
 }
 
@@ -312,17 +306,19 @@ static void copy_without_gaps(const void *context, range planes, int worker) {
         for (isize y = 0; y < shape[2]; y++) {
             const real *from = tensor_at(&job.from, plane / shape[1], plane % shape[1], y, 0);
             real *to = tensor_at(&job.to, 0, plane, y, 0);
-            const isize width = job.is_read[0][y] ? shape[3] : 0;
-            for (isize x = 0; x < width; x++) {
-                const real value = from[x * stride];
-                to[x] = job.is_read[1][x] ? value : 0;
+            const isize width = job.is_read[0][y] != 0 ? shape[3] : 0;
+            for (isize x = 0; x < width; x += LANES) {
+                const vec_mask kept = vec_load_first(job.is_read[1] + x, 1, width - x) != 0;
+                vec_store_first(
+                    to + x, 1, width - x,
+                    vec_keep(kept, vec_load_first(from + x * stride, stride, width - x)));
             }
             zero_row(to + width, shape[3] - width);
         }
     }
 }
 
-static void clear_gaps(const plan *plan, tensor to, tensor from, bool *const is_read[2]) {
+static void clear_gaps(const plan *plan, tensor to, tensor from, real *const is_read[2]) {
     parallel_for(plan->workspace.workers, to.shape[0] * to.shape[1], copy_without_gaps,
                  &(gap_job){to, from, {is_read[0], is_read[1]}});
 }
@@ -330,8 +326,8 @@ static void clear_gaps(const plan *plan, tensor to, tensor from, bool *const is_
 static void run_pieces_with_gaps(plan plan, scratch *memory) {
     correlation_args args = *plan.args;
     const isize *shape = args.input1.shape;
-    bool *const is_read[2] = {SCRATCH_ARRAY(memory, bool, shape[2]),
-                              SCRATCH_ARRAY(memory, bool, shape[3])};
+    real *const is_read[2] = {SCRATCH_ARRAY(memory, real, shape[2]),
+                              SCRATCH_ARRAY(memory, real, shape[3])};
     if (args.grad2.data) {
         args.input1 = args.grad2; // for its strides
         args.input1.data = SCRATCH_ARRAY(memory, real, shape[0] * args.grad2.stride[0]);

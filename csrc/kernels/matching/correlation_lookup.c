@@ -15,7 +15,7 @@
 #include "runtime/parallel.h"
 
 // A run's vectors and one row of its windows should fit the first-level cache.
-enum { RUN = 16, RUN_STRIPS = RUN / LANES };
+enum { RUN = 32, RUN_STRIPS = RUN / LANES };
 
 _Static_assert(RUN % LANES == 0, "a run is whole vectors");
 
@@ -54,7 +54,7 @@ static void begin_visit(const lookup_job *job, isize index, int worker, visit *v
 
 static void find_dots(const lookup_job *job, const visit *v) {
     const tensor *first = &job->args->input1;
-    pack_vectors(v->w.vectors, by_point(first, v->r), v->r.count, first->shape[1]);
+    KERNEL(pack_vectors)(v->w.vectors, by_point(first, v->r), v->r.count, first->shape[1]);
     KERNEL(dot_windows)(&job->second, v->r.n, &v->w);
 }
 
@@ -144,8 +144,8 @@ static void visit_pixels(const void *context, range runs, int worker) {
         find_weights(job, &v);
         if (args->grad1.data) {
             KERNEL(blend_windows)(&job->second, v.r.n, &v.w);
-            unpack_vectors(by_point(&args->grad1, v.r), v.w.vectors, v.r.count,
-                           args->grad1.shape[1]);
+            KERNEL(unpack_vectors)(by_point(&args->grad1, v.r), v.w.vectors, v.r.count,
+                                   args->grad1.shape[1]);
         }
         if (args->grad2.data) {
             memcpy(job->index.corners + v.r.first, v.corners, (size_t)v.r.count * sizeof(corner));

@@ -40,18 +40,18 @@ static isize panel_size(const cost_volume *v, isize pitch) {
     return imin(v->a.shape[1], CHANNEL_BLOCK) * pitch;
 }
 
-// A task is one row of LANES channels. Rows vary fastest, so that each plane is read in order.
-static void pack_rows(const void *context, range tasks, int worker) {
+// Split by rows, as the sums are. Within a range the rows vary fastest, to read each plane in
+// order.
+static void pack_rows(const void *context, range rows, int worker) {
     const volume_job *job = context;
     const tensor *a = &job->v->a;
     const isize channels = a->shape[1], height = a->shape[2], width = a->shape[3];
-    const isize blocks = ceil_div(channels, LANES);
-    for (isize task = tasks.begin; task < tasks.end; task++) {
-        const isize y = task % height, c = task / height % blocks * LANES,
-                    n = task / height / blocks;
+    for (isize task = 0; task < range_size(rows) * ceil_div(channels, LANES); task++) {
+        const isize row = rows.begin + task % range_size(rows), c = task / range_size(rows) * LANES;
         const isize block = imin(LANES, channels - c);
-        const matrix from = {tensor_at(a, n, c, y, 0), a->stride[1], a->stride[3]};
-        real *to = job->workspace->packed + ((n * height + y) * job->strips * channels + c) * LANES;
+        const matrix from = {tensor_at(a, row / height, c, row % height, 0), a->stride[1],
+                             a->stride[3]};
+        real *to = job->workspace->packed + (row * job->strips * channels + c) * LANES;
         for (isize x = 0; x < width; x += LANES, to += channels * LANES) {
             if (block == LANES && x + LANES <= width)
                 copy_matrix((matrix){to, LANES, 1}, matrix_from(from, 0, x), LANES, LANES);
@@ -242,6 +242,6 @@ void KERNEL(fill_volume)(const cost_volume *v, const volume_workspace *workspace
                             .strips = ceil_div(a[3], LANES),
                             .chunks = ceil_div(a[3], workspace->chunk),
                             .pitch = panel_pitch(v, workspace->chunk)};
-    parallel_for(workspace->workers, a[0] * ceil_div(a[1], LANES) * a[2], pack_rows, &job);
+    parallel_for(workspace->workers, a[0] * a[2], pack_rows, &job);
     parallel_for(workspace->workers, a[0] * job.height * job.chunks, fill_rows, &job);
 }

@@ -43,9 +43,9 @@ static void pack_source(const void *context, range rows, int worker) {
     const gather_job *job = context;
     const tensor *source = &job->source;
     const isize height = source->shape[2];
-    for (isize row = rows.begin; row < rows.end; row++) {
-        const isize y = row % height, block = row / height % job->blocks;
-        const isize n = row / height / job->blocks, c = block * TILE_CHANNELS;
+    for (isize task = 0; task < range_size(rows) * job->blocks; task++) {
+        const isize row = rows.begin + task % range_size(rows), block = task / range_size(rows);
+        const isize n = row / height, y = row % height, c = block * TILE_CHANNELS;
         const isize channels = imin(TILE_CHANNELS, source->shape[1] - c);
         real *to = packed_row(job, n, block, y);
         for (isize k = 0; k < channels; k++)
@@ -57,25 +57,28 @@ static void pack_source(const void *context, range rows, int worker) {
     }
 }
 
-// Packs the weights as [strip][row][p][q].
+// Packs the weights as [strip][row][p][q]. Only the strips at either end can miss the source.
 static void pack_weights(const gather_job *job, target_rows task, vec *packed) {
-    const isize *stride = job->weights.stride;
-    const isize patch = job->rows.count * job->columns.count;
-    const isize width = job->source.shape[3];
+    const tensor weights = job->weights;
+    const shifts columns = job->columns;
+    const isize *stride = weights.stride, patch = job->rows.count * columns.count;
+    const isize width = job->source.shape[3], begin = task.columns.begin, end = task.columns.end;
     for (isize r = 0; r < task.rows; r++) {
         const isize y = task.y + r * job->rows.step;
         const range cells = shifts_reaching(job->rows, y, 1, job->source.shape[2]);
         for (isize p = cells.begin; p < cells.end; p++) {
-            for (isize q = 0; q < job->columns.count; q++) {
-                const isize shift = shift_at(job->columns, q);
-                const range inside = clip_range(-shift, width - shift, task.columns.end);
-                const isize row = job->weights_origin + task.n * stride[0] + p * stride[1] +
-                                  q * stride[2] + y * stride[3];
-                vec *to = packed + r * patch + p * job->columns.count + q;
-                for (isize x = task.columns.begin; x < task.columns.end;
-                     x += LANES, to += TILE_ROWS * patch)
-                    *to = vec_load_lanes(job->weights.data, row + x * stride[4], stride[4],
-                                         clip_range(inside.begin - x, inside.end - x, LANES));
+            isize row = job->weights_origin + task.n * stride[0] + p * stride[1] + y * stride[3];
+            for (isize q = 0; q < columns.count; q++, row += stride[2]) {
+                const range inside =
+                    clip_range(-shift_at(columns, q), width - shift_at(columns, q), end);
+                vec *to = packed + r * patch + p * columns.count + q;
+                for (isize x = begin; x < end; x += LANES, to += TILE_ROWS * patch) {
+                    if (x >= inside.begin && x + LANES <= inside.end && stride[4] == 1)
+                        *to = vec_load((const real *)weights.data + (row + x));
+                    else
+                        *to = vec_load_lanes(weights.data, row + x * stride[4], stride[4],
+                                             clip_range(inside.begin - x, inside.end - x, LANES));
+                }
             }
         }
     }
@@ -141,12 +144,20 @@ static void write_tile(const gather_job *job, target_rows task, isize c, isize x
     const tensor *target = &job->target;
     const isize count = task.columns.end - x, stride = target->stride[3];
     const isize channels = imin(TILE_CHANNELS, target->shape[1] - c);
+    const isize row_stride = job->rows.step * target->stride[2], channel_stride = target->stride[1];
     const vec scale = vec_splat(job->scale);
+    const bool accumulate = job->accumulate;
+    real *corner = tensor_at(target, task.n, c, task.y, x);
     for (isize r = 0; r < task.rows; r++) {
-        real *to = tensor_at(target, task.n, c, task.y + r * job->rows.step, x);
-        for (isize k = 0; k < channels; k++, to += target->stride[1]) {
-            const vec before = job->accumulate ? vec_load_first(to, stride, count) : (vec){0};
-            vec_store_first(to, stride, count, vec_fma(sum[r][k], scale, before));
+        real *to = corner + r * row_stride;
+        for (isize k = 0; k < channels; k++, to += channel_stride) {
+            const vec value = sum[r][k] * scale;
+            if (!accumulate)
+                vec_store_first(to, stride, count, value);
+            else if (stride == 2 && count >= LANES)
+                vec_add_alternate(to, value);
+            else
+                vec_store_first(to, stride, count, vec_load_first(to, stride, count) + value);
         }
     }
 }
@@ -218,7 +229,7 @@ static void gather(gather_job job) {
 
     const int workers = job.workspace->workers;
     vec_store(packed_row(&job, source[0], 0, 0) - LANES, (vec){0}); // after the last row
-    parallel_for(workers, source[0] * job.blocks * source[2], pack_source, &job);
+    parallel_for(workers, source[0] * source[2], pack_source, &job);
     parallel_for(workers, target[0] * job.groups * job.chunks, gather_tasks, &job);
 }
 

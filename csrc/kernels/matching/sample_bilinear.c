@@ -9,35 +9,48 @@
 #include "primitives/bilinear/windows.h"
 #include "runtime/parallel.h"
 
-enum { RUN_STRIPS = 8, RUN = RUN_STRIPS * LANES, SIDE = 2, TAPS = SIDE * SIDE };
+enum {
+    RUN_STRIPS = 8,
+    RUN = RUN_STRIPS * LANES,
+    SIDE = 2,
+    TAPS = SIDE * SIDE,
+    SLICE_ELEMENTS = 1 << 18
+};
 
 typedef struct {
     const sample_bilinear_args *args;
     sampling points;
     bool packed;
     int workers;
-    pixels image, upstream; // if packed
-    vec *buffers;           // if packed: a run of vectors, or a row of the image, for each worker
-    window_index index;     // for the input's gradient
-    real *weights;          // likewise: [point][tap]
+    pixels image;       // if packed
+    pixels upstream;    // if packed, or for the input's gradient
+    vec *buffers;       // for each worker: a run of vectors, or a row of the image
+    window_index index; // for the input's gradient
+    real *weights;      // likewise: [point][tap]
 } sample_job;
 
 // For reading planes in place. An offset is valid even where its tap is outside.
 typedef struct {
+    bool all_inside; // then only the first tap's offsets are set
     vec_mask inside[TAPS];
     isize offset[TAPS][LANES];
 } places;
 
-INLINE void find_places(const tensor *input, const taps *t, places *found) {
+INLINE void find_places(const tensor *input, const taps *t, places *p) {
     const int32_t height = (int32_t)input->shape[2], width = (int32_t)input->shape[3];
+    vec_int32 inside[TAPS];
     UNROLL
     for (int tap = 0; tap < TAPS; tap++) {
         const vec_int32 y = t->y.pixel + tap / 2, x = t->x.pixel + tap % 2;
-        const vec_int32 inside = (y >= 0) & (y < height) & (x >= 0) & (x < width);
-        found->inside[tap] = __builtin_convertvector(inside, vec_mask);
+        inside[tap] = (y >= 0) & (y < height) & (x >= 0) & (x < width);
+        p->inside[tap] = __builtin_convertvector(inside[tap], vec_mask);
+    }
+    p->all_inside = !vec_bits(~(p->inside[0] & p->inside[TAPS - 1]));
+    for (int tap = 0; tap < (p->all_inside ? 1 : TAPS); tap++) {
+        const vec_int32 y = (t->y.pixel + tap / 2) & inside[tap],
+                        x = (t->x.pixel + tap % 2) & inside[tap];
         for (int lane = 0; lane < LANES; lane++)
-            found->offset[tap][lane] =
-                (y & inside)[lane] * input->stride[2] + (x & inside)[lane] * input->stride[3];
+            p->offset[tap][lane] = y[lane] * input->stride[2] + x[lane] * input->stride[3];
     }
 }
 
@@ -45,14 +58,20 @@ INLINE void read_places(const tensor *input, isize n, isize c, const places *p, 
     static const real nothing = 0;
     const bool empty = input->shape[2] == 0 || input->shape[3] == 0;
     const real *plane = empty ? &nothing : tensor_at(input, n, c, 0, 0);
-    UNROLL
-    for (int tap = 0; tap < TAPS; tap++) {
-        vec read = {0};
-        UNROLL
-        for (int lane = 0; lane < LANES; lane++)
-            read[lane] = plane[p->offset[tap][lane]];
-        values[tap] = vec_keep(p->inside[tap], read);
+    if (p->all_inside && input->stride[3] == 1) {
+        // For the next rows of points, which mostly fall just below these.
+        __builtin_prefetch(plane + p->offset[0][0] + 3 * input->stride[2]);
+        vec_load_pairs(plane, p->offset[0], values);
+        vec_load_pairs(plane + input->stride[2], p->offset[0], values + 2);
+        return;
     }
+    UNROLL
+    for (int tap = 0; tap < TAPS; tap++)
+        values[tap] =
+            p->all_inside
+                ? vec_gather(plane + tap / 2 * input->stride[2] + tap % 2 * input->stride[3],
+                             p->offset[0])
+                : vec_keep(p->inside[tap], vec_gather(plane, p->offset[tap]));
 }
 
 static void sample_planes(const void *context, range runs, int worker) {
@@ -98,7 +117,7 @@ static void sample_packed(const void *context, range runs, int worker) {
             for (uint32_t bits = invalid[i / LANES]; bits; bits &= bits - 1)
                 for (isize c = 0, point = i + __builtin_ctz(bits); c < job->image.depth; c++)
                     vectors[point * job->image.depth + c] = vec_splat(weights[0][point]);
-        unpack_vectors(by_point(&job->args->output, r), vectors, r.count, channels);
+        KERNEL(unpack_vectors)(by_point(&job->args->output, r), vectors, r.count, channels);
     }
 }
 
@@ -123,6 +142,16 @@ static void dot_planes(const sample_job *job, run r, isize i, const taps *t, rea
         vec_store(dots[tap] + i, vec_keep(p.inside[tap], sums[tap]));
 }
 
+INLINE void store_weights(const taps *t, isize count, real *to) {
+    vec weights[TAPS];
+    UNROLL
+    for (int tap = 0; tap < TAPS; tap++)
+        weights[tap] = tap_weight(t, tap);
+    for (isize lane = 0; lane < imin(count, LANES); lane++)
+        for (int tap = 0; tap < TAPS; tap++)
+            *to++ = weights[tap][lane];
+}
+
 // Finds the coordinates' gradient, and what the input's will need.
 static void visit_points(const void *context, range runs, int worker) {
     const sample_job *job = context;
@@ -136,15 +165,16 @@ static void visit_points(const void *context, range runs, int worker) {
         for (isize i = 0; i < r.count; i += LANES) {
             const taps t = strips[i / LANES] = find_taps(&job->points, r, i);
             find_corners(&t, 0, r.count - i, corners + i);
-            for (int tap = 0; args->grad_input.data && tap < TAPS; tap++)
-                vec_store_first(job->weights + (r.first + i) * TAPS + tap, TAPS, r.count - i,
-                                tap_weight(&t, tap));
+            if (args->grad_input.data)
+                store_weights(&t, r.count - i, job->weights + (r.first + i) * TAPS);
             if (args->grad_coords.data && !job->packed)
                 dot_planes(job, r, i, &t, dots);
         }
-        vec *upstream = job->packed ? job->upstream.data + r.first * job->upstream.depth : NULL;
-        if (job->packed)
-            pack_vectors(upstream, by_point(&args->output, r), r.count, args->input.shape[1]);
+        vec *upstream =
+            job->upstream.data ? job->upstream.data + r.first * job->upstream.depth : NULL;
+        if (upstream)
+            KERNEL(pack_vectors)(upstream, by_point(&args->output, r), r.count,
+                                 args->input.shape[1]);
         if (!args->grad_coords.data)
             continue;
         if (job->packed)
@@ -162,78 +192,33 @@ static void visit_points(const void *context, range runs, int worker) {
     }
 }
 
-static void spread_planes(const void *context, range rows, int worker) {
-    const sample_job *job = context;
-    const tensor *grad = &job->args->grad_input, *upstream = &job->args->output;
-    const window_index index = job->index;
-    const isize channels = grad->shape[1], columns = upstream->shape[3];
-    for (isize row = rows.begin; row < rows.end; row++) {
-        const isize n = row / index.height, y = row % index.height;
-        real *sums = tensor_at(grad, n, 0, y, 0);
-        for (isize c = 0; c < channels; c++)
-            zero_row(sums + c * grad->stride[1], index.width);
-        const range meeting = points_meeting(&index, n, y);
-        range grid_row = {0, 0}; // neighbours mostly share it, which saves a division
-        const real *from_row = NULL;
-        for (isize i = meeting.begin; i < meeting.end; i++) {
-            const isize point = index.by_top_row.items[i];
-            if (!in_range(point, grid_row)) {
-                grid_row = (range){point - point % columns, point - point % columns + columns};
-                from_row = tensor_at(upstream, n, 0, point / columns - n * upstream->shape[2], 0);
-            }
-            const corner at = index.corners[point];
-            const real *from = from_row + (point - grid_row.begin) * upstream->stride[3];
-            const real *weights = job->weights + point * TAPS + (y - at.y) * SIDE;
-            const real left = weights[0], right = weights[1];
-            for (isize c = 0; c < channels; c++) {
-                const real value = from[c * upstream->stride[1]];
-                real *to = sums + c * grad->stride[1];
-                if (at.x >= 0)
-                    to[at.x] += left * value;
-                if (at.x + 1 < index.width)
-                    to[at.x + 1] += right * value;
-            }
-        }
-    }
-}
-
-static sample_job plan_job(const sample_bilinear_args *args) {
-    const isize *shape = args->input.shape;
-    sample_job job = {args, {args->coords, shape[2], shape[3], args->relative, args->border}};
-    const isize points = count_points(&job.points);
-    // A few points on a large image would not repay its copy.
-    job.packed = shape[1] >= LANES && 4 * points >= shape[0] * shape[2] * shape[3];
-    job.workers = parallel_workers((double)(points + shape[0] * shape[2]) * (double)(shape[1] + 4));
-    return job;
-}
-
-status KERNEL(sample_bilinear_forward)(const sample_bilinear_args *args, scratch *memory) {
-    sample_job job = plan_job(args);
+static status run_forward(sample_job job, scratch *memory) {
+    const tensor *input = &job.args->input;
     if (job.packed) {
-        job.image = KERNEL(reserve_pixels)(&args->input, memory);
+        job.image = KERNEL(reserve_pixels)(input, memory);
         job.buffers = SCRATCH_ARRAY(memory, vec, RUN * job.image.depth * job.workers);
         if (memory->exhausted)
             return STATUS_NO_MEMORY;
-        KERNEL(pack_pixels)(&job.image, &args->input);
+        KERNEL(pack_pixels)(&job.image, input);
     }
     parallel_for(job.workers, count_runs(&job.points, RUN),
                  job.packed ? sample_packed : sample_planes, &job);
     return STATUS_OK;
 }
 
-status KERNEL(sample_bilinear_backward)(const sample_bilinear_args *args, scratch *memory) {
-    sample_job job = plan_job(args);
-    const isize *shape = args->input.shape;
+static status run_backward(sample_job job, scratch *memory) {
+    const sample_bilinear_args *args = job.args;
     const bool for_input = args->grad_input.data,
                packs_image = job.packed && args->grad_coords.data;
-    if (job.packed)
+    if (job.packed || for_input)
         job.upstream = KERNEL(reserve_pixels)(&args->output, memory);
     if (packs_image)
         job.image = KERNEL(reserve_pixels)(&args->input, memory);
     if (for_input) {
         job.index = KERNEL(reserve_index)(&job.points, SIDE, memory);
         job.weights = SCRATCH_ARRAY(memory, real, count_points(&job.points) * TAPS);
-        job.buffers = SCRATCH_ARRAY(memory, vec, shape[3] * job.upstream.depth * job.workers);
+        job.buffers =
+            SCRATCH_ARRAY(memory, vec, job.points.width * job.upstream.depth * job.workers);
     }
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
@@ -241,13 +226,44 @@ status KERNEL(sample_bilinear_backward)(const sample_bilinear_args *args, scratc
     if (packs_image)
         KERNEL(pack_pixels)(&job.image, &args->input);
     parallel_for(job.workers, count_runs(&job.points, RUN), visit_points, &job);
-    if (!for_input || shape[3] == 0)
-        return STATUS_OK;
-    KERNEL(build_index)(&job.index);
-    if (job.packed)
+    if (for_input) {
+        KERNEL(build_index)(&job.index);
         KERNEL(spread_windows)(&args->grad_input, &job.index, &job.upstream, job.weights,
                                job.buffers, job.workers);
-    else
-        parallel_for(job.workers, shape[0] * shape[2], spread_planes, &job);
+    }
     return STATUS_OK;
+}
+
+// A few images at a time, so that what one step writes is still in the cache for the next.
+static status run_slices(const sample_bilinear_args *args, status run_slice(sample_job, scratch *),
+                         scratch *memory) {
+    const isize *shape = args->input.shape, points = args->coords.shape[2] * args->coords.shape[3];
+    const isize image_size = (points + shape[2] * shape[3] + 1) * (shape[1] + LANES);
+    const isize images = imax((isize)SLICE_ELEMENTS * parallel_get_threads() / image_size, 1);
+    const void *mark = scratch_mark(memory);
+    status result = STATUS_OK;
+    for (isize n = 0; n < shape[0] && result == STATUS_OK; n += images) {
+        sample_bilinear_args slice = *args;
+        tensor *tensors[] = {&slice.input, &slice.coords, &slice.output, &slice.grad_input,
+                             &slice.grad_coords};
+        const isize count = imin(images, shape[0] - n);
+        for (int i = 0; i < 5; i++)
+            *tensors[i] = sliced(*tensors[i], 0, n, 1, count);
+        const sample_job job = {&slice,
+                                {slice.coords, shape[2], shape[3], args->relative, args->border},
+                                // A few points on a large image would not repay its copy.
+                                .packed = shape[1] >= LANES && 4 * points >= shape[2] * shape[3],
+                                .workers = parallel_workers(0.5 * (double)(count * image_size))};
+        result = run_slice(job, memory);
+        scratch_rewind(memory, mark, NULL);
+    }
+    return result;
+}
+
+status KERNEL(sample_bilinear_forward)(const sample_bilinear_args *args, scratch *memory) {
+    return run_slices(args, run_forward, memory);
+}
+
+status KERNEL(sample_bilinear_backward)(const sample_bilinear_args *args, scratch *memory) {
+    return run_slices(args, run_backward, memory);
 }

@@ -5,12 +5,54 @@
 
 #include "runtime/parallel.h"
 
-enum { TILE = 10, PACK_RUN = 64 };
+enum { TILE = 10, PACK_RUN = 256, PREFETCH_POINTS = 32 };
+
+// Channels vary slowest, so that only LANES planes are read at a time, each in order.
+void KERNEL(pack_vectors)(vec *to, matrix from, isize count, isize channels) {
+    const isize depth = ceil_div(channels, LANES);
+    for (isize c = 0; c < channels; c += LANES, to++) {
+        isize i = 0;
+        for (; from.row_stride == 1 && i + LANES <= count; i += LANES) {
+            vec block[LANES];
+            UNROLL
+            for (int k = 0; k < LANES; k++)
+                block[k] = c + k < channels ? vec_load(from.data + (c + k) * from.column_stride + i)
+                                            : (vec){0};
+            vec_transpose(block);
+            UNROLL
+            for (int k = 0; k < LANES; k++)
+                to[(i + k) * depth] = block[k];
+        }
+        for (; i < count; i++)
+            to[i * depth] = vec_load_first(matrix_at(from, i, c), from.column_stride, channels - c);
+    }
+}
+
+void KERNEL(unpack_vectors)(matrix to, const vec *from, isize count, isize channels) {
+    const isize depth = ceil_div(channels, LANES);
+    for (isize c = 0; c < channels; c += LANES, from++) {
+        isize i = 0;
+        for (; i + LANES <= count; i += LANES) { // an output's points are contiguous
+            vec block[LANES];
+            UNROLL
+            for (int k = 0; k < LANES; k++)
+                block[k] = from[(i + k) * depth];
+            vec_transpose(block);
+            UNROLL
+            for (int k = 0; k < LANES; k++)
+                if (c + k < channels)
+                    vec_store(to.data + (c + k) * to.column_stride + i, block[k]);
+        }
+        for (; i < count; i++)
+            vec_store_first(matrix_at(to, i, c), to.column_stride, channels - c, from[i * depth]);
+    }
+}
 
 typedef enum { DOT, BLEND, SPREAD } operation;
 
-INLINE void run_tile(const operation op, vec *vector, vec *pixel, isize depth, real *cells,
-                     isize stride, const int count) {
+// Returns `count`, the cells that it has done.
+INLINE int run_tile(const operation op, vec *vector, vec *pixel, isize depth, real *cells,
+                    isize stride, const int count) {
     vec held[TILE] = {0};
     if (op != DOT) {
         UNROLL
@@ -37,6 +79,7 @@ INLINE void run_tile(const operation op, vec *vector, vec *pixel, isize depth, r
         for (int k = 0; k < count; k++)
             cells[k * stride] = vec_sum(held[k]);
     }
+    return count;
 }
 
 // One row of one window. `row` is that row of the image, and `cells` starts at the window's edge.
@@ -48,23 +91,25 @@ INLINE void run_row(const operation op, vec *vector, vec *row, const pixels *ima
         return;
     }
     const range inside = columns_inside(c, side, image->width);
-    for (isize q = inside.begin; q < inside.end; q += TILE) {
-        UNROLL
-        for (int count = TILE; count > 0; count--) {
-            if (inside.end - q >= count) {
-                run_tile(op, vector, row + (c.x + q) * depth, depth, cells + q * stride, stride,
-                         count);
-                break;
-            }
-        }
+    for (isize q = inside.begin; q < inside.end;) {
+        vec *pixel = row + (c.x + q) * depth;
+        if (inside.end - q >= TILE)
+            q += run_tile(op, vector, pixel, depth, cells + q * stride, stride, TILE);
+        else if (inside.end - q >= 4)
+            q += run_tile(op, vector, pixel, depth, cells + q * stride, stride, 4);
+        else
+            q += run_tile(op, vector, pixel, depth, cells + q * stride, stride, 1);
     }
 }
 
 INLINE void run_windows(const operation op, const pixels *given, isize n, windows w) {
     const pixels image = *given;
-    for (isize p = 0; p < w.side; p++) {
+    for (int32_t turn = 0; turn < w.side; turn++) {
         for (isize i = 0; i < w.count; i++) {
             const corner c = w.corners[i];
+            // Each takes its row that equals `turn` modulo the side, so all meet the same pixels.
+            const int32_t side = (int32_t)w.side;
+            const isize p = side == 2 ? turn : (turn + side - c.y % side) % side;
             if (in_range(c.y + p, (range){0, image.height}))
                 run_row(op, w.vectors + i * image.depth, pixel_at(&image, n, c.y + p, 0), &image, c,
                         w.side, w.cells + p * w.side * w.cell_stride + i, w.cell_stride);
@@ -92,18 +137,24 @@ typedef struct {
 static void spread_rows(const void *context, range rows, int worker) {
     const spread_job job = *(const spread_job *)context;
     const isize side = job.index->side, height = job.index->height, width = job.rows.width;
+    const isize *items = job.index->by_top_row.items;
+    const isize last = job.index->by_top_row.starts[job.index->by_top_row.bucket_count] - 1;
     vec *sums = pixel_at(&job.rows, worker, 0, 0);
     for (isize row = rows.begin; row < rows.end; row++) {
         const isize n = row / height, y = row % height;
         zero_row((real *)sums, width * job.rows.depth * LANES);
         const range meeting = points_meeting(job.index, n, y);
         for (isize i = meeting.begin; i < meeting.end; i++) {
-            const isize point = job.index->by_top_row.items[i];
+            // The points of a row are scattered, so no hardware prefetcher follows them.
+            const isize point = items[i], later = items[imin(i + PREFETCH_POINTS, last)];
+            __builtin_prefetch(job.index->corners + later);
+            __builtin_prefetch(job.vectors.data + later * job.rows.depth);
+            __builtin_prefetch(job.cells + later * side * side);
             const corner c = job.index->corners[point];
             run_row(SPREAD, job.vectors.data + point * job.rows.depth, sums, &job.rows, c, side,
                     (real *)job.cells + (point * side + y - c.y) * side, 1);
         }
-        unpack_vectors(by_point(job.image, (run){n, y}), sums, width, job.image->shape[1]);
+        KERNEL(unpack_vectors)(by_point(job.image, (run){n, y}), sums, width, job.image->shape[1]);
     }
 }
 
@@ -130,8 +181,8 @@ static void pack_runs(const void *context, range runs, int worker) {
     const tensor *image = &job->grid.coords;
     for (isize index = runs.begin; index < runs.end; index++) {
         const run r = run_at(&job->grid, PACK_RUN, index);
-        pack_vectors(pixel_at(job->packed, r.n, r.row, r.column), by_point(image, r), r.count,
-                     image->shape[1]);
+        KERNEL(pack_vectors)(pixel_at(job->packed, r.n, r.row, r.column), by_point(image, r),
+                             r.count, image->shape[1]);
     }
 }
 

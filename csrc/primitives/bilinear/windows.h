@@ -23,18 +23,9 @@ INLINE vec *pixel_at(const pixels *image, isize n, isize y, isize x) {
     return image->data + ((n * image->height + y) * image->width + x) * image->depth;
 }
 
-// Copies `count` points of [point][channel] into padded vectors.
-INLINE void pack_vectors(vec *to, matrix from, isize count, isize channels) {
-    const isize depth = ceil_div(channels, LANES);
-    for (isize point = 0; channels % LANES && point < count; point++)
-        to[(point + 1) * depth - 1] = (vec){0};
-    if (channels > 0)
-        copy_matrix((matrix){(real *)to, depth * LANES, 1}, from, count, channels);
-}
-
-INLINE void unpack_vectors(matrix to, const vec *from, isize count, isize channels) {
-    copy_matrix(to, (matrix){(real *)from, round_up(channels, LANES), 1}, count, channels);
-}
+// Copies `count` points of [point][channel] into padded vectors, and back.
+void KERNEL(pack_vectors)(vec *to, matrix from, isize count, isize channels);
+void KERNEL(unpack_vectors)(matrix to, const vec *from, isize count, isize channels);
 
 // A window's top left pixel.
 typedef struct {

@@ -22,6 +22,42 @@ INLINE V() V(_load_alternate)(const ELEMENT *from) {
 #endif
 }
 
+// The even lanes of `a` and then `b`, and the odd ones.
+INLINE void V(_unzip)(V() a, V() b, V() parts[2]) {
+#if COUNT == 2
+    parts[0] = SHUFFLE(a, b, 0, 2);
+    parts[1] = SHUFFLE(a, b, 1, 3);
+#elif COUNT == 4
+    parts[0] = SHUFFLE(a, b, 0, 2, 4, 6);
+    parts[1] = SHUFFLE(a, b, 1, 3, 5, 7);
+#elif COUNT == 8
+    parts[0] = SHUFFLE(a, b, 0, 2, 4, 6, 8, 10, 12, 14);
+    parts[1] = SHUFFLE(a, b, 1, 3, 5, 7, 9, 11, 13, 15);
+#elif COUNT == 16
+    parts[0] = SHUFFLE(a, b, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    parts[1] = SHUFFLE(a, b, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
+#endif
+}
+
+// Adds the lanes to to[0], to[2], ..., and 0 to the elements between.
+INLINE void V(_add_alternate)(ELEMENT *to, V() value) {
+    const V() zero = {0}, low = V(_load)(to), high = V(_load)(to + COUNT - 1);
+#if COUNT == 2
+    const V() first = SHUFFLE(value, zero, 0, 2), second = SHUFFLE(value, zero, 2, 1);
+#elif COUNT == 4
+    const V() first = SHUFFLE(value, zero, 0, 4, 1, 4), second = SHUFFLE(value, zero, 4, 2, 4, 3);
+#elif COUNT == 8
+    const V() first = SHUFFLE(value, zero, 0, 8, 1, 8, 2, 8, 3, 8);
+    const V() second = SHUFFLE(value, zero, 8, 4, 8, 5, 8, 6, 8, 7);
+#elif COUNT == 16
+    const V() first = SHUFFLE(value, zero, 0, 16, 1, 16, 2, 16, 3, 16, 4, 16, 5, 16, 6, 16, 7, 16);
+    const V() second =
+        SHUFFLE(value, zero, 16, 8, 16, 9, 16, 10, 16, 11, 16, 12, 16, 13, 16, 14, 16, 15);
+#endif
+    V(_store)(to, low + first);
+    V(_store)(to + COUNT - 1, high + second);
+}
+
 // The sum of the lanes, by halves.
 INLINE ELEMENT V(_sum)(V() value) {
 #if COUNT == 2
