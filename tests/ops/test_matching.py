@@ -14,8 +14,16 @@ import opsc
         ((1, 64, 150, 120), {"patch_size": (3, 1), "kernel_size": (3, 1), "padding": 1}),
         ((9, 32, 64, 64), {"patch_size": (2, 1)}),
         ((1, 1, 20, 20), {"patch_size": 7, "kernel_size": 18}),
+        ((1, 1, 128, 128), {"patch_size": (17, 9), "kernel_size": 8, "stride": 8}),
     ],
-    ids=["many shifts", "bands", "box sum over bands", "runs of images", "kernel fills the image"],
+    ids=[
+        "many shifts",
+        "bands",
+        "box sum over bands",
+        "runs of images",
+        "kernel fills the image",
+        "block matching",
+    ],
 )
 def test_correlation_split_into_pieces(shape, options, random):
     case = case_of(
@@ -43,6 +51,61 @@ def test_terms_outside_the_image_are_zero_even_beside_infinity(isa):
     grad = np.where(np.isinf(output), 1, np.nan)
     for gradient in opsc.correlation_backward(grad, np.ones_like(image), np.ones_like(image)):
         np.testing.assert_array_equal(gradient, 1)
+
+
+@pytest.mark.parametrize("kernel", [1, 3])
+@pytest.mark.parametrize("stride", [2, 4, (1, 5), (5, 1)], ids=str)
+def test_a_position_that_no_window_reads_reaches_no_result(kernel, stride, isa, random):
+    arrays = {name: random.standard_normal((1, 2, 21, 37)) for name in ("input1", "input2")}
+    options = {"kernel_size": kernel, "stride": stride, "max_displacement": 2}
+    case = case_of("correlation", arrays, **options)
+    unread = case.expected[1] == 0
+    spoiled = {**case.arrays, "input1": np.where(unread, np.inf, case.arrays["input1"])}
+    assert_matches(case.run(spoiled), case.expected, np.float64)
+    grad1, _ = opsc.correlation_backward(1.0, unread, np.full(unread.shape, np.inf), **options)
+    assert not grad1[unread].any()
+
+
+@pytest.mark.parametrize("channels", [1, 19])
+@pytest.mark.parametrize(("padding", "far"), [("zeros", [0, 0, 0]), ("border", [3, 3, 1])])
+def test_sampling_at_coordinates_that_are_not_finite(channels, padding, far, dtype, isa):
+    image = np.tile(np.array([1, 2, 3], dtype), (1, channels, 1, 1))
+    coords = np.array([[[np.nan, np.inf, 1e30, -np.inf], [0, 0, 0, 0]]], dtype)
+    output, pullback = opsc.vjp(opsc.sample_bilinear, image, coords, padding)
+    grad_image, grad_coords = pullback(1.0)
+    np.testing.assert_array_equal(output[0, -1], [np.nan, *far])
+    np.testing.assert_array_equal(grad_coords[0], [[np.nan, 0, 0, 0]] * 2)
+    assert grad_image.sum() == channels * np.count_nonzero(far)
+
+
+def test_sampling_a_batch_in_slices(random):
+    image = random.standard_normal((7, 20, 50, 60))
+    coords, grad = random.uniform(-2, 60, (7, 2, 3000)), random.standard_normal((7, 20, 3000))
+
+    def both(n):
+        output, pullback = opsc.vjp(opsc.sample_bilinear, image[n], coords[n])
+        return output, *pullback(grad[n])
+
+    each = [np.concatenate(parts) for parts in zip(*[both([n]) for n in range(7)])]
+    for threads in (1, 3):
+        opsc.set_num_threads(threads)
+        assert_same_bits(both(slice(None)), each)
+
+
+def test_lookup_at_whole_pixels_is_correlation(dtype, isa, random):
+    first, second = random.standard_normal((2, 1, 40, 9, 50)).astype(dtype)
+    grid = np.indices((9, 50), dtype)[None, ::-1]
+    expected = opsc.correlation(first, second, max_displacement=4)
+    assert_matches([opsc.correlation_lookup(first, second, grid, 4)], [expected], dtype)
+
+
+def test_lookup_memory_follows_the_inputs_and_the_output(random):
+    first, second = random.standard_normal((2, 1, 16, 100, 100), np.float32)
+    coords = random.uniform(0, 100, (1, 2, 100, 100)).astype(np.float32)
+    opsc._opsc.read_scratch_peak()
+    output, pullback = opsc.vjp(opsc.correlation_lookup, first, second, coords, 4)
+    pullback(output)
+    assert 0 < opsc._opsc.read_scratch_peak() < 2 * (2 * first.nbytes + output.nbytes)
 
 
 def test_warp_keeps_a_small_flow_far_from_the_origin(isa):

@@ -28,6 +28,12 @@ typedef struct {
     isize a_row, b_shift, b_channel, sums_row, sums_shift; // strides
     isize channels;
     bool resume;
+    // With the last channels, the sums go straight to the volume, under the next tile's arithmetic.
+    real *volume;
+    isize volume_row, volume_shift;
+    isize columns;         // of the strip
+    isize b_first, b_size; // the column of b that the first lane meets at the first shift
+    real scale;
 } tile;
 
 // An odd number of cache lines, so that the channels spread over all of the cache's sets.
@@ -64,8 +70,9 @@ static void pack_rows(const void *context, range rows, int worker) {
 }
 
 // Returns `count`, the shifts that it has done.
-INLINE int multiply_tile(const tile *t, const real *a, const real *b, real *sums, const int rows,
-                         const int count) {
+INLINE int multiply_tile(const tile *t, isize row, isize shift, const int rows, const int count) {
+    const real *a = t->a + row * t->a_row, *b = t->b + shift * t->b_shift;
+    real *sums = t->sums + row * t->sums_row + shift * t->sums_shift;
     vec sum[TILE_ROWS][LONE_ROW_SHIFTS];
     UNROLL
     for (int r = 0; r < rows; r++) {
@@ -86,31 +93,42 @@ INLINE int multiply_tile(const tile *t, const real *a, const real *b, real *sums
                 sum[r][s] = vec_fma(from_a[r], from_b, sum[r][s]);
         }
     }
-    UNROLL
-    for (int r = 0; r < rows; r++) {
+    if (!t->volume) {
         UNROLL
-        for (int s = 0; s < count; s++)
-            vec_store(sums + r * t->sums_row + s * t->sums_shift, sum[r][s]);
+        for (int r = 0; r < rows; r++) {
+            UNROLL
+            for (int s = 0; s < count; s++)
+                vec_store(sums + r * t->sums_row + s * t->sums_shift, sum[r][s]);
+        }
+        return count;
+    }
+    const tile out = *t;
+    UNROLL
+    for (int s = 0; s < count; s++) {
+        const isize x = out.b_first + (shift + s) * out.b_shift;
+        const vec_mask in_b = vec_lanes_in(clip_range(-x, out.b_size - x, LANES));
+        real *to = out.volume + row * out.volume_row + (shift + s) * out.volume_shift;
+        UNROLL
+        for (int r = 0; r < rows; r++)
+            vec_store_first(to + r * out.volume_row, 1, out.columns,
+                            vec_keep(in_b, sum[r][s] * out.scale));
     }
     return count;
 }
 
 // Returns `rows`.
-INLINE int multiply_rows(const tile *t, isize first_row, const int rows, isize count) {
-    const real *a = t->a + first_row * t->a_row;
+INLINE int multiply_rows(const tile *t, isize row, const int rows, isize count) {
     for (isize done = 0; done < count;) {
-        const real *b = t->b + done * t->b_shift;
-        real *sums = t->sums + first_row * t->sums_row + done * t->sums_shift;
         const isize remaining = count - done;
         // Threes avoid a narrow last tile: 9 is 3 + 3 + 3 rather than 4 + 4 + 1.
         if (rows == 1 && remaining >= LONE_ROW_SHIFTS)
-            done += multiply_tile(t, a, b, sums, 1, LONE_ROW_SHIFTS);
+            done += multiply_tile(t, row, done, 1, LONE_ROW_SHIFTS);
         else if (remaining >= TILE_SHIFTS && remaining % 3 != 0)
-            done += multiply_tile(t, a, b, sums, rows, TILE_SHIFTS);
+            done += multiply_tile(t, row, done, rows, TILE_SHIFTS);
         else if (remaining >= 3)
-            done += multiply_tile(t, a, b, sums, rows, 3);
+            done += multiply_tile(t, row, done, rows, 3);
         else
-            done += multiply_tile(t, a, b, sums, rows, 1);
+            done += multiply_tile(t, row, done, rows, 1);
     }
     return rows;
 }
@@ -128,7 +146,8 @@ __attribute__((noinline)) static void multiply_strip(const tile *t, isize rows, 
     }
 }
 
-// Fills sums[p - cells.begin][q][x - columns.begin] for row `y` of b.
+// Fills the volume for row `y` of b. Partial sums wait in sums[p - cells.begin][q][x -
+// columns.begin].
 static void sum_channels(const volume_job *job, isize n, isize y, range cells, range columns,
                          real *panel, real *sums) {
     const cost_volume *v = job->v;
@@ -147,7 +166,12 @@ static void sum_channels(const volume_job *job, isize n, isize y, range cells, r
               .b_shift = v->columns.step,
               .b_channel = job->pitch,
               .sums_row = v->columns.count * chunk,
-              .sums_shift = chunk};
+              .sums_shift = chunk,
+              .volume_row =
+                  v->volume.stride[1] - imin(v->rows.step, v->a.shape[2]) * v->volume.stride[3],
+              .volume_shift = v->volume.stride[2],
+              .b_size = b_width,
+              .scale = v->scale};
     for (isize c = 0; c < channels; c += CHANNEL_BLOCK) {
         t.channels = imin(CHANNEL_BLOCK, channels - c);
         t.resume = c > 0;
@@ -162,31 +186,25 @@ static void sum_channels(const volume_job *job, isize n, isize y, range cells, r
             t.a = job->workspace->packed + first_row * packed_row + x * channels + c * LANES;
             t.b = panel + (x + shift_at(v->columns, q.begin) - panel_begin);
             t.sums = sums + q.begin * chunk + (x - columns.begin);
+            if (c + CHANNEL_BLOCK >= channels)
+                t.volume = tensor_at(&v->volume, n, cells.begin, q.begin,
+                                     y - shift_at(v->rows, cells.begin)) +
+                           x;
+            t.columns = columns.end - x;
+            t.b_first = x + shift_at(v->columns, q.begin);
             multiply_strip(&t, range_size(cells), range_size(q));
         }
     }
 }
 
-// Writes `count` elements: the scaled sums within `kept`, and 0 around them.
-INLINE void write_row(real *to, const real *sums, isize count, range kept, real scale) {
-    const vec begin = vec_splat((real)kept.begin), end = vec_splat((real)kept.end);
-    vec lane = vec_iota();
-    for (isize x = 0; x < count; x += LANES, lane += LANES)
-        vec_store_first(to + x, 1, count - x,
-                        vec_keep((lane >= begin) & (lane < end), vec_load(sums + x) * scale));
-}
-
-static void write_sums(const volume_job *job, isize n, isize y, range cells, range columns,
-                       const real *sums) {
-    const cost_volume *v = job->v;
-    const isize count = range_size(columns);
-    for (isize p = cells.begin; p < cells.end; p++) {
-        real *to = tensor_at(&v->volume, n, p, 0, y - shift_at(v->rows, p)) + columns.begin;
-        for (isize q = 0; q < v->columns.count; q++, sums += job->workspace->chunk) {
-            const isize x = columns.begin + shift_at(v->columns, q);
-            write_row(to + q * v->volume.stride[2], sums, count,
-                      clip_range(-x, v->b.shape[3] - x, count), v->scale);
-        }
+// No tile covers a strip at the shifts under which all of it misses b.
+static void zero_unreached(const cost_volume *v, isize n, isize y, range cells, range columns) {
+    for (isize x = columns.begin; x < columns.end; x += LANES) {
+        const range reached = shifts_reaching(v->columns, x, LANES, v->b.shape[3]);
+        for (isize q = 0; q < v->columns.count && range_size(reached) < v->columns.count; q++)
+            for (isize p = cells.begin; p < cells.end && !in_range(q, reached); p++)
+                vec_store_first(tensor_at(&v->volume, n, p, q, y - shift_at(v->rows, p)) + x, 1,
+                                columns.end - x, (vec){0});
     }
 }
 
@@ -214,7 +232,7 @@ static void fill_rows(const void *context, range tasks, int worker) {
         const range cells = shifts_within(v->rows, y - v->a.shape[2] + 1, y + 1);
         if (y < v->b.shape[2] && range_size(cells) > 0) {
             sum_channels(job, n, y, cells, columns, panel, sums);
-            write_sums(job, n, y, cells, columns, sums);
+            zero_unreached(v, n, y, cells, columns);
         }
     }
 }

@@ -67,6 +67,8 @@ INLINE vec maximum_of(const pool_job *job, range hits, isize channel, vec_mask *
 }
 
 INLINE vec mean_of(const pool_job *job, range hits, isize channel) {
+    if (range_size(hits) == 1) // as most voxels are
+        return 0 + features_of(job, point_of(job, hits.begin), channel);
     vec_wide sum = {0};
     for (isize hit = hits.begin; hit < hits.end; hit++)
         sum += __builtin_convertvector(features_of(job, point_of(job, hit), channel), vec_wide);
