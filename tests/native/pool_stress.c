@@ -28,6 +28,9 @@ static void *call_repeatedly(void *failures) {
         scratch memory = {0};
         parallel_set_threads(1 + round % WORKERS);
         parallel_for(parallel_workers(1e9), ITEMS, visit, &(job){visits, per_worker, &memory});
+        // Large enough to be kept, and so to pass from one caller to another.
+        char *large = SCRATCH_ARRAY(&memory, char, 150000 + 1000 * (round % 200));
+        large[0] = (char)round;
         scratch_release(&memory);
         for (int i = 0; i < ITEMS; i++)
             *(int *)failures += visits[i] != 1;

@@ -52,6 +52,7 @@ typedef struct {
     bool accumulate; // the pieces do not write each element exactly once
     volume_workspace workspace;
     real *buffer, *lines;
+    real *is_read[2]; // if the backward pass has gaps to leave out
     isize line_size;
 } plan;
 
@@ -97,16 +98,17 @@ static bool needs_box_sum(const axis_split axes[2]) {
 }
 
 // In cycles, roughly.
-static double estimate_cost(const axis_split axes[2], const isize shape[4]) {
+static double estimate_cost(const axis_split axes[2], const isize shape[4], bool backward) {
     const axis_split *y = &axes[0], *x = &axes[1];
     const double channels = (double)shape[1], cells = (double)(y->patch * x->patch);
     const double positions =
         (double)(y->groups * y->band) * (double)(x->groups * round_up(x->band, LANES));
-    const double packing = x->spacing == 1 ? 0.5 : x->spacing == 2 ? 1 : 3; // by copy or by gather
+    const double copying = x->spacing == 1 ? 1 : x->spacing == 2 ? 1.5 : 4; // or gathering
+    const double packing = backward ? 2 * copying : copying; // it also adds to the gradients
     const double writing = needs_box_sum(axes) ? 1 : 0.3;
     return positions * ((double)(y->phases * x->phases) * channels * packing +
                         cells * (channels / LANES + writing)) +
-           1000 * (double)count_parts(y) * (double)count_parts(x);
+           10000 * (double)count_parts(y) * (double)count_parts(x);
 }
 
 static void choose_lattices(plan *plan) {
@@ -116,7 +118,7 @@ static void choose_lattices(plan *plan) {
                                     split_axis(plan->args, 1, choice & 2)};
         const bool usable = (axes[0].output_step == 1 || axes[0].groups == 1) &&
                             (axes[1].output_step == 1 || axes[1].groups == 1);
-        const double cost = estimate_cost(axes, plan->args->input1.shape);
+        const double cost = estimate_cost(axes, plan->args->input1.shape, plan->backward);
         if (usable && cost < least) {
             least = cost;
             memcpy(plan->axes, axes, sizeof axes);
@@ -132,8 +134,10 @@ static axis_part part_at(const axis_split *s, isize index) {
     const isize taps = ceil_div(o.kernel - group, s->groups);
     const isize cells = ceil_div(s->patch - phase, s->phases);
 
+    // A fine lattice runs to the end of the image, so that the gradients need no clearing.
+    const isize tail = s->output_step - 1;
     const shifts a = {group * o.dilation - o.padding, s->spacing,
-                      output_span(s) + (taps - 1) * s->tap_step};
+                      output_span(s) + (taps - 1) * s->tap_step + tail};
     range in_a = shifts_within(a, 0, s->size);
     in_a = clip_range(in_a.begin + band * s->band, in_a.begin + (band + 1) * s->band, in_a.end);
     const isize a_first = shift_at(a, in_a.begin);
@@ -169,6 +173,17 @@ static tensor input_view(const plan *plan, tensor t, range images, const axis_pa
     return t;
 }
 
+// A fine lattice can hold positions of input1 that no window reads.
+static void mark_read(const axis_split *s, const axis_part *part, real *is_read) {
+    zero_row(is_read, part->a_count);
+    for (isize tap = 0; tap < part->taps.count; tap++) {
+        const shifts positions = {shift_at(part->taps, tap), s->output_step, s->outputs};
+        const range inside = shifts_within(positions, 0, part->a_count);
+        for (isize i = inside.begin; i < inside.end; i++)
+            is_read[shift_at(positions, i)] = 1;
+    }
+}
+
 static void run_piece(const plan *plan, range images, const axis_part parts[2]) {
     const correlation_args *args = plan->args;
     tensor output = sliced(args->output, 0, images.begin, 1, range_size(images));
@@ -198,6 +213,10 @@ static void run_piece(const plan *plan, range images, const axis_part parts[2]) 
     if (plan->backward) {
         if (plan->box_sum)
             KERNEL(fill_volume_from_output)(&sum);
+        for (int axis = 0; axis < 2 && plan->is_read[axis]; axis++) {
+            mark_read(&plan->axes[axis], &parts[axis], plan->is_read[axis]);
+            v.is_read[axis] = plan->is_read[axis];
+        }
         const tensor grad_a = input_view(plan, args->grad1, images, parts, false);
         const tensor grad_b = input_view(plan, args->grad2, images, parts, true);
         KERNEL(volume_gradients)(&v, &grad_a, &grad_b, plan->accumulate, &plan->workspace);
@@ -277,73 +296,6 @@ static bool writes_once(const plan *plan) {
     return true;
 }
 
-// A fine lattice can hold positions of input1 that no window reads. Their weight in the backward
-// pass is 0, but 0 times an infinity is not, so they are cleared in a copy of input1 and in grad1.
-typedef struct {
-    tensor to, from;
-    real *is_read[2]; // 1 or 0
-} gap_job;
-
-static bool has_gaps(const axis_split *s) {
-    return s->output_step > 1 && (s->tap_step > 1 || s->options.kernel < s->output_step);
-}
-
-static void mark_read(const axis_split *s, real *is_read) {
-    const correlation_axis o = s->options;
-    zero_row(is_read, s->size);
-    for (isize tap = 0; tap < o.kernel; tap++) {
-        const shifts positions = {tap * o.dilation - o.padding, o.stride, s->outputs};
-        const range inside = shifts_within(positions, 0, s->size);
-        for (isize i = inside.begin; i < inside.end; i++)
-            is_read[shift_at(positions, i)] = 1;
-    }
-}
-
-static void copy_without_gaps(const void *context, range planes, int worker) {
-    const gap_job job = *(const gap_job *)context;
-    const isize *shape = job.to.shape, stride = job.from.stride[3];
-    for (isize plane = planes.begin; plane < planes.end; plane++) {
-        for (isize y = 0; y < shape[2]; y++) {
-            const real *from = tensor_at(&job.from, plane / shape[1], plane % shape[1], y, 0);
-            real *to = tensor_at(&job.to, 0, plane, y, 0);
-            const isize width = job.is_read[0][y] != 0 ? shape[3] : 0;
-            for (isize x = 0; x < width; x += LANES) {
-                const vec_mask kept = vec_load_first(job.is_read[1] + x, 1, width - x) != 0;
-                vec_store_first(
-                    to + x, 1, width - x,
-                    vec_keep(kept, vec_load_first(from + x * stride, stride, width - x)));
-            }
-            zero_row(to + width, shape[3] - width);
-        }
-    }
-}
-
-static void clear_gaps(const plan *plan, tensor to, tensor from, real *const is_read[2]) {
-    parallel_for(plan->workspace.workers, to.shape[0] * to.shape[1], copy_without_gaps,
-                 &(gap_job){to, from, {is_read[0], is_read[1]}});
-}
-
-static void run_pieces_with_gaps(plan plan, scratch *memory) {
-    correlation_args args = *plan.args;
-    const isize *shape = args.input1.shape;
-    real *const is_read[2] = {SCRATCH_ARRAY(memory, real, shape[2]),
-                              SCRATCH_ARRAY(memory, real, shape[3])};
-    if (args.grad2.data) {
-        args.input1 = args.grad2; // for its strides
-        args.input1.data = SCRATCH_ARRAY(memory, real, shape[0] * args.grad2.stride[0]);
-    }
-    if (memory->exhausted)
-        return;
-    for (int axis = 0; axis < 2; axis++)
-        mark_read(&plan.axes[axis], is_read[axis]);
-    if (args.grad2.data)
-        clear_gaps(&plan, args.input1, plan.args->input1, is_read);
-    plan.args = &args;
-    run_pieces(&plan);
-    if (args.grad1.data)
-        clear_gaps(&plan, args.grad1, args.grad1, is_read);
-}
-
 static status correlate(const correlation_args *args, bool backward, scratch *memory) {
     const isize *input = args->input1.shape;
     if (input[1] * input[2] * input[3] == 0) { // only forward gets here: the gradients are empty
@@ -362,14 +314,13 @@ static status correlate(const correlation_args *args, bool backward, scratch *me
         plan.buffer = scratch_take(memory, a[0] * a[2] * a[3], cells * (isize)sizeof(real));
         plan.lines = SCRATCH_ARRAY(memory, real, plan.line_size * plan.workspace.workers);
     }
+    if (backward && plan.axes[0].output_step * plan.axes[1].output_step > 1)
+        for (int axis = 0; axis < 2; axis++)
+            plan.is_read[axis] = SCRATCH_ARRAY(memory, real, largest.a.shape[2 + axis]);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-
-    if (backward && (has_gaps(&plan.axes[0]) || has_gaps(&plan.axes[1])))
-        run_pieces_with_gaps(plan, memory);
-    else
-        run_pieces(&plan);
-    return memory->exhausted ? STATUS_NO_MEMORY : STATUS_OK;
+    run_pieces(&plan);
+    return STATUS_OK;
 }
 
 status KERNEL(correlation_forward)(const correlation_args *args, scratch *memory) {

@@ -41,6 +41,9 @@ typedef struct {
     tensor volume; // (N, rows.count, columns.count, a's height, a's width)
     shifts rows, columns;
     real scale;
+    // Backward only, and optional: 0 for each row and column of `a` that is to be left out. A
+    // weight of 0 would not do that beside an infinity.
+    const real *is_read[2];
 } cost_volume;
 
 // Memory for any volume no larger than the one that it was reserved for. Reserving it first

@@ -23,6 +23,7 @@ typedef struct {
     shifts rows, columns;
     real scale;
     bool accumulate;
+    const real *const *source_is_read, *const *target_is_read; // each may be NULL
     const volume_workspace *workspace;
     isize blocks, pitch, phases, groups, chunks;
 } gather_job;
@@ -39,10 +40,15 @@ INLINE real *packed_row(const gather_job *job, isize n, isize block, isize y) {
     return job->workspace->packed + row * TILE_CHANNELS * job->pitch + LANES;
 }
 
+// The lanes from (y, x) that count, in an image of this width.
+INLINE vec_mask lanes_read(const real *const is_read[2], isize y, isize x, isize width) {
+    return vec_load_first(is_read[1] + x, 1, width - x) * is_read[0][y] != 0;
+}
+
 static void pack_source(const void *context, range rows, int worker) {
     const gather_job *job = context;
     const tensor *source = &job->source;
-    const isize height = source->shape[2];
+    const isize height = source->shape[2], width = source->shape[3];
     for (isize task = 0; task < range_size(rows) * job->blocks; task++) {
         const isize row = rows.begin + task % range_size(rows), block = task / range_size(rows);
         const isize n = row / height, y = row % height, c = block * TILE_CHANNELS;
@@ -53,7 +59,14 @@ static void pack_source(const void *context, range rows, int worker) {
         zero_row(to + channels * job->pitch - LANES, (TILE_CHANNELS - channels) * job->pitch);
         copy_matrix((matrix){to, job->pitch, 1},
                     (matrix){tensor_at(source, n, c, y, 0), source->stride[1], source->stride[3]},
-                    channels, source->shape[3]);
+                    channels, width);
+        for (isize x = 0; job->source_is_read && x < width; x += LANES) {
+            const vec_mask kept = lanes_read(job->source_is_read, y, x, width);
+            for (isize k = 0; k < channels; k++) {
+                real *at = to + k * job->pitch + x;
+                vec_store_first(at, 1, width - x, vec_keep(kept, vec_load_first(at, 1, width - x)));
+            }
+        }
     }
 }
 
@@ -150,8 +163,12 @@ static void write_tile(const gather_job *job, target_rows task, isize c, isize x
     real *corner = tensor_at(target, task.n, c, task.y, x);
     for (isize r = 0; r < task.rows; r++) {
         real *to = corner + r * row_stride;
+        vec_mask kept = ~(vec_mask){0};
+        if (job->target_is_read)
+            kept =
+                lanes_read(job->target_is_read, task.y + r * job->rows.step, x, target->shape[3]);
         for (isize k = 0; k < channels; k++, to += channel_stride) {
-            const vec value = sum[r][k] * scale;
+            const vec value = vec_keep(kept, sum[r][k] * scale);
             if (!accumulate)
                 vec_store_first(to, stride, count, value);
             else if (stride == 2 && count >= LANES)
@@ -257,6 +274,7 @@ void KERNEL(volume_gradients)(const cost_volume *v, const tensor *grad_a, const 
                       .columns = v->columns,
                       .scale = v->scale,
                       .accumulate = accumulate,
+                      .target_is_read = v->is_read[0] ? v->is_read : NULL,
                       .workspace = workspace};
     gather(job);
 
@@ -264,6 +282,8 @@ void KERNEL(volume_gradients)(const cost_volume *v, const tensor *grad_a, const 
     const isize *stride = v->volume.stride;
     job.target = *grad_b;
     job.source = v->a;
+    job.source_is_read = job.target_is_read;
+    job.target_is_read = NULL;
     job.rows = mirrored(v->rows);
     job.columns = mirrored(v->columns);
     job.weights.stride[1] = job.rows.step * stride[3] - stride[1];
