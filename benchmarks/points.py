@@ -10,6 +10,7 @@ from harness import Rival, Workload, backward_of, yardstick
 from scenes import Lidar, normal
 
 import opsc
+from opsc._ops.points.hits import Hits
 
 
 def roiaware_pool3d(lidar: Lidar) -> Iterator[Workload]:
@@ -29,6 +30,8 @@ def roiaware_pool3d(lidar: Lidar) -> Iterator[Workload]:
             1.5 if channels == 16 else 3,
         )
         yield Workload(name, forward, [Rival("NumPy", partial(partial, theirs.forward)), fill])
+        search = partial(Hits.find, rois, points, (14, 14, 14), 127, False)
+        yield Workload(f"{name}, its search alone", search, [yardstick(fill.name, fill.prepare())])
         rivals = [
             Rival("NumPy", partial(partial, theirs.backward, grad)),
             yardstick("forward", forward, 1),

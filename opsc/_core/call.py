@@ -17,7 +17,6 @@ from opsc._core.checks import (
 )
 from opsc._core.description import (
     Arrays,
-    Index,
     Needed,
     Operator,
     Unknown,
@@ -52,26 +51,25 @@ class Call:
         self.plan = cached_plan(
             op, *[None if array is None else (array.shape, array.dtype) for array in self._given]
         )
-        self.inputs: list[Any] = list(
-            map(
-                self._converted,
-                op.inputs.items(),
-                self._given,
-                self.plan.input_shapes,
-                self.plan.input_dtypes,
-            )
-        )
+        self.inputs: list[Any] = self._given.copy()
+        for i, dtype in enumerate(self.plan.input_dtypes):
+            array = self._given[i]
+            if array is not None and not (
+                array.dtype == dtype and array.flags.aligned and array.size
+            ):
+                self.inputs[i] = array.astype(dtype).reshape(self.plan.input_shapes[i])
+        for i in op.index_inputs:
+            self._check_index(i)
         self.saved: Arrays | None = None if op.saved else ()
         self._out: Array | None = None
 
-    def _converted(self, described: Any, array: Array | None, shape: Any, dtype: Any) -> Any:
-        if array is None:
-            return None
-        name, spec = described
-        if type(spec) is Index:  # before the cast, which could wrap
-            target: Any = self.plan.input_shapes[list(self.op.inputs).index(spec.into)]
-            check_indices(name, array, 0, target[spec.axis] - 1)
-        return for_kernel(array if array.size else array.reshape(shape), dtype)
+    def _check_index(self, position: int) -> None:
+        """As given, since the cast could wrap."""
+        spec: Any
+        name, spec = list(self.op.inputs.items())[position]
+        if self._given[position] is not None:
+            target = self.inputs[list(self.op.inputs).index(spec.into)]
+            check_indices(name, self._given[position], 0, target.shape[spec.axis] - 1)
 
     def empty(self, position: int = 0) -> Array:
         """An uninitialised, C-contiguous array for an output or saved array of static shape."""
@@ -136,9 +134,11 @@ class Call:
     def _checked_gradient(self, value: object, position: int) -> Array:
         shape, work = self._output_shape(position), self.plan.work_dtype
         grad = for_kernel(_rounded(as_array("grad_output", value), work), work)
-        if grad.shape != shape and grad.ndim > 0:
+        if grad.shape == shape:
+            return grad
+        if grad.ndim > 0:
             check_shape("grad_output", grad.shape, *shape)
-        return grad if grad.shape == shape else np.broadcast_to(grad, shape)
+        return np.broadcast_to(grad, shape)
 
     def gradients(self, grads: Sequence[object], needed: Needed | None = None) -> list[Any]:
         """The gradient of each input, or None where it has none or it is not `needed`.

@@ -89,13 +89,16 @@ class Operator:
     # and returns arrays of the inputs' shapes and dtypes.
     stand_ins: ClassVar[Callable[..., Arrays]]
 
-    # The positions of the inputs and of the outputs that have gradients.
+    # The positions of the inputs and of the outputs that have gradients, and of the indices.
     differentiable_inputs: ClassVar[tuple[int, ...]] = ()
     differentiable_outputs: ClassVar[tuple[int, ...]] = ()
+    index_inputs: ClassVar[tuple[int, ...]] = ()
 
     def __init_subclass__(cls) -> None:
-        cls.differentiable_inputs = _with_gradients(getattr(cls, "inputs", {}))
-        cls.differentiable_outputs = _with_gradients(cls.outputs)
+        inputs, outputs = getattr(cls, "inputs", {}).values(), cls.outputs.values()
+        cls.differentiable_inputs = tuple(i for i, spec in enumerate(inputs) if spec.grad)
+        cls.differentiable_outputs = tuple(i for i, spec in enumerate(outputs) if spec.grad)
+        cls.index_inputs = tuple(i for i, spec in enumerate(inputs) if isinstance(spec, Index))
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         """Takes a gradient for each output that has one, and returns one for each input.
@@ -107,10 +110,6 @@ class Operator:
     def empty_row(self, name: str, shapes: Sequence[Shape | None]) -> Shape:
         """The `row` of an input, for an operator where it depends on the other inputs."""
         return self.inputs[name].row
-
-
-def _with_gradients(specs: dict[str, Spec]) -> tuple[int, ...]:
-    return tuple(position for position, spec in enumerate(specs.values()) if spec.grad)
 
 
 class Plan(NamedTuple):
