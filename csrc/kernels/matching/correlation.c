@@ -106,7 +106,10 @@ static double estimate_cost(const axis_split axes[2], const isize shape[4], bool
     const double copying = x->spacing == 1 ? 1 : x->spacing == 2 ? 1.5 : 4; // or gathering
     const double packing = backward ? 2 * copying : copying; // it also adds to the gradients
     const double writing = needs_box_sum(axes) ? 1 : 0.3;
-    return positions * ((double)(y->phases * x->phases) * channels * packing +
+    const bool clears = backward && y->spacing * x->spacing > 1;
+    const double clearing = clears ? 1.5 * channels * (double)(y->size * x->size) : 0;
+    return clearing +
+           positions * ((double)(y->phases * x->phases) * channels * packing +
                         cells * (channels / LANES + writing)) +
            10000 * (double)count_parts(y) * (double)count_parts(x);
 }

@@ -45,7 +45,7 @@ static void begin_visit(const lookup_job *job, isize index, int worker, visit *v
     v->r = run_at(&job->points, RUN, index);
     for (isize i = 0; i < v->r.count; i += LANES) {
         v->strips[i / LANES] = find_taps(&job->points, v->r, i);
-        find_corners(&v->strips[i / LANES], job->patch / 2, v->r.count - i, v->corners + i);
+        place_windows(&v->strips[i / LANES], job->patch / 2, v->r.count - i, v->corners + i);
     }
     real *cells = (real *)(job->cells + job->side * job->side * RUN_STRIPS * worker);
     v->w = (windows){
@@ -180,7 +180,7 @@ status KERNEL(correlation_lookup_backward)(const correlation_lookup_args *args, 
     lookup_job job = reserve_job(args, memory);
     if (args->grad2.data) {
         job.first = KERNEL(reserve_pixels)(&args->input1, memory);
-        job.index = KERNEL(reserve_index)(&job.points, job.side, memory);
+        job.index = KERNEL(reserve_window_index)(&job.points, job.side, memory);
         job.weights = scratch_take(memory, count_points(&job.points),
                                    job.side * job.side * (isize)sizeof(real));
         job.rows = SCRATCH_ARRAY(memory, vec, job.second.width * job.depth * job.workers);
@@ -192,7 +192,7 @@ status KERNEL(correlation_lookup_backward)(const correlation_lookup_args *args, 
     parallel_for(job.workers, count_runs(&job.points, RUN), visit_pixels, &job);
     if (args->grad2.data) {
         KERNEL(pack_pixels)(&job.first, &args->input1);
-        KERNEL(build_index)(&job.index);
+        KERNEL(build_window_index)(&job.index);
         KERNEL(spread_windows)(&args->grad2, &job.index, &job.first, job.weights, job.rows,
                                job.workers);
     }

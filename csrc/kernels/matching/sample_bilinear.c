@@ -104,7 +104,7 @@ static void sample_packed(const void *context, range runs, int worker) {
         uint32_t invalid[RUN_STRIPS];
         for (isize i = 0; i < r.count; i += LANES) {
             const taps t = find_taps(&job->points, r, i);
-            find_corners(&t, 0, r.count - i, corners + i);
+            place_windows(&t, 0, r.count - i, corners + i);
             UNROLL
             for (int tap = 0; tap < TAPS; tap++)
                 vec_store(weights[tap] + i, tap_weight(&t, tap));
@@ -164,7 +164,7 @@ static void visit_points(const void *context, range runs, int worker) {
         corner *corners = args->grad_input.data ? job->index.corners + r.first : own_corners;
         for (isize i = 0; i < r.count; i += LANES) {
             const taps t = strips[i / LANES] = find_taps(&job->points, r, i);
-            find_corners(&t, 0, r.count - i, corners + i);
+            place_windows(&t, 0, r.count - i, corners + i);
             if (args->grad_input.data)
                 store_weights(&t, r.count - i, job->weights + (r.first + i) * TAPS);
             if (args->grad_coords.data && !job->packed)
@@ -215,7 +215,7 @@ static status run_backward(sample_job job, scratch *memory) {
     if (packs_image)
         job.image = KERNEL(reserve_pixels)(&args->input, memory);
     if (for_input) {
-        job.index = KERNEL(reserve_index)(&job.points, SIDE, memory);
+        job.index = KERNEL(reserve_window_index)(&job.points, SIDE, memory);
         job.weights = SCRATCH_ARRAY(memory, real, count_points(&job.points) * TAPS);
         job.buffers =
             SCRATCH_ARRAY(memory, vec, job.points.width * job.upstream.depth * job.workers);
@@ -227,7 +227,7 @@ static status run_backward(sample_job job, scratch *memory) {
         KERNEL(pack_pixels)(&job.image, &args->input);
     parallel_for(job.workers, count_runs(&job.points, RUN), visit_points, &job);
     if (for_input) {
-        KERNEL(build_index)(&job.index);
+        KERNEL(build_window_index)(&job.index);
         KERNEL(spread_windows)(&args->grad_input, &job.index, &job.upstream, job.weights,
                                job.buffers, job.workers);
     }

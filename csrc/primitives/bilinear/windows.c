@@ -192,7 +192,7 @@ void KERNEL(pack_pixels)(const pixels *packed, const tensor *image) {
     parallel_for(parallel_workers(3 * vectors), count_runs(&job.grid, PACK_RUN), pack_runs, &job);
 }
 
-window_index KERNEL(reserve_index)(const sampling *s, isize side, scratch *memory) {
+window_index KERNEL(reserve_window_index)(const sampling *s, isize side, scratch *memory) {
     const isize points = count_points(s), *shape = s->coords.shape;
     return (window_index){SCRATCH_ARRAY(memory, corner, points),
                           SCRATCH_ARRAY(memory, isize, points),
@@ -218,7 +218,7 @@ static void find_keys(const void *context, range points, int worker) {
     }
 }
 
-void KERNEL(build_index)(const window_index *index) {
+void KERNEL(build_window_index)(const window_index *index) {
     const isize points = index->by_top_row.item_count;
     parallel_for(parallel_workers((double)points), points, find_keys, index);
     fill_buckets(&index->by_top_row, index->keys);

@@ -33,7 +33,7 @@ typedef struct {
 } corner;
 
 // The windows of LANES points, which reach `radius` pixels beyond their taps.
-INLINE void find_corners(const taps *t, isize radius, isize count, corner *corners) {
+INLINE void place_windows(const taps *t, isize radius, isize count, corner *corners) {
     for (isize lane = 0; lane < imin(count, LANES); lane++)
         corners[lane] =
             (corner){t->x.pixel[lane] - (int32_t)radius, t->y.pixel[lane] - (int32_t)radius};
@@ -60,9 +60,9 @@ typedef struct {
     isize side, points_per_image, height, width;
 } window_index;
 
-window_index KERNEL(reserve_index)(const sampling *s, isize side, scratch *memory);
+window_index KERNEL(reserve_window_index)(const sampling *s, isize side, scratch *memory);
 // After `corners` has been filled.
-void KERNEL(build_index)(const window_index *index);
+void KERNEL(build_window_index)(const window_index *index);
 
 // Row y of image n meets the points by_top_row.items[i], for each i in this range.
 INLINE range points_meeting(const window_index *index, isize n, isize y) {
