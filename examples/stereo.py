@@ -58,7 +58,7 @@ def coarse_to_fine(left: Image, right: Image) -> Image:
 
 
 def refine(left: Image, right: Image, disparity: Image) -> Image:
-    """Looks up the costs around each pixel's own match, as RAFT does, and moves to their peak."""
+    """Smooths, looks up the costs around each pixel's match, and moves to their peak."""
     first, second = describe(left), describe(right)
     y, x = np.indices(left.shape, np.float32)
     for _ in range(3):
@@ -78,7 +78,8 @@ estimates = {
 estimates["coarse to fine, after the lookup"] = refine(left, right, estimates["coarse to fine"])
 for name, estimate in estimates.items():
     error = abs(estimate - measured)[np.isfinite(measured)]
-    print(f"{name}: median error {np.median(error):.2f} px, {np.mean(error < 2):.1%} within 2 px")
+    errors = f"mean error {error.mean():.2f} px, median {np.median(error):.3f}"
+    print(f"{name}: {errors}, {np.mean(error < 2):.1%} within 2 px")
 
 figure = Figure(figsize=(15, 7.5), layout="constrained")
 pictures = {"left image": left_rgb, "right image": right_rgb, "measured": measured, **estimates}

@@ -1,6 +1,9 @@
+import re
+
 import numpy as np
 import pytest
 from cases import assert_matches, assert_same_bits
+from conftest import ROOT
 from records import case_of
 
 import opsc
@@ -113,3 +116,24 @@ def test_warp_keeps_a_small_flow_far_from_the_origin(isa):
     flow = np.zeros((1, 2, 1, 200_000), np.float32)
     flow[:, 0] = 2**-12
     np.testing.assert_array_equal(opsc.flow_warp(image, flow)[..., ::2], 2**-12)
+
+
+@pytest.mark.peers
+def test_torchvision_raft_block_equals_the_documented_recipe(random):
+    import torch
+    from torchvision.models.optical_flow.raft import CorrBlock
+
+    recipe = {}
+    exec(
+        re.findall(
+            r"```python\n(.*?)```", (ROOT / "docs/operators/matching.md").read_text(), re.DOTALL
+        )[0],
+        recipe,
+    )
+    first, second = random.standard_normal((2, 2, 32, 16, 20))
+    coords = random.uniform(-2, 20, (2, 2, 16, 20))
+    block = CorrBlock(num_levels=2, radius=4)
+    block.build_pyramid(torch.tensor(first), torch.tensor(second))
+    pyramid = [second, second.reshape(2, 32, 8, 2, 10, 2).mean((3, 5))]
+    expected = block.index_pyramid(torch.tensor(coords)).numpy()
+    assert_matches([recipe["raft_features"](first, pyramid, coords)], [expected], np.float64, 1e-6)

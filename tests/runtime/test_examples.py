@@ -31,7 +31,8 @@ def test_quickstart(python):
 
 def test_stereo(draw):
     within = re.findall(r"([\d.]+)% within", draw("stereo"))
-    assert len(within) == 2 and min(map(float, within)) > 75
+    full, before, after = map(float, within)
+    assert min(full, before) > 75 and after > before
 
 
 def test_lidar_on_a_made_up_scene(draw):
