@@ -10,7 +10,7 @@ import numpy as np
 from opsc._core.checks import Array, Dtype, Shape
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Spec:
     """What kind of array an input or an output is."""
 
@@ -31,7 +31,7 @@ class Verbatim(Spec):
     """An input that keeps its dtype, such as scores, labels or a mask."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Index(Spec):
     """An input of any integer dtype, which is checked and then arrives as int64."""
 
@@ -39,7 +39,7 @@ class Index(Spec):
     axis: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Typed(Spec):
     """An output of a fixed dtype."""
 
@@ -60,13 +60,14 @@ Gradients: TypeAlias = Sequence[Array | None]
 Needed: TypeAlias = Sequence[bool]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Operator:
     """An operator with its options bound.
 
-    A subclass is a frozen dataclass. Its fields are the checked options, each a bool, int, float
-    or tuple of those, so that an adapter can hash them and pass them through a compiler. Users'
-    traced graphs store the name, the inputs, the fields and the outputs, so these may only grow.
+    A subclass is a dataclass that nothing changes once it is made. Its fields are the checked
+    options, each a bool, int, float or tuple of those, so that an adapter can hash them and pass
+    them through a compiler. Users' traced graphs store the name, the inputs, the fields and the
+    outputs, so these may only grow.
     """
 
     name: ClassVar[str]
@@ -99,6 +100,16 @@ class Operator:
         cls.differentiable_inputs = tuple(i for i, spec in enumerate(inputs) if spec.grad)
         cls.differentiable_outputs = tuple(i for i, spec in enumerate(outputs) if spec.grad)
         cls.index_inputs = tuple(i for i, spec in enumerate(inputs) if isinstance(spec, Index))
+
+    # Written once here: generating these for each subclass would nearly double the import's time.
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other.__dict__ == self.__dict__
+
+    def __hash__(self) -> int:
+        return hash((type(self), *self.__dict__.values()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.__dict__})"
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         """Takes a gradient for each output that has one, and returns one for each input.

@@ -16,7 +16,7 @@ from opsc._core.description import Float, Index, Operator, Typed, Unknown
 EVENTS = []
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Rectify(Operator):
     """relu(scale * values[indices] + bias), the sum of its squares, and how many are positive."""
 

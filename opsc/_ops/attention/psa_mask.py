@@ -32,7 +32,7 @@ from opsc._core.registry import described_by
 DISTRIBUTES = {"collect": False, "distribute": True, 0: False, 1: True}
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PsaMask(Operator):
     distribute: bool
     mask_size: tuple[int, ...]

@@ -66,7 +66,7 @@ def _angle_limits(start: float, long_edge: bool, dtype: Dtype) -> tuple[float, f
     return (start, -tiny) if start < 0 else (tiny, np.pi / 2)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class CornersToBoxes(Operator):
     start: float
     long_edge: bool

@@ -64,7 +64,7 @@ def _sum_to_shape(grad: Array, shape: Shape) -> Array:
     return total.reshape(shape)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class AlignedPairs(Operator):
     measure: int = MEASURES["iou"]
     z_at_centre: bool = True

@@ -30,7 +30,7 @@ from opsc._core.registry import described_by
 from opsc._ops.boxes.pairwise import FOOTPRINT
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Nms(Operator):
     threshold: float
     clockwise: bool

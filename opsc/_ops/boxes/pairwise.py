@@ -44,7 +44,7 @@ def _all_pairs(
     return output
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class BoxIouRotated(Operator):
     measure: int
     aligned: bool
@@ -85,7 +85,7 @@ class BoxesOverlapBev(Operator):
         return _all_pairs(call, boxes1[:, FOOTPRINT], boxes2[:, FOOTPRINT], _AREA)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class BoxesIou3d(BoxesOverlapBev):
     z_at_centre: bool = True
 

@@ -28,7 +28,7 @@ from opsc._core.description import (
 from opsc._core.registry import described_by
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Correlation(Operator):
     patch_size: tuple[int, ...]
     kernel_size: tuple[int, ...]

@@ -13,7 +13,7 @@ from opsc._core.description import Arrays, Float, Gradients, Needed, Operator
 from opsc._core.registry import described_by
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class CorrelationLookup(Operator):
     radius: int
 

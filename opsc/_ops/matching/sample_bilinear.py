@@ -22,7 +22,7 @@ def _as_grid(array: Array) -> Array:
     return array.reshape(*array.shape[:2], 1, math.prod(array.shape[2:]))
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class SampleBilinear(Operator):
     border: bool
 

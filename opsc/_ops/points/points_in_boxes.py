@@ -28,7 +28,7 @@ from opsc._core.description import (
 from opsc._core.registry import described_by
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PointsInBoxesPart(Operator):
     z_at_centre: bool
 

@@ -43,7 +43,7 @@ Mode: TypeAlias = Literal["max", "avg"] | Int
 AVERAGES = {"max": False, "avg": True, 0: False, 1: True}
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class RoiawarePool3d(Operator):
     grid: tuple[int, ...]
     cap: int

@@ -31,7 +31,7 @@ from opsc._core.registry import described_by
 from opsc._ops.points.hits import Hits
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class RoipointPool3d(Operator):
     samples: int
     z_at_centre: bool

@@ -51,7 +51,7 @@ def count_cells(size: tuple[float, ...], limits: tuple[float, ...], dtype: Dtype
     return [math.floor(count + 0.5) for count in cells]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class DynamicVoxelization(Operator):
     size: tuple[float, ...]
     limits: tuple[float, ...]
@@ -88,7 +88,7 @@ class DynamicVoxelization(Operator):
         return coordinates
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class HardVoxelization(DynamicVoxelization):
     max_points: int  # COUNT_LIMIT for no cap
     max_voxels: int
