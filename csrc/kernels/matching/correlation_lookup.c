@@ -35,10 +35,10 @@ typedef struct {
 
 // A run of pixels, with a worker's memory for it.
 typedef struct {
-    run r;
     taps strips[RUN_STRIPS];
-    corner corners[RUN];
+    run r;
     windows w;
+    corner corners[RUN];
 } visit;
 
 static void begin_visit(const lookup_job *job, isize index, int worker, visit *v) {
