@@ -1,11 +1,12 @@
-"""PSA mask, on the shapes of published models."""
+"""PSA mask and deformable attention, on the shapes of published models."""
 
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import peers
-from harness import Rival, Workload, yardstick
+import scenes
+from harness import Rival, Workload, backward_of, yardstick
 from scenes import Lidar, normal
 
 import opsc
@@ -42,4 +43,23 @@ def psa_mask(lidar: Lidar) -> Iterator[Workload]:
             )
 
 
-GROUPS = [psa_mask]
+def deformable_attention(lidar: Lidar) -> Iterator[Workload]:
+    """8 heads of 32 channels, with 4 points on each of the 4 levels of an 800x1216 image."""
+
+    def theirs(ops: Any, *tensors: Any) -> Any:
+        return ops.multi_scale_deform_attn.multi_scale_deformable_attn_pytorch(*tensors)
+
+    for queries in (None, 300):
+        arrays = scenes.encoder_attention([(100, 152), (50, 76), (25, 38), (13, 19)], queries)
+        given, count = [array for array in arrays if array is not None], arrays[3].shape[1]
+        forward, name = partial(opsc.multi_scale_deformable_attn, *arrays), f"{count:,} queries"
+        yield Workload(name, forward, [peers.mmcv(theirs, *given, speedup=1 if queries else 20)])
+        rivals = [
+            peers.mmcv(theirs, *given, grad=normal(1, count, 256), constant=[1]),
+            yardstick("forward", forward, None if queries else 3),
+        ]
+        backward = backward_of(opsc.multi_scale_deformable_attn, *arrays)
+        yield Workload(f"{name}, backward", backward, rivals)
+
+
+GROUPS = [psa_mask, deformable_attention]

@@ -79,7 +79,7 @@ def box_iou_rotated(lidar: Lidar) -> Iterator[Workload]:
 def nms(lidar: Lidar) -> Iterator[Workload]:
     for count in (2000, 9000):
         boxes = scenes.jittered(scenes.objects(536), count)
-        scores = (np.random.default_rng(0).permutation(count).astype(np.float32) + 1) / count
+        scores = scenes.distinct_scores(count)
         rivals = [
             peers.mmcv(
                 lambda ops, *arrays: ops.nms_rotated(*arrays, 0.1)[1],

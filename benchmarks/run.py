@@ -5,16 +5,20 @@ from pathlib import Path
 
 import attention
 import boxes
+import convolution
+import losses
 import matching
 import points
+import regions
 import scaling
+import upright
 from harness import Result, measure
 from scenes import Lidar
 from tqdm import tqdm
 
 import opsc
 
-FAMILIES = attention, matching, boxes, points, scaling
+FAMILIES = attention, matching, upright, boxes, regions, convolution, losses, points, scaling
 GROUPS = {group.__name__: group for family in FAMILIES for group in family.GROUPS}
 
 

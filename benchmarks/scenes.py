@@ -1,6 +1,7 @@
 """Seeded inputs. LiDAR workloads use KITTI frames if they are given, and made-up ones if not."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,12 +76,57 @@ class Lidar:
 
 
 def smooth_flow(batch: int, height: int, width: int) -> Floats:
-    """Motion of a few pixels, kept off whole ones, where rounding could cross a kink."""
+    """Motion of a few pixels."""
     y, x = np.indices((height, width))
     phase = np.arange(2 * batch).reshape(batch, 2, 1, 1)
-    flow = 5 * np.sin(x / 23 + y / 17 + phase) + 0.3 * normal(batch, 2, height, width)
-    return (np.floor(flow) + np.clip(flow % 1, 0.02, 0.98)).astype(np.float32)
+    return off_whole_pixels(
+        5 * np.sin(x / 23 + y / 17 + phase) + 0.3 * normal(batch, 2, height, width)
+    )
 
 
 def moved_grid(batch: int, height: int, width: int) -> Floats:
     return smooth_flow(batch, height, width) + np.indices((height, width), np.float32)[::-1]
+
+
+def proposals(count: int, objects: int, size: tuple[float, float] = (1216, 800)) -> Floats:
+    """Upright boxes in clusters around objects of 16 to 256 pixels, as a detector gives them."""
+    random = np.random.default_rng(6)
+    centres = random.uniform(0, size, (objects, 2))
+    sides = 2 ** (random.uniform(4, 8, (objects, 1)) + random.uniform(-0.5, 0.5, (objects, 2)))
+    own = np.arange(count) % objects
+    centres = centres[own] + 0.1 * sides[own] * random.standard_normal((count, 2))
+    sides = sides[own] * np.exp(0.15 * random.standard_normal((count, 2)))
+    return np.hstack([centres - sides / 2, centres + sides / 2]).astype(np.float32)
+
+
+def distinct_scores(count: int) -> Floats:
+    return (np.random.default_rng(0).permutation(count).astype(np.float32) + 1) / count
+
+
+def pyramid_rois(count: int, height: int, width: int) -> Floats:
+    """RoIs in a map's own pixels. A feature pyramid gives a level those of 14 to 28 of them."""
+    random = np.random.default_rng(7)
+    sides = 14 * 2 ** (
+        random.uniform(0, 1, (count, 1)) + random.uniform(-0.5, 0.5, (count, 1)) * [1, -1]
+    )
+    low = random.uniform(0, 1, (count, 2)) * ((width, height) - sides)
+    return np.column_stack([np.zeros(count), low, low + sides]).astype(np.float32)
+
+
+def off_whole_pixels(coordinates: Floats) -> Floats:
+    """Where rounding could cross a kink, peers' gradients would differ from ours."""
+    return (np.floor(coordinates) + np.clip(coordinates % 1, 0.02, 0.98)).astype(np.float32)
+
+
+def encoder_attention(shapes: list[tuple[int, int]], queries: int | None = None) -> list[Any]:
+    """Deformable DETR's arguments. In its encoder, each pixel looks a few pixels around itself."""
+    sizes = np.array(shapes)
+    centres = np.vstack([(np.indices(s)[::-1].reshape(2, -1).T + 0.5) / s[::-1] for s in shapes])
+    value = normal(1, len(centres), 8, 32)
+    if queries:
+        centres = np.random.default_rng(8).random((queries, 2))
+    each, extent = (1, len(centres), 8, len(shapes), 4), sizes[:, None, ::-1]
+    pixels = off_whole_pixels(centres[:, None, None, None] * extent + 3 * normal(*each, 2, seed=1))
+    weights = np.exp(normal(*each, seed=2))
+    weights /= weights.sum((3, 4), keepdims=True)
+    return [value, sizes, None, ((pixels + 0.5) / extent).astype(np.float32), weights]

@@ -34,7 +34,23 @@ def psa_mask_backward(
     /,
 ) -> None: ...
 
-# Matching. Here and below, a gradient that is not needed is None.
+# Here and below, a gradient that is not needed is None.
+def deformable_attention_forward(
+    value: Array, levels: Array, locations: Array, weights: Array, output: Array, /
+) -> None: ...
+def deformable_attention_backward(
+    value: Array,
+    levels: Array,
+    locations: Array,
+    weights: Array,
+    grad_output: Array,
+    grad_value: Array | None,
+    grad_locations: Array | None,
+    grad_weights: Array | None,
+    /,
+) -> None: ...
+
+# Matching
 def correlation_forward(
     input1: Array,
     input2: Array,
@@ -119,12 +135,144 @@ def aligned_iou_backward(
 def pairwise_iou(
     boxes1: Array, boxes2: Array, kind: int, z_at_centre: bool, output: Array, /
 ) -> None: ...
-def nms(boxes: Array, starts_group: Array, threshold: float, keep: Array, /) -> None: ...
+def bbox_overlaps(
+    boxes1: Array, boxes2: Array, aligned: bool, over_first: bool, offset: float, output: Array, /
+) -> None: ...
+def nms(
+    boxes: Array, starts_group: Array, threshold: float, offset: float, leaders: Array, /
+) -> None: ...
+def soft_nms(
+    boxes: Array,
+    starts_group: Array,
+    threshold: float,
+    offset: float,
+    method: int,
+    sigma: float,
+    min_score: float,
+    scores: Array,
+    /,
+) -> None: ...
 def sort_vertices(vertices: Array, mask: Array, output: Array, /) -> None: ...
 def boxes_to_corners_forward(boxes: Array, corners: Array, /) -> None: ...
 def boxes_to_corners_backward(boxes: Array, grad_output: Array, grad_boxes: Array, /) -> None: ...
 def corners_to_boxes(
     corners: Array, lowest: float, highest: float, long_edge: bool, boxes: Array, /
+) -> None: ...
+
+# Regions
+def roi_pool_forward(
+    input: Array,
+    rois: Array,
+    offset: Array | None,
+    kind: int,
+    rows: int,
+    columns: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    gamma: float,
+    output: Array,
+    argmax: Array | None,
+    /,
+) -> None: ...
+def roi_pool_backward(
+    input: Array,
+    rois: Array,
+    offset: Array | None,
+    kind: int,
+    rows: int,
+    columns: int,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    gamma: float,
+    grad_output: Array,
+    argmax: Array | None,
+    grad_input: Array | None,
+    grad_offset: Array | None,
+    /,
+) -> None: ...
+
+# Convolution
+def deform_conv_forward(
+    input: Array,
+    offset: Array | None,
+    mask: Array | None,
+    weight: Array,
+    kernel_y: int,
+    stride_y: int,
+    padding_y: int,
+    dilation_y: int,
+    kernel_x: int,
+    stride_x: int,
+    padding_x: int,
+    dilation_x: int,
+    groups: int,
+    deform_groups: int,
+    output: Array,
+    bias: Array | None,
+    active: Array | None,
+    /,
+) -> None: ...
+def deform_conv_backward(
+    input: Array,
+    offset: Array | None,
+    mask: Array | None,
+    weight: Array,
+    kernel_y: int,
+    stride_y: int,
+    padding_y: int,
+    dilation_y: int,
+    kernel_x: int,
+    stride_x: int,
+    padding_x: int,
+    dilation_x: int,
+    groups: int,
+    deform_groups: int,
+    grad_output: Array,
+    grad_input: Array | None,
+    grad_offset: Array | None,
+    grad_mask: Array | None,
+    grad_weight: Array | None,
+    /,
+) -> None: ...
+def carafe_forward(
+    features: Array, masks: Array, kernel_size: int, scale_factor: int, output: Array, /
+) -> None: ...
+def carafe_backward(
+    features: Array,
+    masks: Array,
+    kernel_size: int,
+    scale_factor: int,
+    grad_output: Array,
+    grad_features: Array | None,
+    grad_masks: Array | None,
+    /,
+) -> None: ...
+
+# Losses
+def focal_loss_forward(
+    input: Array,
+    target: Array,
+    weight: Array | None,
+    gamma: float,
+    alpha: float,
+    softmax: bool,
+    by_row: bool,
+    output: Array,
+    /,
+) -> None: ...
+def focal_loss_backward(
+    input: Array,
+    target: Array,
+    weight: Array | None,
+    gamma: float,
+    alpha: float,
+    softmax: bool,
+    by_row: bool,
+    grad_output: Array,
+    grad_input: Array,
+    /,
 ) -> None: ...
 
 # Points

@@ -39,7 +39,7 @@ class Record:
     reference_follows_dtype: bool = False
     sums_infinities: bool = False  # whether such a sum is infinite or NaN depends on its order
     huge: Callable | None = None  # of a generator: (an output above 2^31, its nonzeros, expected)
-    in_torch: Callable | None = None  # of opsc.torch's function, tensors and options: opsc's result
+    in_torch: Callable | None = None  # of opsc.torch, tensors and options: opsc's result
     module: Callable | None = None  # of opsc.torch and the options: the equivalent module
     # Of mmcv.ops or torchvision.ops, tensors and options: that library's result in opsc's form.
     # None if it has no CPU kernel for them.

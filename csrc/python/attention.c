@@ -1,5 +1,6 @@
 // Wrappers for the attention kernels.
 #include "python/call.h"
+#include "kernels/attention/deformable.h"
 #include "kernels/attention/psa_mask.h"
 
 static void run_psa_mask(call *call, psa_mask_args *args) {
@@ -29,4 +30,36 @@ WRAPPER(psa_mask_backward) {
     run_psa_mask(call, &args);
 }
 
-PyMethodDef attention_methods[] = {METHOD(psa_mask_forward), METHOD(psa_mask_backward), {0}};
+static deformable_attention_args take_attention(call *call, bool backward) {
+    deformable_attention_args args = {0};
+    args.value = take_input(call, "value", REAL, "bshd");
+    args.levels = take_input(call, "levels", INT64, "l3");
+    args.locations = take_input(call, "locations", REAL, "bqhk2");
+    args.weights = take_input(call, "weights", REAL, "bqhk");
+    args.output = (backward ? take_input : take_output)(call, "output", REAL, "bqhd");
+    const isize levels = args.levels.shape[0], points = args.weights.shape[3];
+    require(call, levels ? points % levels == 0 : points == 0, "as many points on each level");
+    require(call, args.value.shape[1] <= INT32_MAX, "fewer than 2**31 pixels");
+    return args;
+}
+
+WRAPPER(deformable_attention_forward) {
+    const deformable_attention_args args = take_attention(call, false);
+    RUN_KERNEL(call, deformable_attention_forward, &args);
+}
+
+WRAPPER(deformable_attention_backward) {
+    deformable_attention_args args = take_attention(call, true);
+    args.grad_value = take_optional_output(call, "grad_value", REAL, "bshd");
+    args.grad_locations = take_optional_output(call, "grad_locations", REAL, "bqhk2");
+    args.grad_weights = take_optional_output(call, "grad_weights", REAL, "bqhk");
+    RUN_KERNEL(call, deformable_attention_backward, &args);
+}
+
+PyMethodDef attention_methods[] = {
+    METHOD(psa_mask_forward),
+    METHOD(psa_mask_backward),
+    METHOD(deformable_attention_forward),
+    METHOD(deformable_attention_backward),
+    {0},
+};

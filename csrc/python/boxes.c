@@ -1,6 +1,7 @@
-// Wrappers for the rotated-box kernels.
+// Wrappers for the box kernels.
 #include "python/call.h"
 #include "kernels/boxes/aligned_iou.h"
+#include "kernels/boxes/bbox_overlaps.h"
 #include "kernels/boxes/corners.h"
 #include "kernels/boxes/nms.h"
 #include "kernels/boxes/pairwise_iou.h"
@@ -45,12 +46,40 @@ WRAPPER(pairwise_iou) {
     RUN_KERNEL(call, pairwise_iou, &args);
 }
 
-WRAPPER(nms) {
+WRAPPER(bbox_overlaps) {
+    bbox_overlaps_args args = {0};
+    args.boxes1 = take_input(call, "boxes1", REAL, "m4");
+    args.boxes2 = take_input(call, "boxes2", REAL, "k4");
+    args.aligned = take_flag(call, "aligned");
+    args.over_first = take_flag(call, "over_first");
+    args.offset = take_double(call, "offset");
+    args.output = take_output(call, "output", REAL, args.aligned ? "1k" : "mk");
+    require(call, !args.aligned || args.boxes1.shape[0] == args.boxes2.shape[0], "equal counts");
+    RUN_KERNEL(call, bbox_overlaps, &args);
+}
+
+static nms_args take_rivals(call *call) {
     nms_args args = {0};
-    args.boxes = take_input(call, "boxes", REAL, "n5");
+    args.boxes = take_input(call, "boxes", REAL, "nf");
     args.starts_group = take_input(call, "starts_group", BOOL, "n");
     args.threshold = take_double(call, "threshold");
-    args.keep = take_output(call, "keep", BOOL, "n");
+    args.offset = take_double(call, "offset");
+    require(call, args.boxes.shape[1] == 4 || args.boxes.shape[1] == 5, "boxes with 4 or 5 fields");
+    return args;
+}
+
+WRAPPER(nms) {
+    nms_args args = take_rivals(call);
+    args.leaders = take_output(call, "leaders", INT64, "n");
+    RUN_KERNEL(call, nms, &args);
+}
+
+WRAPPER(soft_nms) {
+    nms_args args = take_rivals(call);
+    args.decay_kind = (int)take_integer(call, "method", 0, 2);
+    args.sigma = take_double(call, "sigma");
+    args.min_score = take_double(call, "min_score");
+    args.scores = take_output(call, "scores", FLOAT64, "n");
     RUN_KERNEL(call, nms, &args);
 }
 
@@ -92,7 +121,9 @@ PyMethodDef boxes_methods[] = {
     METHOD(aligned_iou_forward),
     METHOD(aligned_iou_backward),
     METHOD(pairwise_iou),
+    METHOD(bbox_overlaps),
     METHOD(nms),
+    METHOD(soft_nms),
     METHOD(sort_vertices),
     METHOD(boxes_to_corners_forward),
     METHOD(boxes_to_corners_backward),

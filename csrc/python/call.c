@@ -101,6 +101,10 @@ bool take_none(call *call) {
     return is_none;
 }
 
+tensor take_optional_input(call *call, const char *name, element_type type, const char *axes) {
+    return take_none(call) ? (tensor){0} : take_input(call, name, type, axes);
+}
+
 tensor take_optional_output(call *call, const char *name, element_type type, const char *axes) {
     call->has_output = true;
     return take_none(call) ? (tensor){0} : take_output(call, name, type, axes);
@@ -138,6 +142,11 @@ double take_double(call *call, const char *name) {
 void require(call *call, bool condition, const char *message) {
     if (!condition)
         fail(call, PyExc_ValueError, "expected", message);
+}
+
+void require_sampled_size(call *call, const tensor *image) {
+    require(call, imax(image->shape[2], image->shape[3]) <= OPTION_LIMIT,
+            "the sampled input to be at most 2**20 pixels high and wide");
 }
 
 bool is_product(isize product, isize a, isize b) {

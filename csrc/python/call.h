@@ -18,7 +18,13 @@
 #include "runtime/dispatch.h"
 
 // Every REAL array of a call has the same dtype, float32 or float64.
-typedef enum { REAL = -1, BOOL = NPY_BOOL, INT32 = NPY_INT32, INT64 = NPY_INT64 } element_type;
+typedef enum {
+    REAL = -1,
+    BOOL = NPY_BOOL,
+    INT32 = NPY_INT32,
+    INT64 = NPY_INT64,
+    FLOAT64 = NPY_FLOAT64
+} element_type;
 
 typedef struct {
     PyObject *arguments;
@@ -39,6 +45,7 @@ tensor take_output(call *call, const char *name, element_type type, const char *
 // Takes the next argument only if it is None, and says whether it was.
 bool take_none(call *call);
 // None gives a tensor without data.
+tensor take_optional_input(call *call, const char *name, element_type type, const char *axes);
 tensor take_optional_output(call *call, const char *name, element_type type, const char *axes);
 
 isize take_integer(call *call, const char *name, isize low, isize high);
@@ -47,6 +54,7 @@ double take_double(call *call, const char *name);
 
 // Raises ValueError unless the condition holds.
 void require(call *call, bool condition, const char *message);
+void require_sampled_size(call *call, const tensor *image);
 bool is_product(isize product, isize a, isize b);
 
 // Whether every argument has been taken and has passed its checks.
@@ -80,4 +88,4 @@ PyObject *end_call(call *call);
 #define METHOD(name) {#name, name, METH_VARARGS, NULL}
 
 extern PyMethodDef runtime_methods[], attention_methods[], matching_methods[], boxes_methods[],
-    points_methods[];
+    regions_methods[], convolution_methods[], losses_methods[], points_methods[];

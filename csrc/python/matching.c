@@ -44,11 +44,6 @@ WRAPPER(correlation_backward) {
     RUN_KERNEL(call, correlation_backward, &args);
 }
 
-static void require_sampled_size(call *call, const tensor *image) {
-    require(call, imax(image->shape[2], image->shape[3]) <= OPTION_LIMIT,
-            "the sampled input to be at most 2**20 pixels high and wide");
-}
-
 static sample_bilinear_args take_sampling(call *call) {
     sample_bilinear_args args = {0};
     args.input = take_input(call, "input", REAL, "nchw");

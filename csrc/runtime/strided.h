@@ -74,8 +74,8 @@ INLINE void copy_transposing(matrix to, matrix from, isize rows, isize columns) 
     }
 }
 
-// `to` must be contiguous along one of its axes.
-INLINE void copy_matrix(matrix to, matrix from, isize rows, isize columns) {
+// As copy_matrix in primitives/copy.h, for the loops whose copies are too small for a call.
+INLINE void copy_matrix_inline(matrix to, matrix from, isize rows, isize columns) {
     if (to.column_stride != 1) {
         const isize swapped = rows;
         rows = columns;

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opsc._core.checks import (
+    COUNT_LIMIT,
     Array,
     Dtype,
     Shape,
@@ -67,9 +68,12 @@ class Call:
         """As given, since the cast could wrap."""
         spec: Any
         name, spec = list(self.op.inputs.items())[position]
-        if self._given[position] is not None:
-            target = self.inputs[list(self.op.inputs).index(spec.into)]
-            check_indices(name, self._given[position], 0, target.shape[spec.axis] - 1)
+        given = self._given[position]
+        if given is not None and spec.into:
+            size = self.inputs[list(self.op.inputs).index(spec.into)].shape[spec.axis]
+            check_indices(name, given, spec.lowest, size - 1 + spec.beyond)
+        elif given is not None:
+            check_indices(name, given, spec.lowest, COUNT_LIMIT, "integers")
 
     def empty(self, position: int = 0) -> Array:
         """An uninitialised, C-contiguous array for an output or saved array of static shape."""

@@ -66,6 +66,13 @@ def for_kernel(array: Array, dtype: np.dtype[Any]) -> Array:
     return array if array.dtype == dtype and array.flags.aligned else array.astype(dtype)
 
 
+def merged(array: Array | None, axis: int) -> Any:
+    """With all axes from this one as one: a view, where the strides allow. None stays None."""
+    if array is None:
+        return None
+    return array.reshape(*array.shape[:axis], math.prod(array.shape[axis:]))
+
+
 def check_shape(name: str, shape: Shape, *pattern: int | str | EllipsisType) -> None:
     """In the pattern, a string matches any size and a first ``...`` any leading axes."""
     open_ended = bool(pattern) and pattern[0] is ...

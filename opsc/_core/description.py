@@ -35,8 +35,10 @@ class Verbatim(Spec):
 class Index(Spec):
     """An input of any integer dtype, which is checked and then arrives as int64."""
 
-    into: str = ""  # the input that it indexes
+    into: str = ""  # the input that it indexes; without one, it holds sizes or counts
     axis: int = 0
+    lowest: int = 0
+    beyond: int = 0  # how many values past the axis's last index are allowed too
 
 
 @dataclass(eq=False, repr=False)

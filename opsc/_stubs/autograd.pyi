@@ -6,10 +6,20 @@ from typing import Literal
 from numpy.typing import ArrayLike
 
 from opsc._core.checks import Array, Int, Ints, Real, ZOrigin
+from opsc._ops.losses.focal import Reduction
 from opsc._ops.points.roiaware import Mode
 
 def boxes_to_corners(boxes: ArrayLike) -> Array:
     """Return the four corners of each rotated rectangle."""
+
+def carafe(
+    features: ArrayLike,
+    masks: ArrayLike,
+    kernel_size: Int,
+    group_size: Int = 1,
+    scale_factor: Int = 2,
+) -> Array:
+    """Upsample features, blending a window of them with other weights at each output pixel."""
 
 def correlation(
     input1: ArrayLike,
@@ -32,6 +42,29 @@ def correlation_lookup(
 ) -> Array:
     """Compare each position of one feature map with a window of another, at given coordinates."""
 
+def deform_conv2d(
+    input: ArrayLike,
+    offset: ArrayLike,
+    weight: ArrayLike,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: Int = 1,
+    deform_groups: Int = 1,
+) -> Array:
+    """Convolve an image, with each tap at each position moved by its own offset."""
+
+def deform_roi_pool(
+    input: ArrayLike,
+    rois: ArrayLike,
+    offset: ArrayLike | None,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    gamma: Real = 0.1,
+) -> Array:
+    """Run the aligned, average `roi_align` with each bin moved by its own offset."""
+
 def diff_iou_rotated_2d(box1: ArrayLike, box2: ArrayLike) -> Array:
     """Return the intersection over union of each pair of rotated rectangles."""
 
@@ -41,10 +74,49 @@ def diff_iou_rotated_3d(box1: ArrayLike, box2: ArrayLike, *, z_origin: ZOrigin =
 def flow_warp(input: ArrayLike, flow: ArrayLike) -> Array:
     """Sample an image at each pixel's position plus its flow."""
 
+def modulated_deform_conv2d(
+    input: ArrayLike,
+    offset: ArrayLike,
+    mask: ArrayLike | None,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: Int = 1,
+    deform_groups: Int = 1,
+) -> Array:
+    """Run `deform_conv2d` with each sample scaled by a mask, and add a bias. This is DCNv2."""
+
+def multi_scale_deformable_attn(
+    value: ArrayLike,
+    spatial_shapes: ArrayLike,
+    level_start_index: ArrayLike | None,
+    sampling_locations: ArrayLike,
+    attention_weights: ArrayLike,
+) -> Array:
+    """Give each query a weighted sum of bilinear samples from several feature maps."""
+
 def psa_mask(
     input: ArrayLike, psa_type: Literal["collect", "distribute"] | Int, mask_size: Ints
 ) -> Array:
     """Turn a mask centred on each position into an attention map over all positions."""
+
+def roi_align(
+    input: ArrayLike,
+    rois: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    pool_mode: Literal["avg", "max"] = "avg",
+    aligned: bool = True,
+) -> Array:
+    """Pool each region of interest to a fixed grid, from bilinear samples."""
+
+def roi_pool(
+    input: ArrayLike, rois: ArrayLike, output_size: Ints, spatial_scale: Real = 1.0
+) -> Array:
+    """Pool each region of interest to a fixed grid, by the largest pixel that each bin touches."""
 
 def roiaware_pool3d(
     rois: ArrayLike,
@@ -93,3 +165,23 @@ def sample_bilinear(
     input: ArrayLike, coords: ArrayLike, padding: Literal["zeros", "border"] = "zeros"
 ) -> Array:
     """Sample an image at any coordinates, by bilinear interpolation."""
+
+def sigmoid_focal_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
+    gamma: Real = 2.0,
+    alpha: Real = 0.25,
+    reduction: Reduction = "mean",
+) -> Array:
+    """Return RetinaNet's focal loss, in which each class is a question of yes or no."""
+
+def softmax_focal_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
+    gamma: Real = 2.0,
+    alpha: Real = 0.25,
+    reduction: Reduction = "mean",
+) -> Array:
+    """Return the focal loss of classes that exclude each other."""

@@ -11,8 +11,18 @@ from opsc._core.checks import (
     Real,
     ZOrigin,
 )
+from opsc._ops.losses.focal import Reduction
 from opsc._ops.points.roiaware import Mode
 from opsc._ops.points.voxelization import Range, VoxelSize
+
+def bbox_overlaps(
+    boxes1: ArrayLike,
+    boxes2: ArrayLike,
+    mode: Literal["iou", "iof"] = "iou",
+    aligned: bool = False,
+    offset: Int = 0,
+) -> jax.Array:
+    """Return the IoU of every pair of upright boxes from two sets."""
 
 def box_iou_rotated(
     boxes1: ArrayLike,
@@ -31,6 +41,15 @@ def boxes_overlap_bev(boxes1: ArrayLike, boxes2: ArrayLike) -> jax.Array:
 
 def boxes_to_corners(boxes: ArrayLike) -> jax.Array:
     """Return the four corners of each rotated rectangle."""
+
+def carafe(
+    features: ArrayLike,
+    masks: ArrayLike,
+    kernel_size: Int,
+    group_size: Int = 1,
+    scale_factor: Int = 2,
+) -> jax.Array:
+    """Upsample features, blending a window of them with other weights at each output pixel."""
 
 def corners_to_boxes(
     corners: ArrayLike, convention: Literal["le90", "le135", "oc", "oc_negative"] = "le90"
@@ -58,6 +77,29 @@ def correlation_lookup(
 ) -> jax.Array:
     """Compare each position of one feature map with a window of another, at given coordinates."""
 
+def deform_conv2d(
+    input: ArrayLike,
+    offset: ArrayLike,
+    weight: ArrayLike,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: Int = 1,
+    deform_groups: Int = 1,
+) -> jax.Array:
+    """Convolve an image, with each tap at each position moved by its own offset."""
+
+def deform_roi_pool(
+    input: ArrayLike,
+    rois: ArrayLike,
+    offset: ArrayLike | None,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    gamma: Real = 0.1,
+) -> jax.Array:
+    """Run the aligned, average `roi_align` with each bin moved by its own offset."""
+
 def diff_iou_rotated_2d(box1: ArrayLike, box2: ArrayLike) -> jax.Array:
     """Return the intersection over union of each pair of rotated rectangles."""
 
@@ -68,6 +110,51 @@ def diff_iou_rotated_3d(
 
 def flow_warp(input: ArrayLike, flow: ArrayLike) -> jax.Array:
     """Sample an image at each pixel's position plus its flow."""
+
+def masked_conv2d(
+    input: ArrayLike,
+    mask: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: Int = 1,
+) -> jax.Array:
+    """Convolve an image at chosen positions only. It is for inference, and has no gradient."""
+
+def modulated_deform_conv2d(
+    input: ArrayLike,
+    offset: ArrayLike,
+    mask: ArrayLike | None,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: Int = 1,
+    deform_groups: Int = 1,
+) -> jax.Array:
+    """Run `deform_conv2d` with each sample scaled by a mask, and add a bias. This is DCNv2."""
+
+def multi_scale_deformable_attn(
+    value: ArrayLike,
+    spatial_shapes: ArrayLike,
+    level_start_index: ArrayLike | None,
+    sampling_locations: ArrayLike,
+    attention_weights: ArrayLike,
+) -> jax.Array:
+    """Give each query a weighted sum of bilinear samples from several feature maps."""
+
+def nms_match(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: Real,
+    labels: ArrayLike | None = None,
+    *,
+    offset: Int = 0,
+) -> jax.Array:
+    """Run `nms`, and say which kept box accounts for each box."""
 
 def points_in_boxes_all(
     points: ArrayLike, boxes: ArrayLike, *, z_origin: ZOrigin = "bottom"
@@ -83,6 +170,22 @@ def psa_mask(
     input: ArrayLike, psa_type: Literal["collect", "distribute"] | Int, mask_size: Ints
 ) -> jax.Array:
     """Turn a mask centred on each position into an attention map over all positions."""
+
+def roi_align(
+    input: ArrayLike,
+    rois: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    pool_mode: Literal["avg", "max"] = "avg",
+    aligned: bool = True,
+) -> jax.Array:
+    """Pool each region of interest to a fixed grid, from bilinear samples."""
+
+def roi_pool(
+    input: ArrayLike, rois: ArrayLike, output_size: Ints, spatial_scale: Real = 1.0
+) -> jax.Array:
+    """Pool each region of interest to a fixed grid, by the largest pixel that each bin touches."""
 
 def roiaware_pool3d(
     rois: ArrayLike,
@@ -119,6 +222,26 @@ def sample_bilinear(
     input: ArrayLike, coords: ArrayLike, padding: Literal["zeros", "border"] = "zeros"
 ) -> jax.Array:
     """Sample an image at any coordinates, by bilinear interpolation."""
+
+def sigmoid_focal_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
+    gamma: Real = 2.0,
+    alpha: Real = 0.25,
+    reduction: Reduction = "mean",
+) -> jax.Array:
+    """Return RetinaNet's focal loss, in which each class is a question of yes or no."""
+
+def softmax_focal_loss(
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
+    gamma: Real = 2.0,
+    alpha: Real = 0.25,
+    reduction: Reduction = "mean",
+) -> jax.Array:
+    """Return the focal loss of classes that exclude each other."""
 
 def sort_vertices(vertices: ArrayLike, mask: ArrayLike, num_valid: ArrayLike) -> jax.Array:
     """Order the vertices of the intersection polygons of pairs of rectangles."""

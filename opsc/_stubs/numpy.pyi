@@ -10,6 +10,9 @@ from opsc._core.checks import (
     Real,
     ZOrigin,
 )
+from opsc._ops.attention.deformable import (
+    multi_scale_deformable_attn as multi_scale_deformable_attn,
+)
 from opsc._ops.attention.psa_mask import psa_mask as psa_mask
 from opsc._ops.boxes.corners import boxes_to_corners as boxes_to_corners
 from opsc._ops.boxes.corners import corners_to_boxes as corners_to_boxes
@@ -23,6 +26,17 @@ from opsc._ops.boxes.pairwise import box_iou_rotated as box_iou_rotated
 from opsc._ops.boxes.pairwise import boxes_iou3d as boxes_iou3d
 from opsc._ops.boxes.pairwise import boxes_overlap_bev as boxes_overlap_bev
 from opsc._ops.boxes.sort_vertices import sort_vertices as sort_vertices
+from opsc._ops.boxes.upright import bbox_overlaps as bbox_overlaps
+from opsc._ops.boxes.upright import nms as nms
+from opsc._ops.boxes.upright import nms_match as nms_match
+from opsc._ops.boxes.upright import soft_nms as soft_nms
+from opsc._ops.convolution.carafe import carafe as carafe
+from opsc._ops.convolution.deform_conv import deform_conv2d as deform_conv2d
+from opsc._ops.convolution.deform_conv import masked_conv2d as masked_conv2d
+from opsc._ops.convolution.deform_conv import modulated_deform_conv2d as modulated_deform_conv2d
+from opsc._ops.losses.focal import Reduction
+from opsc._ops.losses.focal import sigmoid_focal_loss as sigmoid_focal_loss
+from opsc._ops.losses.focal import softmax_focal_loss as softmax_focal_loss
 from opsc._ops.matching.correlation import correlation as correlation
 from opsc._ops.matching.correlation_lookup import correlation_lookup as correlation_lookup
 from opsc._ops.matching.flow_warp import flow_warp as flow_warp
@@ -34,6 +48,9 @@ from opsc._ops.points.roiaware import roiaware_pool3d as roiaware_pool3d
 from opsc._ops.points.roiaware import roiaware_pool3d_sparse as roiaware_pool3d_sparse
 from opsc._ops.points.roipoint import roipoint_pool3d as roipoint_pool3d
 from opsc._ops.points.voxelization import voxelization as voxelization
+from opsc._ops.regions.roi_pool import deform_roi_pool as deform_roi_pool
+from opsc._ops.regions.roi_pool import roi_align as roi_align
+from opsc._ops.regions.roi_pool import roi_pool as roi_pool
 
 def psa_mask_backward(
     grad_output: ArrayLike, psa_type: Literal["collect", "distribute"] | Int, mask_size: Ints
@@ -83,6 +100,16 @@ def roiaware_pool3d_sparse_backward(
 ) -> Array:
     """Return the gradient of `roiaware_pool3d_sparse` by `pts_feature`."""
 
+def multi_scale_deformable_attn_backward(
+    grad_output: ArrayLike,
+    value: ArrayLike,
+    spatial_shapes: ArrayLike,
+    level_start_index: ArrayLike | None,
+    sampling_locations: ArrayLike,
+    attention_weights: ArrayLike,
+) -> tuple[Array, Array, Array]:
+    """Return the gradient of `multi_scale_deformable_attn` by `value` and `sampling_locations` and `attention_weights`."""
+
 def boxes_to_corners_backward(grad_output: ArrayLike, boxes: ArrayLike) -> Array:
     """Return the gradient of `boxes_to_corners` by `boxes`."""
 
@@ -105,6 +132,66 @@ def rotated_iou_loss_backward(
     z_origin: ZOrigin = "center",
 ) -> tuple[Array, Array]:
     """Return the gradient of `rotated_iou_loss` by `pred` and `target`."""
+
+def carafe_backward(
+    grad_output: ArrayLike,
+    features: ArrayLike,
+    masks: ArrayLike,
+    kernel_size: Int,
+    group_size: Int = 1,
+    scale_factor: Int = 2,
+) -> tuple[Array, Array]:
+    """Return the gradient of `carafe` by `features` and `masks`."""
+
+def deform_conv2d_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    offset: ArrayLike,
+    weight: ArrayLike,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: Int = 1,
+    deform_groups: Int = 1,
+) -> tuple[Array, Array, Array]:
+    """Return the gradient of `deform_conv2d` by `input` and `offset` and `weight`."""
+
+def modulated_deform_conv2d_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    offset: ArrayLike,
+    mask: ArrayLike | None,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: Int = 1,
+    deform_groups: Int = 1,
+) -> tuple[Array, Array, Array | None, Array, Array | None]:
+    """Return the gradient of `modulated_deform_conv2d` by `input` and `offset` and `mask` and `weight` and `bias`."""
+
+def sigmoid_focal_loss_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
+    gamma: Real = 2.0,
+    alpha: Real = 0.25,
+    reduction: Reduction = "mean",
+) -> Array:
+    """Return the gradient of `sigmoid_focal_loss` by `input`."""
+
+def softmax_focal_loss_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    target: ArrayLike,
+    weight: ArrayLike | None = None,
+    gamma: Real = 2.0,
+    alpha: Real = 0.25,
+    reduction: Reduction = "mean",
+) -> Array:
+    """Return the gradient of `softmax_focal_loss` by `input`."""
 
 def correlation_lookup_backward(
     grad_output: ArrayLike, input1: ArrayLike, input2: ArrayLike, coords: ArrayLike, radius: Int
@@ -134,3 +221,36 @@ def roipoint_pool3d_backward(
     z_origin: ZOrigin = "bottom",
 ) -> Array:
     """Return the gradient of `roipoint_pool3d` by `point_features`."""
+
+def roi_align_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    rois: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    pool_mode: Literal["avg", "max"] = "avg",
+    aligned: bool = True,
+) -> Array:
+    """Return the gradient of `roi_align` by `input`."""
+
+def roi_pool_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    rois: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+) -> Array:
+    """Return the gradient of `roi_pool` by `input`."""
+
+def deform_roi_pool_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    rois: ArrayLike,
+    offset: ArrayLike | None,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    gamma: Real = 0.1,
+) -> tuple[Array, Array | None]:
+    """Return the gradient of `deform_roi_pool` by `input` and `offset`."""

@@ -11,17 +11,32 @@ from opsc._core.checks import (
     ZOrigin,
 )
 from opsc._ops.points.roiaware import Mode
-from opsc.torch._functions import box_iou_rotated as box_iou_rotated
-from opsc.torch._functions import boxes_iou3d as boxes_iou3d
-from opsc.torch._functions import boxes_overlap_bev as boxes_overlap_bev
-from opsc.torch._functions import diff_iou_rotated_3d as diff_iou_rotated_3d
-from opsc.torch._functions import nms_rotated as nms_rotated
-from opsc.torch._functions import points_in_boxes_all as points_in_boxes_all
-from opsc.torch._functions import points_in_boxes_cpu as points_in_boxes_cpu
-from opsc.torch._functions import voxelization as voxelization
+from opsc.torch._functions.boxes import bbox_overlaps as bbox_overlaps
+from opsc.torch._functions.boxes import box_iou_rotated as box_iou_rotated
+from opsc.torch._functions.boxes import boxes_iou3d as boxes_iou3d
+from opsc.torch._functions.boxes import boxes_overlap_bev as boxes_overlap_bev
+from opsc.torch._functions.boxes import diff_iou_rotated_3d as diff_iou_rotated_3d
+from opsc.torch._functions.layers import carafe_naive as carafe_naive
+from opsc.torch._functions.layers import deform_conv2d as deform_conv2d
+from opsc.torch._functions.layers import masked_conv2d as masked_conv2d
+from opsc.torch._functions.layers import sigmoid_focal_loss as sigmoid_focal_loss
+from opsc.torch._functions.layers import softmax_focal_loss as softmax_focal_loss
+from opsc.torch._functions.points import points_in_boxes_all as points_in_boxes_all
+from opsc.torch._functions.points import points_in_boxes_cpu as points_in_boxes_cpu
+from opsc.torch._functions.points import voxelization as voxelization
+from opsc.torch._functions.suppression import batched_nms as batched_nms
+from opsc.torch._functions.suppression import nms as nms
+from opsc.torch._functions.suppression import nms_match as nms_match
+from opsc.torch._functions.suppression import nms_rotated as nms_rotated
+from opsc.torch._functions.suppression import soft_nms as soft_nms
 
 def boxes_to_corners(boxes: Tensor) -> Tensor:
     """Return the four corners of each rotated rectangle."""
+
+def carafe(
+    features: Tensor, masks: Tensor, kernel_size: Int, group_size: Int = 1, scale_factor: Int = 2
+) -> Tensor:
+    """Upsample features, blending a window of them with other weights at each output pixel."""
 
 def corners_to_boxes(
     corners: Tensor, convention: Literal["le90", "le135", "oc", "oc_negative"] = "le90"
@@ -47,11 +62,45 @@ def correlation(
 def correlation_lookup(input1: Tensor, input2: Tensor, coords: Tensor, radius: Int) -> Tensor:
     """Compare each position of one feature map with a window of another, at given coordinates."""
 
+def deform_roi_pool(
+    input: Tensor,
+    rois: Tensor,
+    offset: Tensor | None,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    gamma: Real = 0.1,
+) -> Tensor:
+    """Run the aligned, average `roi_align` with each bin moved by its own offset."""
+
 def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
     """Return the intersection over union of each pair of rotated rectangles."""
 
 def flow_warp(input: Tensor, flow: Tensor) -> Tensor:
     """Sample an image at each pixel's position plus its flow."""
+
+def modulated_deform_conv2d(
+    input: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: Int = 1,
+    deform_groups: Int = 1,
+) -> Tensor:
+    """Run `deform_conv2d` with each sample scaled by a mask, and add a bias. This is DCNv2."""
+
+def multi_scale_deformable_attn(
+    value: Tensor,
+    spatial_shapes: Tensor,
+    level_start_index: Tensor | None,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+) -> Tensor:
+    """Give each query a weighted sum of bilinear samples from several feature maps."""
 
 def nms3d(
     boxes: Tensor, scores: Tensor, iou_threshold: Real, labels: Tensor | None = None
@@ -70,6 +119,20 @@ def psa_mask(
     input: Tensor, psa_type: Literal["collect", "distribute"] | Int, mask_size: Ints
 ) -> Tensor:
     """Turn a mask centred on each position into an attention map over all positions."""
+
+def roi_align(
+    input: Tensor,
+    rois: Tensor,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    pool_mode: Literal["avg", "max"] = "avg",
+    aligned: bool = True,
+) -> Tensor:
+    """Pool each region of interest to a fixed grid, from bilinear samples."""
+
+def roi_pool(input: Tensor, rois: Tensor, output_size: Ints, spatial_scale: Real = 1.0) -> Tensor:
+    """Pool each region of interest to a fixed grid, by the largest pixel that each bin touches."""
 
 def roiaware_pool3d(
     rois: Tensor,

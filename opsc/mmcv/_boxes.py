@@ -1,4 +1,4 @@
-"""mmcv's functions of rotated boxes, with all that they let a caller get away with."""
+"""mmcv's functions of boxes, with all that they let a caller get away with."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 import opsc.torch
-from opsc.torch._functions import with_scores
+from opsc._core.checks import check_shape, choice
+from opsc.torch._functions.derived import DERIVED
+from opsc.torch._functions.suppression import BY_LABEL, with_scores
 
 
 def _first_fields(boxes: Tensor, fields: int) -> Tensor:
@@ -41,7 +43,7 @@ def nms_rotated(
     if len(boxes) == 0:  # mmcv then looks at nothing else
         scores, labels = boxes.new_zeros(0), None
     _, keep = opsc.torch.nms_rotated(boxes, scores, iou_threshold, labels, bool(clockwise))
-    return with_scores(dets, scores, keep), keep
+    return with_scores(dets, scores[keep], keep), keep
 
 
 def batched_nms(
@@ -53,18 +55,48 @@ def batched_nms(
     class_agnostic: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Compares labels. mmcv adds them to the coordinates, where classes can collide."""
-    options = dict(nms_cfg or {})
-    kind = options.pop("type", "nms")
-    if getattr(kind, "__name__", kind) != "nms_rotated":
+    options = {{"iou_thr": "iou_threshold"}.get(k, k): v for k, v in (nms_cfg or {}).items()}
+    kind = options.get("type", "nms")
+    if getattr(kind, "__module__", "").startswith("mmcv."):
+        kind = kind.__name__
+    if nms_cfg is None or kind not in BY_LABEL:
         return theirs(boxes, scores, idxs, nms_cfg, class_agnostic)
-    # From this many boxes, mmcv goes class by class even if it was asked not to.
-    split = len(boxes) >= options.pop("split_thr", 10000)
-    agnostic = options.pop("class_agnostic", class_agnostic) and not split
-    max_num = options.pop("max_num", -1)
-    if not agnostic:
-        options["labels"] = idxs.expand(len(boxes))
-    dets, keep = nms_rotated(boxes, scores, **options)
-    return (dets[:max_num], keep[:max_num]) if max_num > 0 else (dets, keep)
+    return opsc.torch.batched_nms(boxes, scores, idxs, options | {"type": kind}, class_agnostic)
+
+
+# The next four are functions of the extension.
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
+    return DERIVED["nms"](boxes, scores, iou_threshold, offset=int(offset))
+
+
+def softnms(
+    boxes: Tensor,
+    scores: Tensor,
+    dets: Tensor,
+    iou_threshold: float,
+    sigma: float,
+    min_score: float,
+    method: int,
+    offset: int,
+) -> Tensor:
+    name: Any = choice("method", method, {0: "naive", 1: "linear", 2: "gaussian"})
+    check_shape("dets", dets.shape, len(boxes), 5)
+    kept, keep = opsc.torch.soft_nms(boxes, scores, iou_threshold, sigma, min_score, name, offset)
+    dets[: len(keep)] = kept
+    return keep
+
+
+def nms_match(dets: Tensor, iou_threshold: float) -> list[list[int]]:
+    return [group.tolist() for group in opsc.torch.nms_match(dets, iou_threshold)]
+
+
+def bbox_overlaps(
+    bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode: int, aligned: bool, offset: int
+) -> None:
+    name: Any = choice("mode", mode, {0: "iou", 1: "iof"})
+    found = opsc.torch.bbox_overlaps(bboxes1, bboxes2, name, bool(aligned), int(offset))
+    check_shape("ious", ious.shape, *found.shape)
+    ious.copy_(found)
 
 
 def _rectangles(corners: Tensor) -> Tensor:

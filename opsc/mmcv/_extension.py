@@ -29,7 +29,10 @@ def on_tensors(function: Callable[..., Any]) -> Callable[..., Any]:
     return entry_point
 
 
+def is_exporting() -> bool:
+    """ONNX export needs mmcv's own functions, which name the nodes that runtimes know."""
+    return torch.jit.is_tracing() and torch.onnx.is_in_onnx_export()
+
+
 def psa_mask_forward(theirs: Callable[..., Tensor], self: Any, input: Tensor) -> Tensor:
-    """ONNX export needs mmcv's own function, which names the node that runtimes know."""
-    exporting = torch.jit.is_tracing() and torch.onnx.is_in_onnx_export()
-    return (theirs if exporting else opsc.torch.PSAMask.forward)(self, input)
+    return (theirs if is_exporting() else opsc.torch.PSAMask.forward)(self, input)

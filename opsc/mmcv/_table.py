@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import opsc.torch
 from opsc import ext
-from opsc.mmcv import _boxes, _voxelization
+from opsc.mmcv import _boxes, _layers, _voxelization
 from opsc.mmcv._extension import on_tensors, psa_mask_forward
 
 Function: TypeAlias = Callable[..., Any]
@@ -21,8 +21,17 @@ class Around(NamedTuple):
     function: Function
 
 
-REPLACEMENTS: dict[str, dict[str, Function | Around]] = {
+class Applied(NamedTuple):
+    """A replacement for the ``apply`` of one of mmcv's autograd functions, and for its alias."""
+
+    function: Function
+
+
+Replacement: TypeAlias = Function | Around | Applied
+
+REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     "mmcv._ext": {
+        "bbox_overlaps": _boxes.bbox_overlaps,
         "correlation_backward": on_tensors(ext.correlation_backward),
         "correlation_forward": on_tensors(ext.correlation_forward),
         "diff_iou_rotated_sort_vertices_forward": on_tensors(
@@ -30,23 +39,48 @@ REPLACEMENTS: dict[str, dict[str, Function | Around]] = {
         ),
         "dynamic_voxelize_forward": _voxelization.dynamic_voxelize_forward,
         "hard_voxelize_forward": _voxelization.hard_voxelize_forward,
+        "ms_deform_attn_backward": on_tensors(_layers.ms_deform_attn_backward),
+        "ms_deform_attn_forward": _layers.ms_deform_attn_forward,
+        "nms": _boxes.nms,
+        "nms_match": _boxes.nms_match,
         "psamask_backward": on_tensors(ext.psamask_backward),
         "psamask_forward": on_tensors(ext.psamask_forward),
         "roiaware_pool3d_backward": on_tensors(ext.roiaware_pool3d_backward),
         "roiaware_pool3d_forward": on_tensors(ext.roiaware_pool3d_forward),
+        "softnms": _boxes.softnms,
     },
     "mmcv.ops.box_iou_rotated": {"box_iou_rotated": _boxes.box_iou_rotated},
+    "mmcv.ops.carafe": {
+        "carafe": Applied(opsc.torch.carafe),
+        "carafe_naive": Applied(opsc.torch.carafe),
+    },
     "mmcv.ops.correlation": {"Correlation.forward": opsc.torch.Correlation.forward},
+    "mmcv.ops.deform_conv": {"deform_conv2d": Applied(_layers.deform_conv2d)},
+    "mmcv.ops.deform_roi_pool": {"deform_roi_pool": Applied(_layers.deform_roi_pool)},
     "mmcv.ops.diff_iou_rotated": {
         "diff_iou_rotated_2d": opsc.torch.diff_iou_rotated_2d,
         "diff_iou_rotated_3d": opsc.torch.diff_iou_rotated_3d,
         "oriented_box_intersection_2d": Around(_boxes.oriented_box_intersection_2d),
+    },
+    "mmcv.ops.focal_loss": {
+        "sigmoid_focal_loss": Applied(opsc.torch.sigmoid_focal_loss),
+        "softmax_focal_loss": Applied(opsc.torch.softmax_focal_loss),
     },
     "mmcv.ops.iou3d": {
         "boxes_iou3d": opsc.torch.boxes_iou3d,
         "boxes_overlap_bev": opsc.torch.boxes_overlap_bev,
         "nms3d": opsc.torch.nms3d,
         "nms3d_normal": opsc.torch.nms3d_normal,
+    },
+    "mmcv.ops.masked_conv": {
+        "masked_conv2d": Applied(opsc.torch.masked_conv2d),
+        "MaskedConv2d.forward": Around(_layers.masked_conv2d_forward),
+    },
+    "mmcv.ops.modulated_deform_conv": {
+        "modulated_deform_conv2d": Applied(_layers.modulated_deform_conv2d)
+    },
+    "mmcv.ops.multi_scale_deform_attn": {
+        "multi_scale_deformable_attn_pytorch": Around(_layers.deformable_attention)
     },
     "mmcv.ops.nms": {
         "batched_nms": Around(_boxes.batched_nms),
@@ -58,7 +92,14 @@ REPLACEMENTS: dict[str, dict[str, Function | Around]] = {
         "points_in_boxes_part": opsc.torch.points_in_boxes_part,
     },
     "mmcv.ops.psa_mask": {"PSAMask.forward": Around(psa_mask_forward)},
+    "mmcv.ops.roi_align": {"roi_align": Applied(_layers.roi_align)},
+    "mmcv.ops.roi_pool": {"roi_pool": Applied(opsc.torch.roi_pool)},
     "mmcv.ops.roiaware_pool3d": {"RoIAwarePool3d.forward": opsc.torch.RoIAwarePool3d.forward},
     "mmcv.ops.roipoint_pool3d": {"RoIPointPool3d.forward": opsc.torch.RoIPointPool3d.forward},
     "mmcv.ops.voxelize": {"voxelization": _voxelization.voxelization},
+}
+
+# In packages that need not be installed: replaced when something imports the module.
+DOWNSTREAM: dict[str, dict[str, Replacement]] = {
+    "mmdet.models.losses.focal_loss": {"FocalLoss.forward": Around(_layers.mmdet_focal_loss)},
 }

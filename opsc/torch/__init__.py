@@ -15,6 +15,7 @@ Examples
 from __future__ import annotations
 
 import inspect as _inspect
+import math as _math
 import typing as _t
 from collections.abc import Sequence as _Sequence
 
@@ -38,7 +39,12 @@ _stored.define_old_operators()
 class _Module(_torch.nn.Module):
     def extra_repr(self) -> str:
         names = _inspect.signature(type(self)).parameters
-        return ", ".join(f"{name}={getattr(self, name)}" for name in names if hasattr(self, name))
+        shown = [name for name in names if name in vars(self)]  # not parameters or buffers
+        return ", ".join(f"{name}={getattr(self, name)}" for name in shown)
+
+
+def _pair(name: str, value: _checks.Ints, low: int = 1) -> _checks.Shape:
+    return _checks.integers(name, value, 2, low)
 
 
 class PSAMask(_Module):
@@ -87,6 +93,242 @@ class Correlation(_Module):
             self.dilation,
             self.dilation_patch,
         )
+
+
+class RoIAlign(_Module):
+    """`opsc.roi_align` as a module. As in mmcv, `use_torchvision` always averages."""
+
+    def __init__(
+        self,
+        output_size: _checks.Ints,
+        spatial_scale: float = 1.0,
+        sampling_ratio: int = 0,
+        pool_mode: _t.Literal["avg", "max"] = "avg",
+        aligned: bool = True,
+        use_torchvision: bool = False,
+    ) -> None:
+        super().__init__()
+        self.output_size = _pair("output_size", output_size)
+        self.spatial_scale = float(spatial_scale)
+        self.sampling_ratio = sampling_ratio
+        self.pool_mode = pool_mode
+        self.aligned = aligned
+        self.use_torchvision = use_torchvision
+
+    def forward(self, input: _torch.Tensor, rois: _torch.Tensor) -> _torch.Tensor:
+        mode = "avg" if self.use_torchvision else self.pool_mode
+        return _FUNCTIONS["roi_align"](
+            input,
+            rois,
+            self.output_size,
+            self.spatial_scale,
+            self.sampling_ratio,
+            mode,
+            self.aligned,
+        )
+
+
+class RoIPool(_Module):
+    """`opsc.roi_pool` as a module."""
+
+    def __init__(self, output_size: _checks.Ints, spatial_scale: float = 1.0) -> None:
+        super().__init__()
+        self.output_size = _pair("output_size", output_size)
+        self.spatial_scale = float(spatial_scale)
+
+    def forward(self, input: _torch.Tensor, rois: _torch.Tensor) -> _torch.Tensor:
+        return _FUNCTIONS["roi_pool"](input, rois, self.output_size, self.spatial_scale)
+
+
+class DeformRoIPool(_Module):
+    """`opsc.deform_roi_pool` as a module."""
+
+    def __init__(
+        self,
+        output_size: _checks.Ints,
+        spatial_scale: float = 1.0,
+        sampling_ratio: int = 0,
+        gamma: float = 0.1,
+    ) -> None:
+        super().__init__()
+        self.output_size = _pair("output_size", output_size)
+        self.spatial_scale = float(spatial_scale)
+        self.sampling_ratio = sampling_ratio
+        self.gamma = float(gamma)
+
+    def forward(
+        self, input: _torch.Tensor, rois: _torch.Tensor, offset: _torch.Tensor | None = None
+    ) -> _torch.Tensor:
+        options = self.output_size, self.spatial_scale, self.sampling_ratio, self.gamma
+        return _FUNCTIONS["deform_roi_pool"](input, rois, offset, *options)
+
+
+class _Deformable(_Module):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: _checks.Ints,
+        stride: _checks.Ints,
+        padding: _checks.Ints,
+        dilation: _checks.Ints,
+        groups: int,
+        deform_groups: int,
+    ) -> None:
+        super().__init__()
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.kernel_size, self.stride = _pair("kernel_size", kernel_size), _pair("stride", stride)
+        self.padding, self.dilation = _pair("padding", padding, 0), _pair("dilation", dilation)
+        self.groups, self.deform_groups = groups, deform_groups
+        self.transposed, self.output_padding = False, (0,)  # for code written for nn.Conv2d
+        self.weight = _torch.nn.Parameter(
+            _torch.empty(out_channels, in_channels // groups, *self.kernel_size)
+        )
+
+    def _options(self) -> tuple[object, ...]:
+        return self.stride, self.padding, self.dilation, self.groups, self.deform_groups
+
+
+class DeformConv2d(_Deformable):
+    """`opsc.deform_conv2d` with its weight. There is no `bias`, and `im2col_step` has no effect."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: _checks.Ints,
+        stride: _checks.Ints = 1,
+        padding: _checks.Ints = 0,
+        dilation: _checks.Ints = 1,
+        groups: int = 1,
+        deform_groups: int = 1,
+        bias: bool = False,
+        im2col_step: int = 32,
+    ) -> None:
+        if bias:
+            raise ValueError("bias must be False: ModulatedDeformConv2d has one")
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, deform_groups
+        )
+        self.im2col_step = im2col_step
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        _torch.nn.init.kaiming_uniform_(self.weight, nonlinearity="relu")
+
+    def forward(self, x: _torch.Tensor, offset: _torch.Tensor) -> _torch.Tensor:
+        return _FUNCTIONS["deform_conv2d"](x, offset, self.weight, *self._options())
+
+
+class ModulatedDeformConv2d(_Deformable):
+    """`opsc.modulated_deform_conv2d` with its weight and bias."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: _checks.Ints,
+        stride: _checks.Ints = 1,
+        padding: _checks.Ints = 0,
+        dilation: _checks.Ints = 1,
+        groups: int = 1,
+        deform_groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, deform_groups
+        )
+        self.register_parameter(
+            "bias", _torch.nn.Parameter(_torch.empty(out_channels)) if bias else None
+        )
+        self.init_weights()
+
+    def init_weights(self) -> None:
+        bound = (self.in_channels * _math.prod(self.kernel_size)) ** -0.5
+        _torch.nn.init.uniform_(self.weight, -bound, bound)
+        if isinstance(self.bias, _torch.Tensor):
+            _torch.nn.init.zeros_(self.bias)
+
+    def forward(
+        self, x: _torch.Tensor, offset: _torch.Tensor, mask: _torch.Tensor
+    ) -> _torch.Tensor:
+        arrays = x, offset, mask, self.weight, self.bias
+        return _FUNCTIONS["modulated_deform_conv2d"](*arrays, *self._options())
+
+
+class MaskedConv2d(_torch.nn.Conv2d):
+    """`torch.nn.Conv2d`, which given a mask is `opsc.masked_conv2d`, and then has no gradient."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: _t.Any,
+        stride: _t.Any = 1,
+        padding: _t.Any = 0,
+        dilation: _t.Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, bias
+        )
+
+    def forward(self, input: _torch.Tensor, mask: _torch.Tensor | None = None) -> _torch.Tensor:
+        if mask is None:
+            return _torch.nn.Conv2d.forward(self, input)  # install() lends this to mmcv's class
+        arguments = input, mask, self.weight, self.bias, self.padding, self.stride
+        return _FUNCTIONS["masked_conv2d"](*arguments, dilation=self.dilation, groups=self.groups)
+
+
+class CARAFE(_Module):
+    """`opsc.carafe` as a module."""
+
+    def __init__(self, kernel_size: int, group_size: int, scale_factor: int) -> None:
+        super().__init__()
+        self.kernel_size = kernel_size
+        self.group_size = group_size
+        self.scale_factor = scale_factor
+
+    def forward(self, features: _torch.Tensor, masks: _torch.Tensor) -> _torch.Tensor:
+        return _FUNCTIONS["carafe"](
+            features, masks, self.kernel_size, self.group_size, self.scale_factor
+        )
+
+
+class CARAFENaive(CARAFE):
+    """mmcv's other name for `CARAFE`."""
+
+
+class _FocalLoss(_Module):
+    def __init__(
+        self,
+        gamma: float,
+        alpha: float,
+        weight: _torch.Tensor | None = None,
+        reduction: _t.Literal["none", "mean", "sum"] = "mean",
+    ) -> None:
+        super().__init__()
+        self.gamma = gamma
+        self.alpha = alpha
+        self.register_buffer("weight", weight)
+        self.reduction = reduction
+
+
+class SigmoidFocalLoss(_FocalLoss):
+    """`opsc.sigmoid_focal_loss` as a module."""
+
+    def forward(self, input: _torch.Tensor, target: _torch.Tensor) -> _torch.Tensor:
+        options = self.gamma, self.alpha, self.weight, self.reduction
+        return _FUNCTIONS["sigmoid_focal_loss"](input, target, *options)
+
+
+class SoftmaxFocalLoss(_FocalLoss):
+    """`opsc.softmax_focal_loss` as a module."""
+
+    def forward(self, input: _torch.Tensor, target: _torch.Tensor) -> _torch.Tensor:
+        options = self.gamma, self.alpha, self.weight, self.reduction
+        return _FUNCTIONS["softmax_focal_loss"](input, target, *options)
 
 
 class RoIAwarePool3d(_Module):
@@ -160,5 +402,5 @@ class Voxelization(_Module):
 if _t.TYPE_CHECKING:
     from opsc._stubs.torch import *  # noqa: F403
 else:
-    _modules = {module.__name__: module for module in _Module.__subclasses__()}
+    _modules = {k: v for k, v in globals().items() if isinstance(v, type) and k[0] != "_"}
     __all__ = _registry.publish(globals(), _modules | _FUNCTIONS)

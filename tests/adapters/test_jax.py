@@ -14,6 +14,14 @@ STATIC = [case for case in ONE_EACH if case.has("static_shapes")]
 every_operator = pytest.mark.parametrize("case", STATIC, ids=repr)
 
 
+def narrowed(arrays):
+    """Without x64, JAX has no int64."""
+    return [
+        a.astype(jax.dtypes.canonicalize_dtype(a.dtype)) if a.dtype.kind == "i" else a
+        for a in arrays
+    ]
+
+
 def outputs_and_gradients(case, *arrays):
     function = functools.partial(getattr(opsc.jax, case.name), **case.options)
     outputs = as_tuple(function(*arrays))
@@ -32,7 +40,9 @@ def test_jit_and_grad(case, dtype):
             run(*case.inputs(dtype).values()),
             jax.jit(run)(*case.inputs(dtype).values()),
         ):
-            assert_matches([np.asarray(result) for result in results], case.expected, dtype)
+            assert_matches(
+                [np.asarray(result) for result in results], narrowed(case.expected), dtype
+            )
 
 
 @every_operator
@@ -42,7 +52,7 @@ def test_vmap_over_the_first_argument(case):
     results = jax.vmap(lambda x: outputs_and_gradients(case, x, *others))(batch)
     for i, item in enumerate(batch):
         expected = case.run(dict(zip(case.arrays, [item, *others])))
-        assert_same_bits([np.asarray(result[i]) for result in results], expected)
+        assert_same_bits([np.asarray(result[i]) for result in results], narrowed(expected))
 
 
 def test_bfloat16_and_integers():

@@ -19,6 +19,16 @@ import opsc.torch  # noqa: E402
 MODULES = {
     "PSAMask": ("distribute", (3, 5)),
     "Correlation": (3, 2, 2, 1),
+    "RoIAlign": (7, 0.25, 2),
+    "RoIPool": ((2, 3),),
+    "DeformRoIPool": (3, 0.5),
+    "DeformConv2d": (4, 6, (3, 2), 2, 1, 1, 2, 4),
+    "ModulatedDeformConv2d": (4, 6, 3, 2, 1, 1, 2, 4),
+    "MaskedConv2d": (2, 3, 3),
+    "CARAFE": (3, 1, 2),
+    "CARAFENaive": (3, 1, 2),
+    "SigmoidFocalLoss": (2.0, 0.25, torch.ones(3)),
+    "SoftmaxFocalLoss": (2.0, 0.25),
     "RoIAwarePool3d": (4, 9, "avg"),
     "RoIPointPool3d": (7,),
     "Voxelization": ([0.05, 0.05, 0.1], [0, -40, -3, 70.4, 40, 1], 5),
@@ -43,11 +53,13 @@ def test_modules_have_mmcvs_arguments_and_attributes(ops, name):
     def arguments(module):
         return [(p.name, p.default) for p in inspect.signature(module).parameters.values()]
 
+    def attributes(module):
+        torch.manual_seed(0)
+        return repr(sorted(vars(module(*MODULES[name])).items()))
+
     ours, theirs = getattr(opsc.torch, name), getattr(ops, name)
     assert arguments(ours) == arguments(theirs)
-    assert repr(sorted(vars(ours(*MODULES[name])).items())) == repr(
-        sorted(vars(theirs(*MODULES[name])).items())
-    )
+    assert attributes(ours) == attributes(theirs)
 
 
 def test_operators_without_a_cpu_kernel_in_mmcv_run(ops):
@@ -74,14 +86,14 @@ def test_mmcvs_own_python_runs_on_our_entry_points(ops):
 
 
 def test_other_operators_and_devices(ops):
-    boxes, elsewhere = torch.tensor([[0, 0, 1, 1.0]]), torch.ones(1, 5, device="meta")
+    quad, elsewhere = torch.tensor([[0, 0, 1, 0, 1, 1, 0, 1.0]]), torch.ones(1, 5, device="meta")
     if hasattr(importlib.import_module("mmcv._ext"), "__file__"):
-        assert ops.nms(boxes, torch.ones(1), 0.5)[1].tolist() == [0]
+        assert ops.box_iou_quadri(quad, quad).tolist() == [[1]]
         with pytest.raises(RuntimeError, match="box_iou_rotated_impl"):  # mmcv's own dispatcher
             ops.box_iou_rotated(elsewhere, elsewhere)
     else:
-        with pytest.raises(NotImplementedError, match="mmcv's nms is not in opsc"):
-            ops.nms(boxes, torch.ones(1), 0.5)
+        with pytest.raises(NotImplementedError, match="mmcv's box_iou_quadri is not in opsc"):
+            ops.box_iou_quadri(quad, quad)
         with pytest.raises(ValueError, match="must be on the CPU"):
             ops.box_iou_rotated(elsewhere, elsewhere)
 

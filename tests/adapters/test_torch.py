@@ -29,7 +29,7 @@ def adapter(case):
     """The case's function of tensors, with mmcv's results turned back into opsc's."""
     function, options = getattr(opsc.torch, case.name), case.options
     if case.record.in_torch:
-        function = functools.partial(case.record.in_torch, function)
+        function = functools.partial(case.record.in_torch, opsc.torch)
     return lambda *inputs: as_tuple(function(*inputs, **options))
 
 

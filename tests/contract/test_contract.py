@@ -58,13 +58,13 @@ def test_function_and_backward_equal_vjp(case, dtype):
 def test_pullback_has_an_entry_for_each_array_and_can_be_repeated(case):
     _, pullback = opsc.vjp(case.function, *case.arrays.values(), **case.options)
     first = pullback(case.grad)
-    assert len(first) == len(case.arrays)
+    assert len(first) == len(DESCRIPTIONS[case.name].operator.inputs)
     for array, once, twice in zip(case.arrays.values(), first, pullback(2 * case.grad)):
         if once is not None:
             assert once.shape == array.shape
             np.testing.assert_array_equal(2 * once, twice)
     with pytest.raises(ValueError, match="grad_output must have shape"):
-        pullback(np.concatenate([case.grad, case.grad]))
+        pullback(np.stack([case.grad, case.grad], -1))
 
 
 @with_gradients

@@ -2,13 +2,19 @@
 
 from cases import Case
 
-from . import attention, boxes, matching, points
+from opsc._core.registry import DESCRIPTIONS
 
-RECORDS = {r.name: r for family in (attention, matching, boxes, points) for r in family.RECORDS}
+from . import attention, boxes, convolution, losses, matching, points, regions, upright
+
+FAMILIES = attention, matching, upright, boxes, regions, convolution, losses, points
+RECORDS = {record.name: record for family in FAMILIES for record in family.RECORDS}
 CASES = [case for record in RECORDS.values() for case in record.cases]
 DIFFERENTIABLE = [case for case in CASES if case.differentiable]
-# The first case of each operator, and of each of its kinds of result.
-_BY_KIND = {(case.name, case.has("static_shapes")): case for case in reversed(CASES)}
+# The first case of each operator that a function may run.
+_BY_KIND = {
+    DESCRIPTIONS[case.name].bind([], case.arrays | case.options)[0].name: case
+    for case in reversed(CASES)
+}
 ONE_EACH = [case for case in CASES if case in _BY_KIND.values()]
 
 

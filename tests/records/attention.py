@@ -28,7 +28,53 @@ def _huge(random):
     return output, output.diagonal(), input.ravel()
 
 
+def _attention(random, batch, queries, heads, channels, shapes, points):
+    shapes = np.reshape(shapes, (-1, 2)).astype(np.int64)
+    areas, each = shapes.prod(1), (batch, queries, heads, len(shapes), points)
+    return call(
+        {
+            "value": random.standard_normal((batch, areas.sum(), heads, channels)),
+            "spatial_shapes": shapes,
+            "level_start_index": areas.cumsum() - areas,
+            "sampling_locations": random.uniform(-0.3, 1.3, (*each, 2)),
+            "attention_weights": random.standard_normal(each),
+        }
+    )
+
+
+def _any_attention(draw):
+    shapes = [(draw.size(4), draw.size(5)) for _ in range(draw.size(3))]
+    sizes = draw.size(2), draw.size(4), draw.size(3), draw.size(40)
+    arrays, _ = _attention(draw.random, *sizes, shapes, draw.size(7))
+    draw.spoiled(arrays["sampling_locations"], [np.nan, np.inf, -np.inf, 0.0, 0.5, 1.0, -1e30])
+    return call(arrays)
+
+
+def _mmcv_attention(ops, value, shapes, starts, *points):
+    return ops.multi_scale_deform_attn.multi_scale_deformable_attn_pytorch(value, shapes, *points)
+
+
 RECORDS = [
+    Record(
+        "multi_scale_deformable_attn",
+        lambda random: [
+            _attention(random, 3, 4, 2, 5, [(4, 7), (2, 3)], 3),
+            _attention(random, 1, 9, 3, 75, [(3, 2), (1, 4), (2, 2)], 6),
+        ],
+        _any_attention,
+        lambda random, n: _attention(random, 1, 2, 1, n, [(2, 3)], n),
+        errors=[
+            ({"spatial_shapes": [[4, 7], [2, 4]]}, "spatial_shapes and level_start_index"),
+            ({"spatial_shapes": [[4, 7], [-2, -3]]}, "spatial_shapes"),
+            ({"level_start_index": [0, 29]}, "level_start_index"),
+            ({"attention_weights": np.ones((3, 4, 2, 6))}, "attention_weights"),
+        ],
+        gradients=["value", "sampling_locations", "attention_weights"],
+        dtype_from=["value", "sampling_locations", "attention_weights"],
+        emptied=lambda arrays: ["value", "sampling_locations", "attention_weights"],
+        uses_scratch=True,
+        mmcv=_mmcv_attention,
+    ),
     Record(
         "psa_mask",
         _samples,
@@ -41,5 +87,5 @@ RECORDS = [
         huge=_huge,
         module=lambda modules, **options: modules.PSAMask(**options),
         mmcv=lambda ops, input, **options: ops.PSAMask(**options)(input),
-    )
+    ),
 ]

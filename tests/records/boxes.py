@@ -102,8 +102,8 @@ def _nms_record(name, fields, samples, pick, **more):
         lists=[{"boxes": (fields,), "scores": ()}],
         static_shapes=False,
         uses_scratch=True,
-        in_torch=lambda function, boxes, scores, labels=None, **options: pick(
-            function(boxes, scores, labels=labels, **options)
+        in_torch=lambda ops, boxes, scores, labels=None, **options: pick(
+            getattr(ops, name)(boxes, scores, labels=labels, **options)
         ),
         **more,
     )

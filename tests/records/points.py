@@ -140,7 +140,7 @@ RECORDS = [
     _inside_record(
         "points_in_boxes_all",
         lambda mask: mask == 1,
-        in_torch=lambda function, *arrays, **options: function(*arrays, **options) == 1,
+        in_torch=lambda ops, *arrays, **options: ops.points_in_boxes_all(*arrays, **options) == 1,
     ),
     Record(
         "voxelization",

@@ -1,5 +1,7 @@
 import numpy as np
 
+from .sampling import zero_sample
+
 
 def _psa_moves(height, width, psa_type, mask_size, centre):
     mh, mw = np.broadcast_to(mask_size, 2).tolist()
@@ -24,3 +26,49 @@ def psa_mask_backward(grad, input, psa_type, mask_size, centre=None):
     for source, target in _psa_moves(*input.shape[2:], psa_type, mask_size, centre):
         result[(slice(None), *source)] = grad[(slice(None), *target)]
     return [result]
+
+
+def _attention_terms(value, shapes, starts, locations):
+    """Each point's index, and for each of its taps: the value's index, a weight and its slopes."""
+    starts = np.cumsum(shapes.prod(1)) - shapes.prod(1) if starts is None else starts
+    for point in np.ndindex(locations.shape[:-1]):
+        b, _, head, level, _ = point
+        height, width = shapes[level]
+        x, y = locations[point] * (width, height) - 0.5
+        yield (
+            point,
+            np.isnan([x, y]).any(),
+            [
+                (
+                    (b, starts[level] + row * width + column, head),
+                    weight,
+                    np.array([dx * width, dy * height]),
+                )
+                for row, column, weight, dy, dx in zero_sample(y, x, height, width)
+            ],
+        )
+
+
+def multi_scale_deformable_attn(
+    value, spatial_shapes, level_start_index, sampling_locations, attention_weights
+):
+    output = np.zeros((*attention_weights.shape[:3], value.shape[3]))
+    for point, is_nan, taps in _attention_terms(
+        value, spatial_shapes, level_start_index, sampling_locations
+    ):
+        sample = sum(weight * value[pixel] for pixel, weight, _ in taps)
+        output[point[:3]] += np.nan if is_nan else attention_weights[point] * sample
+    return output.reshape(*output.shape[:2], output.shape[2] * output.shape[3])
+
+
+def multi_scale_deformable_attn_backward(grad, value, shapes, starts, locations, weights):
+    grad = grad.reshape(*weights.shape[:3], value.shape[3])
+    by_value, by_location, by_weight = (np.zeros(a.shape) for a in (value, locations, weights))
+    for point, is_nan, taps in _attention_terms(value, shapes, starts, locations):
+        if is_nan:
+            by_location[point] = by_weight[point] = np.nan
+        for pixel, weight, slopes in taps:
+            by_value[pixel] += weights[point] * weight * grad[point[:3]]
+            by_location[point] += weights[point] * slopes * (grad[point[:3]] @ value[pixel])
+            by_weight[point] += weight * (grad[point[:3]] @ value[pixel])
+    return [by_value, by_location, by_weight]

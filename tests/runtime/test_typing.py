@@ -68,4 +68,6 @@ def test_help_is_readable():
 def test_the_source_of_modules_can_be_read():
     torch = pytest.importorskip("opsc.torch")
     classes = [value for name in torch.__all__ if inspect.isclass(value := getattr(torch, name))]
-    assert classes and all("def forward" in inspect.getsource(value) for value in classes)
+    assert classes and all(
+        f"class {value.__name__}" in inspect.getsource(value) for value in classes
+    )

@@ -77,16 +77,16 @@ static void move_tile(const psa_job *job, tile now, tile next, real *buffer) {
             if (count == 0)
                 continue;
             zero_row(buffer, rows * job->pitch);
-            copy_matrix(sheared, map, rows, width);
-            copy_matrix(matrix_from(now.masks, w, cells.begin),
-                        matrix_from(straight, 0, cells.begin - origin), rows, count);
+            copy_matrix_inline(sheared, map, rows, width);
+            copy_matrix_inline(matrix_from(now.masks, w, cells.begin),
+                               matrix_from(straight, 0, cells.begin - origin), rows, count);
         } else {
             if (count < span)
                 zero_row(buffer, rows * job->pitch);
             if (count > 0)
-                copy_matrix(matrix_from(straight, 0, cells.begin - origin),
-                            matrix_from(now.masks, w, cells.begin), rows, count);
-            copy_matrix(map, sheared, rows, width);
+                copy_matrix_inline(matrix_from(straight, 0, cells.begin - origin),
+                                   matrix_from(now.masks, w, cells.begin), rows, count);
+            copy_matrix_inline(map, sheared, rows, width);
         }
     }
 }

@@ -2,12 +2,16 @@
 
 #include "runtime/dispatch.h"
 
-// The boxes come grouped by label, and by falling score within a group.
+// The boxes come grouped by label. For hard suppression, scores fall within a group.
 typedef struct {
-    tensor boxes;        // (N, 5)
+    tensor boxes;        // (N, 4) upright, or (N, 5) rotated
     tensor starts_group; // (N,) bool: whether a box's label differs from the one before
-    tensor keep;         // (N,) bool
-    double threshold;
+    double threshold;    // only an IoU above it counts
+    double offset;       // added to the sides of upright boxes
+    tensor leaders;      // hard: (N,) int64, each box's suppressor, or itself
+    tensor scores;       // soft: (N,) float64, changed in place
+    int decay_kind;
+    double sigma, min_score;
 } nms_args;
 
 DECLARE_KERNEL(nms, nms_args, UP_TO_256_BITS);

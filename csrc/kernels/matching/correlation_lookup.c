@@ -12,6 +12,7 @@
 #include "kernels/matching/correlation_lookup.h"
 
 #include "primitives/bilinear/windows.h"
+#include "primitives/copy.h"
 #include "runtime/parallel.h"
 
 // A run's vectors and one row of its windows should fit the first-level cache.

@@ -60,7 +60,7 @@ static void pack_rows(const void *context, range rows, int worker) {
         real *to = job->workspace->packed + (row * job->strips * channels + c) * LANES;
         for (isize x = 0; x < width; x += LANES, to += channels * LANES) {
             if (block == LANES && x + LANES <= width)
-                copy_matrix((matrix){to, LANES, 1}, matrix_from(from, 0, x), LANES, LANES);
+                copy_matrix_inline((matrix){to, LANES, 1}, matrix_from(from, 0, x), LANES, LANES);
             else
                 for (isize k = 0; k < block; k++)
                     vec_store(to + k * LANES,
@@ -175,7 +175,7 @@ static void sum_channels(const volume_job *job, isize n, isize y, range cells, r
     for (isize c = 0; c < channels; c += CHANNEL_BLOCK) {
         t.channels = imin(CHANNEL_BLOCK, channels - c);
         t.resume = c > 0;
-        copy_matrix(
+        copy_matrix_inline(
             (matrix){panel + (inside.begin - panel_begin), job->pitch, 1},
             (matrix){tensor_at(&v->b, n, c, y, inside.begin), v->b.stride[1], v->b.stride[3]},
             t.channels, range_size(inside));

@@ -57,9 +57,10 @@ static void pack_source(const void *context, range rows, int worker) {
         for (isize k = 0; k < channels; k++)
             vec_store(to + k * job->pitch - LANES, (vec){0});
         zero_row(to + channels * job->pitch - LANES, (TILE_CHANNELS - channels) * job->pitch);
-        copy_matrix((matrix){to, job->pitch, 1},
-                    (matrix){tensor_at(source, n, c, y, 0), source->stride[1], source->stride[3]},
-                    channels, width);
+        copy_matrix_inline(
+            (matrix){to, job->pitch, 1},
+            (matrix){tensor_at(source, n, c, y, 0), source->stride[1], source->stride[3]}, channels,
+            width);
         for (isize x = 0; job->source_is_read && x < width; x += LANES) {
             const vec_mask kept = lanes_read(job->source_is_read, y, x, width);
             for (isize k = 0; k < channels; k++) {

@@ -14,8 +14,9 @@ static void gather_rows(const void *context, range rows, int worker) {
         }
         for (int axis = 0; axis < 3; axis++)
             *matrix_at(output, row, axis) = *tensor_at(&args->points, point, axis, 0, 0);
-        copy_matrix(matrix_from(output, row, 3), matrix_from(as_matrix(&args->features), point, 0),
-                    1, args->features.shape[1]);
+        copy_matrix_inline(matrix_from(output, row, 3),
+                           matrix_from(as_matrix(&args->features), point, 0), 1,
+                           args->features.shape[1]);
     }
 }
 

@@ -99,8 +99,8 @@ INLINE void search_points(const box_index *index, matrix points, range indices,
     tree_stop stack[MAX_LEVELS * FAN];
     for (p.first = indices.begin; p.first < indices.end; p.first += PACKET) {
         const isize count = imin(PACKET, indices.end - p.first);
-        copy_matrix((matrix){p.xyz[0], PACKET, 1}, transposed(matrix_from(points, p.first, 0)), 3,
-                    count);
+        copy_matrix_inline((matrix){p.xyz[0], PACKET, 1},
+                           transposed(matrix_from(points, p.first, 0)), 3, count);
         stack[0] = (tree_stop){0, index->tree.top, ~0U >> (PACKET - count)};
         for (tree_stop *top = stack + 1; top > stack;) {
             const tree_stop stop = *--top;

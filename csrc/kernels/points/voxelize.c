@@ -37,8 +37,9 @@ static void scatter_points(const void *context, range indices, int worker) {
     for (isize point = indices.begin; point < indices.end; point++) {
         const int64_t slot = ((const int64_t *)args->slots.data)[point * args->slots.stride[0]];
         if (in_range(slot, (range){0, args->output.shape[0]}))
-            copy_matrix(matrix_from(as_matrix(&args->output), slot, 0),
-                        matrix_from(as_matrix(&args->points), point, 0), 1, args->points.shape[1]);
+            copy_matrix_inline(matrix_from(as_matrix(&args->output), slot, 0),
+                               matrix_from(as_matrix(&args->points), point, 0), 1,
+                               args->points.shape[1]);
     }
 }
 

@@ -109,3 +109,22 @@ INLINE vec slope_along_y(const taps *t, const vec v[4]) {
 INLINE vec tap_weight(const taps *t, int tap) {
     return (tap / 2 ? t->y.weight : 1 - t->y.weight) * (tap % 2 ? t->x.weight : 1 - t->x.weight);
 }
+
+// The rule of the RoI operators, for one coordinate: within a pixel of the image it moves to the
+// nearest place inside. Further out it reads nothing, and both its pixels are -1.
+typedef struct {
+    int32_t low, high;
+    double weight; // of `high`
+    bool moves;
+} clamped_sample;
+
+INLINE clamped_sample clamp_sample(double coordinate, isize size) {
+    if (!(coordinate >= -1 && coordinate <= (double)size) || size == 0)
+        return (clamped_sample){-1, -1};
+    if (coordinate >= (double)(size - 1))
+        return (clamped_sample){(int32_t)size - 1, (int32_t)size - 1};
+    if (coordinate < 0)
+        return (clamped_sample){0, 0};
+    const int32_t low = (int32_t)coordinate;
+    return (clamped_sample){low, low + 1, coordinate - low, true};
+}

@@ -63,10 +63,8 @@ INLINE box_lanes gather_boxes(const box *boxes, const isize indices[DLANES]) {
 
 isize KERNEL(measure_queue)(pair_queue *queue, const box_set *firsts, const box_set *seconds,
                             overlap_kind kind) {
-    const isize count = queue->count;
+    const isize count = drain(queue);
     const bool is_3d = firsts->is_3d;
-    while (queue->count % DLANES)
-        enqueue(queue, queue->first[0], queue->second[0]);
     for (isize i = 0; i < count; i += DLANES) {
         const box_lanes first = gather_boxes(firsts->boxes, queue->first + i);
         const box_lanes second = gather_boxes(seconds->boxes, queue->second + i);
@@ -83,6 +81,5 @@ isize KERNEL(measure_queue)(pair_queue *queue, const box_set *firsts, const box_
             overlap = common.value / p.scale / p.scale;
         dvec_store(queue->overlap + i, overlap + p.nan_if_invalid);
     }
-    queue->count = 0;
     return count;
 }

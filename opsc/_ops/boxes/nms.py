@@ -8,15 +8,12 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opsc import _opsc
 from opsc._core.call import Call
 from opsc._core.checks import (
     Array,
     Real,
     Shape,
-    check_shape,
     flag,
-    number,
 )
 from opsc._core.description import (
     Float,
@@ -28,6 +25,7 @@ from opsc._core.description import (
 )
 from opsc._core.registry import described_by
 from opsc._ops.boxes.pairwise import FOOTPRINT
+from opsc._ops.boxes.suppression import check_detections, parse_threshold, suppress
 
 
 @dataclass(eq=False, repr=False)
@@ -41,34 +39,19 @@ class Nms(Operator):
 
     @classmethod
     def parse(cls, iou_threshold: Real, clockwise: bool = True) -> Nms:
-        threshold = min(number("iou_threshold", iou_threshold, 0, finite=False), 1.0)
+        threshold = min(parse_threshold(iou_threshold), 1.0)
         return cls(threshold, flag("clockwise", clockwise))
 
     def shapes(self, boxes: Shape, scores: Shape, labels: Shape | None) -> list[OutputShape]:
-        check_shape("boxes", boxes, "N", self.box_fields)
-        check_shape("scores", scores, boxes[0])
-        if labels is not None:
-            check_shape("labels", labels, boxes[0])
+        check_detections(boxes, scores, labels, self.box_fields)
         return [(Unknown("kept"),)]
 
     def footprints(self, boxes: Array) -> Array:
-        """The 2D boxes to compare. `boxes` is a copy, which may be changed."""
+        """The 2D boxes to compare."""
         raise NotImplementedError
 
     def forward(self, call: Call, boxes: Array, scores: Array, labels: Array | None) -> Array:
-        if np.isnan(scores).any():
-            raise ValueError("scores must not hold NaN")
-        # A stable sort of the reversed scores, reversed, puts ties in order of index.
-        ranking = len(scores) - 1 - np.argsort(scores[::-1], kind="stable")[::-1]
-        order, starts_group = ranking, np.zeros(len(scores), bool)
-        if labels is not None:
-            order = ranking[np.argsort(labels[ranking], kind="stable")]
-            starts_group[1:] = labels[order[1:]] != labels[order[:-1]]
-        keep = np.empty(len(scores), bool)
-        _opsc.nms(self.footprints(boxes.take(order, 0)), starts_group, self.threshold, keep)
-        is_kept = np.empty_like(keep)
-        is_kept[order] = keep
-        return ranking[is_kept[ranking]]
+        return suppress(self.footprints(boxes), scores, labels, self.threshold)
 
 
 class NmsRotated(Nms):
@@ -77,9 +60,7 @@ class NmsRotated(Nms):
     box_fields = 5
 
     def footprints(self, boxes: Array) -> Array:
-        if not self.clockwise:
-            boxes[:, 4] = -boxes[:, 4]
-        return boxes
+        return boxes if self.clockwise else boxes * np.array([1, 1, 1, 1, -1], np.int8)
 
 
 class Nms3d(Nms):
@@ -95,8 +76,9 @@ class Nms3dNormal(Nms3d):
     name = "nms3d_normal"
 
     def footprints(self, boxes: Array) -> Array:
-        boxes[:, 6] = 0
-        return super().footprints(boxes)
+        footprints = super().footprints(boxes)
+        footprints[:, 4] = 0
+        return footprints
 
 
 @described_by(NmsRotated)

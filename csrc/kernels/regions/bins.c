@@ -1,0 +1,157 @@
+// Lists the taps in two passes: one counts, and one fills. Only the samples near the image are
+// visited, so an enormous RoI costs no more than the image does.
+#include "kernels/regions/bins.h"
+
+#include "primitives/bilinear/taps.h"
+#include "runtime/parallel.h"
+
+#include <math.h>
+
+// One bin along one axis, in pixels.
+typedef struct {
+    double low, high, size, samples; // far from the origin, high - low would lose the size
+    double by_offset;                // how far a unit of offset moves it
+} span;
+
+INLINE double roi_field(const roi_pool_args *args, isize roi, int field) {
+    return (
+        (const double *)args->rois.data)[roi * args->rois.stride[0] + field * args->rois.stride[1]];
+}
+
+static span span_of(const roi_pool_args *args, isize roi, int axis, isize list) {
+    const bool whole_pixels = args->kind == POOL_PIXEL_MAX;
+    const double scale = args->spatial_scale, shift = args->aligned ? 0.5 : 0;
+    const double start = roi_field(args, roi, 2 - axis) * scale - shift;
+    double length = (roi_field(args, roi, 4 - axis) + whole_pixels) * scale - shift - start;
+    if (!args->aligned && !whole_pixels && length < 1 && isfinite(length))
+        length = 1;
+    const double bins = (double)args->bins[axis], by_offset = args->gamma * length;
+    double origin = start, index = (double)list;
+    if (args->offset.data) {
+        origin += by_offset * *tensor_at(&args->offset, roi, 1 - axis, list, 0);
+        index = (double)(axis ? list % args->bins[1] : list / args->bins[1]);
+    }
+    return (span){
+        origin + index * length / bins, origin + (index + 1) * length / bins, length / bins,
+        args->sampling_ratio ? (double)args->sampling_ratio : ceil(length / bins), by_offset};
+}
+
+// Counts taps, and stores those that fit.
+typedef struct {
+    tap *taps, *slopes;
+    isize count, room;
+    int32_t last_pixel;
+} tap_writer;
+
+INLINE void append(tap_writer *w, int32_t pixel, double weight) {
+    if (w->count < w->room) {
+        w->taps[w->count] = (tap){pixel, (real)weight};
+        if (w->slopes)
+            w->slopes[w->count] = (tap){pixel, 0};
+    }
+    w->count++;
+    w->last_pixel = pixel;
+}
+
+// Samples come in rising order, so a pixel that has been seen is one of the last two.
+INLINE void merge(tap_writer *w, int32_t pixel, double weight, double slope) {
+    if (w->count == 0 || pixel > w->last_pixel)
+        append(w, pixel, 0);
+    const isize index = w->count - 1 - (pixel < w->last_pixel);
+    if (in_range(index, (range){0, w->room})) {
+        w->taps[index].weight += (real)weight;
+        if (w->slopes)
+            w->slopes[index].weight += (real)slope;
+    }
+}
+
+static void write_samples(tap_writer *w, span s, isize size, bool for_max) {
+    const double low = fmin(s.low, s.high), step = fabs(s.size) / s.samples;
+    const double first = fmin(fmax(floor((-1 - low) / step - 0.5), 0), s.samples);
+    const isize near = (isize)fmin(s.samples - first, (double)(size + 1) / step + 3);
+    // One more at each end stands for all those further out.
+    const isize begin = -(first > 0), end = near + (first + (double)near < s.samples);
+    for (isize i = begin; i < end; i++) {
+        clamped_sample at = clamp_sample(low + (first + (double)i + 0.5) * step, size);
+        if (!in_range(i, (range){0, near}))
+            at = clamp_sample(-INFINITY, size);
+        if (for_max) {
+            append(w, at.low, 1 - at.weight);
+            append(w, at.high, at.weight);
+        } else if (at.low >= 0) {
+            const double share = 1 / s.samples, slope = at.moves * s.by_offset * share;
+            merge(w, at.low, (1 - at.weight) * share, -slope);
+            merge(w, at.high, at.weight * share, slope);
+        }
+    }
+}
+
+static void write_pixels(tap_writer *w, span s, isize size) {
+    const double end = fmin(ceil(s.high), (double)size);
+    for (int32_t pixel = (int32_t)fmin(fmax(floor(s.low), 0), (double)size); pixel < end; pixel++)
+        append(w, pixel, 1);
+}
+
+typedef struct {
+    const roi_pool_args *args;
+    const bin_table *table; // without taps, the pass only counts
+} table_job;
+
+static void write_list(const table_job *job, span s, isize size, tap_list *list) {
+    const bin_table *table = job->table;
+    tap_writer w = {0};
+    if (table->taps)
+        w = (tap_writer){table->taps + list->first,
+                         table->slopes ? table->slopes + list->first : NULL, .room = list->count};
+    list->is_finite = isfinite(s.high - s.low);
+    if (list->is_finite && s.samples > 0) {
+        if (job->args->kind == POOL_PIXEL_MAX)
+            write_pixels(&w, s, size);
+        else
+            write_samples(&w, s, size, job->args->kind == POOL_SAMPLE_MAX);
+    }
+    list->count = (int32_t)(table->taps ? imin(w.count, w.room) : w.count);
+}
+
+static void write_lists(const void *context, range rois, int worker) {
+    const table_job *job = context;
+    for (isize roi = rois.begin; roi < rois.end; roi++)
+        for (int axis = 0; axis < 2; axis++)
+            for (isize i = 0; i < job->table->lists_per_axis[axis]; i++)
+                write_list(job, span_of(job->args, roi, axis, i), job->args->input.shape[2 + axis],
+                           (tap_list *)lists_of(job->table, roi, axis) + i);
+}
+
+status KERNEL(find_bins)(const roi_pool_args *args, bin_table *table, scratch *memory) {
+    const isize rois = args->rois.shape[0], bins = args->output.shape[2];
+    *table = (bin_table){.lists_per_axis = {args->offset.data ? bins : args->bins[0],
+                                            args->offset.data ? bins : args->bins[1]},
+                         .images = SCRATCH_ARRAY(memory, isize, rois),
+                         .by_image = reserve_buckets(rois, args->input.shape[0], memory)};
+    const isize lists = rois * (table->lists_per_axis[0] + table->lists_per_axis[1]);
+    table->lists = SCRATCH_ARRAY(memory, tap_list, lists);
+    if (memory->exhausted)
+        return STATUS_NO_MEMORY;
+    for (isize roi = 0; roi < rois; roi++) {
+        const double image = roi_field(args, roi, 0);
+        if (!(image >= 0 && image < (double)args->input.shape[0]))
+            return STATUS_BAD_INDEX;
+        table->images[roi] = (isize)image;
+    }
+    fill_buckets(&table->by_image, table->images);
+
+    const table_job job = {args, table};
+    const int workers = parallel_workers(50 * (double)lists);
+    parallel_for(workers, rois, write_lists, &job);
+    isize total = 0;
+    for (isize i = 0; i < lists; i++) {
+        table->lists[i].first = total;
+        total += table->lists[i].count;
+    }
+    table->taps = SCRATCH_ARRAY(memory, tap, total);
+    table->slopes = args->grad_offset.data ? SCRATCH_ARRAY(memory, tap, total) : NULL;
+    if (memory->exhausted)
+        return STATUS_NO_MEMORY;
+    parallel_for(workers, rois, write_lists, &job);
+    return STATUS_OK;
+}

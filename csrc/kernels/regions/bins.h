@@ -1,0 +1,59 @@
+// The pixels that the bins of upright RoIs read. A bin's samples form a grid, so it has one list of
+// taps for its rows and one for its columns.
+//
+// For a mean, a list holds each pixel once, with the summed weight of all samples. Two samples at
+// 3.25 and 3.75 give (3, 0.5) and (4, 0.5). For a maximum of samples it holds two taps for each,
+// with pixel -1 for one outside the image. For a maximum of pixels it holds just those.
+#pragma once
+
+#include "kernels/regions/roi_pool.h"
+#include "primitives/buckets.h"
+#include "primitives/copy.h"
+
+BUILT_FOR(UP_TO_512_BITS);
+
+typedef struct {
+    int32_t pixel;
+    real weight;
+} tap;
+
+typedef struct {
+    isize first;
+    int32_t count;
+    bool is_finite; // or else it is empty, and the bin is NaN
+} tap_list;
+
+typedef struct {
+    tap *taps;
+    tap *slopes; // if the offset needs a gradient: the derivative of each weight by it
+    tap_list *lists;
+    isize lists_per_axis[2];
+    isize *images; // of each RoI
+    buckets by_image;
+} bin_table;
+
+status KERNEL(find_bins)(const roi_pool_args *args, bin_table *table, scratch *memory);
+
+// Without an offset, all the bins of a row share their list of rows, and alike for columns.
+INLINE const tap_list *lists_of(const bin_table *table, isize roi, int axis) {
+    const isize *counts = table->lists_per_axis;
+    return table->lists + roi * (counts[0] + counts[1]) + axis * counts[0];
+}
+
+typedef struct {
+    tap_list rows, columns;
+} bin;
+
+INLINE bin bin_at(const roi_pool_args *args, const bin_table *table, isize roi, isize p, isize q) {
+    const isize own = p * args->bins[1] + q;
+    return (bin){lists_of(table, roi, 0)[args->offset.data ? own : p],
+                 lists_of(table, roi, 1)[args->offset.data ? own : q]};
+}
+
+// The rest of the family's kernels. Channels go by in blocks of this many vectors.
+enum { BLOCK_VECTORS = 8, BLOCK = BLOCK_VECTORS * LANES };
+
+// Fills the output or, if it has data, the offset's gradient.
+status KERNEL(read_bins)(const roi_pool_args *args, const bin_table *table, scratch *memory);
+// Fills the input's gradient.
+status KERNEL(spread_bins)(const roi_pool_args *args, const bin_table *table, scratch *memory);

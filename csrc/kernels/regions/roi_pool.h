@@ -1,0 +1,30 @@
+#pragma once
+
+#include "runtime/dispatch.h"
+
+typedef enum {
+    POOL_SAMPLE_MEAN, // RoIAlign, and with an offset, deformable RoI pooling
+    POOL_SAMPLE_MAX,
+    POOL_PIXEL_MAX, // RoIPool
+} pool_kind;
+
+// These keep the number of samples in a bin within an int32.
+#define MOST_SAMPLING_RATIO ((isize)1 << 12)
+#define MOST_SIDE_FOR_MAX ((isize)1 << 14)
+
+typedef struct {
+    tensor input;  // (N, C, H, W)
+    tensor rois;   // (R, 5) float64: image, x1, y1, x2, y2
+    tensor offset; // (R, 2, bins): x, then y; or no data
+    tensor output; // (R, C, bins); backward reads its gradient here
+    tensor argmax; // (R, C, bins) int32, for the maxima: the sample's number in its bin, or -1
+    tensor grad_input, grad_offset;
+    pool_kind kind;
+    isize bins[2]; // rows, columns
+    isize sampling_ratio;
+    double spatial_scale, gamma;
+    bool aligned;
+} roi_pool_args;
+
+DECLARE_KERNEL(roi_pool_forward, roi_pool_args, UP_TO_512_BITS);
+DECLARE_KERNEL(roi_pool_backward, roi_pool_args, UP_TO_512_BITS);

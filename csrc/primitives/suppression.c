@@ -1,0 +1,193 @@
+// Hard suppression goes in waves. One thread settles the next few live shapes among themselves. The
+// survivors then suppress all later shapes in parallel, each finding its neighbours in a tree of
+// bounds. That equals taking one at a time, in linear memory.
+//
+// Soft suppression changes the order as it goes, so it does take one at a time: the best from a
+// tournament, and its neighbours from the tree.
+#include "primitives/suppression.h"
+
+#include "runtime/parallel.h"
+
+#include <stdatomic.h>
+
+enum { WAVE = 256 };
+
+_Static_assert(WAVE % FAN == 0, "the survivors' bounds are whole blocks");
+
+static range group_from(const rivalry *rivals, isize begin) {
+    const unsigned char *starts = rivals->starts_group->data;
+    const isize count = rivals->starts_group->shape[0];
+    isize end = imin(begin + 1, count);
+    while (end < count && !starts[end * rivals->starts_group->stride[0]])
+        end++;
+    return (range){begin, end};
+}
+
+typedef struct {
+    rivalry rivals;
+    _Atomic int64_t *leaders;
+    range group;
+    bounds_tree tree; // its indices count from the start of the group
+    isize settled;    // shapes before this one are decided
+    isize survivors[WAVE], survivor_count;
+    bounds_block survivor_bounds[WAVE / FAN];
+} wave_job;
+
+INLINE int64_t leader_of(const wave_job *job, isize index) {
+    return atomic_load_explicit(&job->leaders[index], memory_order_relaxed);
+}
+
+// The earliest survivor wins, whichever thread comes first.
+static void suppress_queued(const wave_job *job, pair_queue *queue) {
+    const isize count = queue->count ? job->rivals.measure(queue, job->rivals.shapes) : 0;
+    for (isize i = 0; i < count; i++) {
+        int64_t leader = leader_of(job, queue->second[i]);
+        while (queue->overlap[i] > job->rivals.threshold && queue->first[i] < leader)
+            if (atomic_compare_exchange_weak(&job->leaders[queue->second[i]], &leader,
+                                             queue->first[i]))
+                break;
+    }
+}
+
+static void settle_wave(wave_job *job) {
+    pair_queue queue;
+    queue.count = 0;
+    job->survivor_count = 0;
+    for (isize seen = 0; job->settled < job->group.end && seen < WAVE; job->settled++) {
+        const isize index = job->settled;
+        if (leader_of(job, index) != index)
+            continue;
+        seen++;
+        const bounds own = job->rivals.bounds[index];
+        for (isize first = 0; first < job->survivor_count; first += FAN)
+            for (unsigned bits = touching(&job->survivor_bounds[first / FAN], own); bits;)
+                if (enqueue(&queue, job->survivors[first + pop_bit(&bits)], index))
+                    suppress_queued(job, &queue);
+        suppress_queued(job, &queue);
+        if (leader_of(job, index) == index) {
+            set_bounds(job->survivor_bounds, job->survivor_count, own);
+            job->survivors[job->survivor_count++] = index;
+            pad_bounds(job->survivor_bounds, job->survivor_count);
+        }
+    }
+}
+
+static void suppress_later(const void *context, range survivors, int worker) {
+    const wave_job *job = context;
+    pair_queue queue;
+    queue.count = 0;
+    for (isize i = survivors.begin; i < survivors.end; i++) {
+        const isize survivor = job->survivors[i];
+        tree_search search;
+        begin_search(&search, &job->tree, job->rivals.bounds[survivor]);
+        for (isize match = next_match(&search); match >= 0; match = next_match(&search)) {
+            const isize other = job->group.begin + match;
+            if (other >= job->settled && leader_of(job, other) > survivor &&
+                enqueue(&queue, survivor, other))
+                suppress_queued(job, &queue);
+        }
+    }
+    suppress_queued(job, &queue);
+}
+
+status KERNEL(suppress)(const rivalry *rivals, int64_t *leaders, scratch *memory) {
+    const isize count = rivals->starts_group->shape[0];
+    wave_job job = {*rivals, (_Atomic int64_t *)leaders,
+                    .tree = KERNEL(reserve_tree)(count, memory)};
+    if (memory->exhausted)
+        return STATUS_NO_MEMORY;
+    for (isize i = 0; i < count; i++)
+        leaders[i] = i;
+    while (job.settled < count) {
+        job.group = group_from(rivals, job.settled);
+        if (range_size(job.group) > WAVE)
+            KERNEL(build_tree)(&job.tree, rivals->bounds + job.group.begin, range_size(job.group));
+        for (settle_wave(&job); job.settled < job.group.end; settle_wave(&job))
+            parallel_for(parallel_workers(500 * (double)job.survivor_count), job.survivor_count,
+                         suppress_later, &job);
+    }
+    return STATUS_OK;
+}
+
+// Node k holds the winner of nodes 2k and 2k + 1. The shapes of a group are the last `count` nodes.
+typedef struct {
+    double score; // -infinity once it is out
+    isize index;
+} entrant;
+
+INLINE entrant winner_of(const entrant *nodes, isize node) {
+    const entrant a = nodes[2 * node], b = nodes[2 * node + 1];
+    return a.score > b.score || (a.score == b.score && a.index < b.index) ? a : b;
+}
+
+static void enter_score(entrant *nodes, isize leaf, double score) {
+    nodes[leaf].score = score;
+    for (isize node = leaf / 2; node > 0; node /= 2) {
+        const entrant winner = winner_of(nodes, node);
+        if (winner.index == nodes[node].index && winner.score == nodes[node].score)
+            return;
+        nodes[node] = winner;
+    }
+}
+
+typedef struct {
+    rivalry rivals;
+    decay rule;
+    double *scores;
+    entrant *nodes;
+    isize to_leaf; // added to a shape's index
+} decay_job;
+
+INLINE double unless_too_low(const decay_job *job, double score) {
+    return score >= job->rule.min_score ? score : -INFINITY;
+}
+
+static void decay_queued(const decay_job *job, pair_queue *queue) {
+    const isize count = job->rivals.measure(queue, job->rivals.shapes);
+    for (isize i = 0; i < count; i++) {
+        const double overlap = queue->overlap[i];
+        if (!(overlap > job->rivals.threshold))
+            continue;
+        const double factor = job->rule.kind == DECAY_GAUSSIAN
+                                  ? exp(-overlap * overlap / job->rule.sigma)
+                                  : (job->rule.kind == DECAY_LINEAR) * (1 - overlap);
+        double *score = &job->scores[queue->second[i]];
+        *score = factor > 0 ? *score * factor : 0; // even if it was infinite
+        enter_score(job->nodes, queue->second[i] + job->to_leaf, unless_too_low(job, *score));
+    }
+}
+
+static void decay_group(decay_job *job, bounds_tree *tree, range group) {
+    entrant *nodes = job->nodes;
+    job->to_leaf = range_size(group) - group.begin;
+    for (isize i = group.begin; i < group.end; i++)
+        nodes[i + job->to_leaf] = (entrant){unless_too_low(job, job->scores[i]), i};
+    for (isize node = range_size(group) - 1; node > 0; node--)
+        nodes[node] = winner_of(nodes, node);
+    KERNEL(build_tree)(tree, job->rivals.bounds + group.begin, range_size(group));
+
+    pair_queue queue;
+    queue.count = 0;
+    while (nodes[1].score > -INFINITY) {
+        const isize best = nodes[1].index;
+        enter_score(nodes, best + job->to_leaf, -INFINITY);
+        tree_search search;
+        begin_search(&search, tree, job->rivals.bounds[best]);
+        for (isize match = next_match(&search); match >= 0; match = next_match(&search))
+            if (nodes[range_size(group) + match].score > -INFINITY &&
+                enqueue(&queue, best, group.begin + match))
+                decay_queued(job, &queue);
+        decay_queued(job, &queue);
+    }
+}
+
+status KERNEL(decay_scores)(const rivalry *rivals, decay rule, double *scores, scratch *memory) {
+    const isize count = rivals->starts_group->shape[0];
+    decay_job job = {*rivals, rule, scores, SCRATCH_ARRAY(memory, entrant, 2 * count)};
+    bounds_tree tree = KERNEL(reserve_tree)(count, memory);
+    if (memory->exhausted)
+        return STATUS_NO_MEMORY;
+    for (range g = group_from(rivals, 0); g.begin < count; g = group_from(rivals, g.end))
+        decay_group(&job, &tree, g);
+    return STATUS_OK;
+}

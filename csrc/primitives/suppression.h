@@ -1,0 +1,31 @@
+// Non-maximum suppression, hard and soft, for any kind of shape.
+#pragma once
+
+#include "primitives/geometry/bounds.h"
+#include "primitives/geometry/pair_queue.h"
+
+BUILT_FOR(UP_TO_256_BITS);
+
+// Drains the queue into its overlaps, and returns how many there are.
+typedef isize queue_measure(pair_queue *queue, const void *shapes);
+
+// Shapes in groups that do not affect each other. Two whose bounds do not touch are never measured.
+typedef struct {
+    const tensor *starts_group; // (N,) bool
+    const bounds *bounds;
+    queue_measure *measure;
+    const void *shapes;
+    double threshold; // only an overlap above it counts
+} rivalry;
+
+// Each group is in order of falling score. A shape's leader is the first kept one that overlaps it,
+// or itself if it is kept.
+status KERNEL(suppress)(const rivalry *rivals, int64_t *leaders, scratch *memory);
+
+typedef struct {
+    enum { DECAY_TO_ZERO, DECAY_LINEAR, DECAY_GAUSSIAN } kind;
+    double sigma, min_score;
+} decay;
+
+// Soft-NMS, in place. Ties go to the earlier shape. A score stays as it is once below `min_score`.
+status KERNEL(decay_scores)(const rivalry *rivals, decay rule, double *scores, scratch *memory);

@@ -1,0 +1,47 @@
+// Wrappers for the kernels that pool regions of an image.
+#include "python/call.h"
+#include "kernels/regions/roi_pool.h"
+
+static roi_pool_args take_pooling(call *call, bool backward) {
+    roi_pool_args args = {0};
+    args.input = take_input(call, "input", REAL, "nchw");
+    args.rois = take_input(call, "rois", FLOAT64, "r5");
+    args.offset = take_optional_input(call, "offset", REAL, "r2b");
+    args.kind = (pool_kind)take_integer(call, "kind", 0, args.offset.data ? 0 : POOL_PIXEL_MAX);
+    args.bins[0] = take_integer(call, "output_size", 1, OPTION_LIMIT);
+    args.bins[1] = take_integer(call, "output_size", 1, OPTION_LIMIT);
+    args.spatial_scale = take_double(call, "spatial_scale");
+    args.sampling_ratio = take_integer(call, "sampling_ratio", 0, MOST_SAMPLING_RATIO);
+    args.aligned = take_flag(call, "aligned");
+    args.gamma = take_double(call, "gamma");
+    args.output = (backward ? take_input : take_output)(call, "output", REAL, "rcb");
+    require(call, args.output.shape[2] == args.bins[0] * args.bins[1], "a result for each bin");
+    require_sampled_size(call, &args.input);
+    if (args.kind == POOL_SAMPLE_MEAN) {
+        require(call, !take_optional_input(call, "argmax", INT32, "rcb").data, "no argmax");
+        return args;
+    }
+    args.argmax = (backward ? take_input : take_output)(call, "argmax", INT32, "rcb");
+    require(call, imax(args.input.shape[2], args.input.shape[3]) <= MOST_SIDE_FOR_MAX,
+            "the input of a maximum to be at most 2**14 pixels high and wide");
+    return args;
+}
+
+WRAPPER(roi_pool_forward) {
+    const roi_pool_args args = take_pooling(call, false);
+    RUN_KERNEL(call, roi_pool_forward, &args);
+}
+
+WRAPPER(roi_pool_backward) {
+    roi_pool_args args = take_pooling(call, true);
+    args.grad_input = take_optional_output(call, "grad_input", REAL, "nchw");
+    args.grad_offset = take_optional_output(call, "grad_offset", REAL, "r2b");
+    require(call, args.offset.data || !args.grad_offset.data, "an offset for its gradient");
+    RUN_KERNEL(call, roi_pool_backward, &args);
+}
+
+PyMethodDef regions_methods[] = {
+    METHOD(roi_pool_forward),
+    METHOD(roi_pool_backward),
+    {0},
+};

@@ -1,0 +1,114 @@
+"""Multi-scale deformable attention, as in Deformable DETR."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opsc import _opsc
+from opsc._core.call import Call, empty_gradients
+from opsc._core.checks import OPTION_LIMIT, Array, Shape, check_indices, check_shape, merged
+from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
+from opsc._core.registry import described_by
+
+
+def _levels(pixels: int, sizes: Array, starts: Array | None) -> Array:
+    """Each level's height, width and first pixel."""
+    check_indices("spatial_shapes", sizes, 0, OPTION_LIMIT, "sizes")
+    areas = sizes.prod(1)
+    firsts = areas.cumsum() - areas if starts is None else starts
+    if np.any(firsts + areas > pixels):
+        raise ValueError(
+            f"spatial_shapes and level_start_index must keep within value's {pixels} pixels, got "
+            f"levels that end at {(firsts + areas).tolist()}"
+        )
+    return np.column_stack([sizes, firsts])
+
+
+def _arguments(
+    value: Array, sizes: Array, starts: Array | None, locations: Array, weights: Array
+) -> list[Array]:
+    points = merged(weights, 3)
+    levels = _levels(value.shape[1], sizes, starts)
+    return [value, levels, locations.reshape(*points.shape, 2), points]
+
+
+class DeformableAttention(Operator):
+    name = "multi_scale_deformable_attn"
+    inputs = {
+        "value": Float(grad=True),
+        "spatial_shapes": Index(),
+        "level_start_index": Index(optional=True),
+        "sampling_locations": Float(grad=True),
+        "attention_weights": Float(grad=True),
+    }
+    outputs = {"output": Float(grad=True)}
+
+    def shapes(
+        self, value: Shape, sizes: Shape, starts: Shape | None, locations: Shape, weights: Shape
+    ) -> list[Shape]:
+        check_shape("value", value, "B", "S", "heads", "D")
+        check_shape("spatial_shapes", sizes, "L", 2)
+        if starts is not None:
+            check_shape("level_start_index", starts, sizes[0])
+        check_shape("sampling_locations", locations, value[0], "Q", value[2], sizes[0], "P", 2)
+        check_shape("attention_weights", weights, *locations[:-1])
+        return [(*locations[:2], value[2] * value[3])]
+
+    def forward(self, call: Call, value: Array, *others: Any) -> Array:
+        output = call.empty()
+        by_head = output.reshape(*output.shape[:2], *value.shape[2:])
+        value, levels, locations, weights = _arguments(value, *others)
+        _opsc.deformable_attention_forward(value, levels, locations, weights, by_head)
+        return output
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        value, levels, locations, weights = _arguments(*inputs)
+        upstream = grads[0].reshape(*weights.shape[:3], value.shape[3])
+        results = empty_gradients([value, locations, weights], [needed[0], *needed[3:]])
+        _opsc.deformable_attention_backward(value, levels, locations, weights, upstream, *results)
+        return [results[0], None, None, *results[1:]]
+
+
+@described_by(DeformableAttention)
+def multi_scale_deformable_attn(
+    value: ArrayLike,
+    spatial_shapes: ArrayLike,
+    level_start_index: ArrayLike | None,
+    sampling_locations: ArrayLike,
+    attention_weights: ArrayLike,
+) -> Array:
+    """Give each query a weighted sum of bilinear samples from several feature maps.
+
+    Pixels outside a map count as 0. A NaN location gives NaN for its query and head.
+
+    Parameters
+    ----------
+    value : array_like, shape (B, S, heads, D)
+        The pixels of all L maps, each along its rows.
+    spatial_shapes : array_like of int, shape (L, 2)
+        Each map's height and width.
+    level_start_index : array_like of int of shape (L,), or None
+        Where each map starts in `value`. None means one after the other.
+    sampling_locations : array_like, shape (B, Q, heads, L, P, 2)
+        ``(x, y)``, with 0 and 1 at the map's outer edges.
+    attention_weights : array_like, shape (B, Q, heads, L, P)
+        Used as they are: apply any softmax first.
+
+    Returns
+    -------
+    ndarray, shape (B, Q, heads * D)
+
+    Examples
+    --------
+    >>> value, where = np.reshape([2, 4], (1, 2, 1, 1)), np.full((1, 1, 1, 1, 1, 2), 0.5)
+    >>> arrays = value, [[1, 2]], None, where, np.ones((1, 1, 1, 1, 1))
+    >>> opsc.multi_scale_deformable_attn(*arrays)
+    array([[[3.]]])
+    >>> opsc.multi_scale_deformable_attn_backward(1.0, *arrays)[0].ravel()
+    array([0.5, 0.5])
+    """
+    arrays = value, spatial_shapes, level_start_index, sampling_locations, attention_weights
+    return Call(DeformableAttention(), *arrays).forward()

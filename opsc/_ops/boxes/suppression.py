@@ -1,0 +1,54 @@
+"""What every kind of non-maximum suppression shares: ranking, grouping by label, and the call."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opsc import _opsc
+from opsc._core.checks import Array, Real, Shape, check_shape, number
+
+
+def parse_threshold(iou_threshold: Real) -> float:
+    return number("iou_threshold", iou_threshold, 0, finite=False)
+
+
+def check_detections(boxes: Shape, scores: Shape, labels: Shape | None, fields: int) -> None:
+    check_shape("boxes", boxes, "N", fields)
+    check_shape("scores", scores, boxes[0])
+    if labels is not None:
+        check_shape("labels", labels, boxes[0])
+
+
+def rank(scores: Array) -> Array:
+    """The indices by falling score, with ties by lower index."""
+    if np.isnan(scores).any():
+        raise ValueError("scores must not hold NaN")
+    return len(scores) - 1 - np.argsort(scores[::-1], kind="stable")[::-1]
+
+
+def group_by_label(order: Array, labels: Array | None) -> tuple[Array, Array]:
+    """The indices with equal labels together, and whether each one starts a group."""
+    starts_group = np.zeros(len(order), bool)
+    if labels is not None:
+        order = order[np.argsort(labels[order], kind="stable")]
+        starts_group[1:] = labels[order[1:]] != labels[order[:-1]]
+    return order, starts_group
+
+
+def find_leaders(
+    boxes: Array, ranking: Array, labels: Array | None, threshold: float, offset: float = 0.0
+) -> Array:
+    """For each box, the index of the best kept box with an IoU above `threshold`, or its own."""
+    order, starts_group = group_by_label(ranking, labels)
+    in_order, leaders = np.empty(len(order), np.int64), np.empty(len(order), np.int64)
+    _opsc.nms(boxes.take(order, 0), starts_group, threshold, offset, in_order)
+    leaders[order] = order[in_order]
+    return leaders
+
+
+def suppress(
+    boxes: Array, scores: Array, labels: Array | None, threshold: float, offset: float = 0.0
+) -> Array:
+    """The indices of the boxes that are kept, by falling score."""
+    ranking = rank(scores)
+    return ranking[find_leaders(boxes, ranking, labels, threshold, offset)[ranking] == ranking]

@@ -1,0 +1,1 @@
+"""Convolutions whose taps or weights vary with the position."""

@@ -1,0 +1,1 @@
+"""Operators that pool regions of an image."""

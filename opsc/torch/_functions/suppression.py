@@ -1,0 +1,128 @@
+"""Non-maximum suppression in mmcv's form, which returns the kept boxes with their scores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from opsc._core.checks import Real, check_shape, choice
+from opsc.torch._functions.boxes import without_scores
+from opsc.torch._functions.derived import DERIVED
+
+__all__ = ["batched_nms", "nms", "nms_match", "nms_rotated", "soft_nms"]
+
+
+def with_scores(boxes: Tensor, scores: Tensor, keep: Tensor, fields: int = 5) -> Tensor:
+    """The kept rows, each followed by its score. ``torch.cat`` refuses float16 under autocast."""
+    boxes = boxes.reshape(0, fields) if boxes.ndim == 1 else boxes  # no boxes
+    rows = boxes.new_empty(
+        keep.shape[0], boxes.shape[1] + 1, dtype=torch.promote_types(boxes.dtype, scores.dtype)
+    )
+    rows[:, :-1], rows[:, -1] = boxes[keep], scores
+    return rows
+
+
+def nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: Real,
+    offset: int = 0,
+    score_threshold: float = 0,
+    max_num: int = -1,
+    *,
+    labels: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Return the kept boxes with their scores, shaped (K, 5), and `opsc.nms`'s indices.
+
+    Where they are positive, only scores above `score_threshold` count, and at most `max_num` stay.
+    """
+    if score_threshold > 0:
+        check_shape("scores", scores.shape, len(boxes))
+        (valid,) = torch.nonzero(scores > score_threshold, as_tuple=True)
+        groups = labels if labels is None else labels[valid]
+        keep = valid[
+            DERIVED["nms"](boxes[valid], scores[valid], iou_threshold, groups, offset=offset)
+        ]
+    else:
+        keep = DERIVED["nms"](boxes, scores, iou_threshold, labels, offset=offset)
+    keep = keep[:max_num] if max_num > 0 else keep
+    return with_scores(boxes, scores[keep], keep, 4), keep
+
+
+def soft_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: Real = 0.3,
+    sigma: Real = 0.5,
+    min_score: Real = 1e-3,
+    method: Literal["naive", "linear", "gaussian"] = "linear",
+    offset: int = 0,
+    *,
+    labels: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Return the kept boxes with their decayed scores, shaped (K, 5), and their indices."""
+    keep, decayed = DERIVED["soft_nms"](
+        boxes, scores, iou_threshold, sigma, min_score, method, labels, offset=offset
+    )
+    return with_scores(boxes.detach(), decayed, keep, 4), keep
+
+
+def nms_match(dets: Tensor, iou_threshold: Real) -> list[Tensor]:
+    """Return the indices of each kept box and of those that it suppresses, by falling score.
+
+    `dets` has shape (N, 5): boxes, then their scores. See `opsc.nms_match`.
+    """
+    if len(dets) == 0:
+        return []
+    check_shape("dets", dets.shape, "N", 5)
+    leaders = DERIVED["nms_match"](dets[:, :4], dets[:, 4], iou_threshold)
+    ranking = dets[:, 4].argsort(descending=True, stable=True)
+    places, order = ranking.argsort()[leaders[ranking]].sort(stable=True)
+    return list(ranking[order].split(places.unique_consecutive(return_counts=True)[1].tolist()))
+
+
+def nms_rotated(
+    dets: Tensor,
+    scores: Tensor,
+    iou_threshold: Real,
+    labels: Tensor | None = None,
+    clockwise: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """Return the kept boxes with their scores, shaped (K, 6), and `opsc.nms_rotated`'s indices."""
+    keep = DERIVED["nms_rotated"](without_scores(dets), scores, iou_threshold, labels, clockwise)
+    return with_scores(dets, scores[keep], keep), keep
+
+
+BY_LABEL: dict[str, Callable[..., tuple[Tensor, Tensor]]] = {
+    "nms": nms,
+    "soft_nms": soft_nms,
+    "nms_rotated": nms_rotated,
+}
+
+
+def batched_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor,
+    nms_cfg: Mapping[str, Any] | None,
+    class_agnostic: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Suppress within each label of `idxs`, and return the boxes with scores, and their indices.
+
+    `nms_cfg` holds a "type" ("nms", "soft_nms" or "nms_rotated") and that function's options, and
+    may hold "max_num". None only sorts by score.
+    """
+    if nms_cfg is None:
+        ranked, keep = scores.sort(descending=True, stable=True)
+        return with_scores(boxes, ranked, keep, 4), keep
+    options = dict(nms_cfg)
+    function = choice("nms_cfg's type", options.pop("type", "nms"), BY_LABEL)
+    # From this many boxes, mmcv goes class by class even if it was asked not to.
+    split_from, max_num = options.pop("split_thr", 10000), options.pop("max_num", -1)
+    if not options.pop("class_agnostic", class_agnostic) or boxes.shape[0] >= split_from:
+        options["labels"] = idxs.expand(boxes.shape[0])
+    dets, keep = function(boxes, scores, **options)
+    return (dets[:max_num], keep[:max_num]) if max_num > 0 else (dets, keep)

@@ -1,0 +1,115 @@
+import numpy as np
+
+from .sampling import zero_sample
+
+
+def _sample(input, offset, kernel, stride=1, padding=0, dilation=1, deform_groups=1):
+    """Each sample's index in (N, C, kh, kw, Ho, Wo), whether it is NaN, and its taps."""
+    stride, padding, dilation = (np.broadcast_to(o, 2) for o in (stride, padding, dilation))
+    offset = offset.reshape(len(input), deform_groups, *kernel, 2, *offset.shape[2:])
+    size = input.shape[1] // deform_groups
+    for n, g, i, j, y, x in np.ndindex(*offset.shape[:4], *offset.shape[5:]):
+        place = stride * (y, x) - padding + dilation * (i, j) + offset[n, g, i, j, :, y, x]
+        taps = zero_sample(*place, *input.shape[2:])
+        yield (n, g, i, j, y, x), slice(g * size, (g + 1) * size), np.isnan(place).any(), taps
+
+
+def _columns(input, offset, mask, kernel, **options):
+    """The whole im2col array, (N, C, kh, kw, Ho, Wo), and the mask as (N, G, kh, kw, Ho, Wo)."""
+    shape = len(input), options.get("deform_groups", 1), *kernel, *offset.shape[2:]
+    mask = np.ones(shape) if mask is None else mask.reshape(shape)
+    columns = np.zeros((*input.shape[:2], *shape[2:]))
+    for index, channels, is_nan, taps in _sample(input, offset, kernel, **options):
+        n, _, *rest = index
+        value = sum(weight * input[n, channels, row, column] for row, column, weight, *_ in taps)
+        columns[(n, channels, *rest)] = np.nan if is_nan else mask[index] * value
+    return columns, mask
+
+
+def _grouped(array, axis, groups):
+    shape = array.shape
+    return array.reshape(*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :])
+
+
+def modulated_deform_conv2d(input, offset, mask, weight, bias=None, groups=1, **options):
+    columns, _ = _columns(input, offset, mask, weight.shape[2:], **options)
+    output = np.einsum(
+        "ngcijyx,gocij->ngoyx", _grouped(columns, 1, groups), _grouped(weight, 0, groups)
+    )
+    output = output.reshape(len(input), len(weight), *offset.shape[2:])
+    return output if bias is None else output + bias[:, None, None]
+
+
+def modulated_deform_conv2d_backward(
+    grad, input, offset, mask, weight, bias=None, groups=1, **options
+):
+    columns, scales = _columns(input, offset, mask, weight.shape[2:], **options)
+    upstream = _grouped(grad, 1, groups)
+    by_weight = np.einsum("ngoyx,ngcijyx->gocij", upstream, _grouped(columns, 1, groups))
+    by_column = np.einsum("ngoyx,gocij->ngcijyx", upstream, _grouped(weight, 0, groups)).reshape(
+        columns.shape
+    )
+    by_input, by_point = np.zeros(input.shape), np.zeros((*scales.shape, 3))
+    for index, channels, is_nan, taps in _sample(input, offset, weight.shape[2:], **options):
+        n, _, *rest = index
+        own, scale = by_column[(n, channels, *rest)], scales[index]
+        by_point[index] = np.nan if is_nan else 0
+        for row, column, w, dy, dx in taps:
+            by_input[n, channels, row, column] += w * scale * own
+            by_point[index] += np.multiply(
+                [dy * scale, dx * scale, w], own @ input[n, channels, row, column]
+            )
+    return [
+        by_input,
+        np.moveaxis(by_point[..., :2], -1, 4).reshape(offset.shape),
+        *([] if mask is None else [by_point[..., 2].reshape(mask.shape)]),
+        by_weight.reshape(weight.shape),
+        *([] if bias is None else [grad.sum((0, 2, 3))]),
+    ]
+
+
+def deform_conv2d(input, offset, weight, **options):
+    return modulated_deform_conv2d(input, offset, None, weight, **options)
+
+
+def deform_conv2d_backward(grad, input, offset, weight, **options):
+    return modulated_deform_conv2d_backward(grad, input, offset, None, weight, **options)
+
+
+def masked_conv2d(input, mask, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
+    (sy, sx), (py, px), (dy, dx) = (np.broadcast_to(o, 2) for o in (stride, padding, dilation))
+    padded = np.pad(input, [(0, 0), (0, 0), (py, py), (px, px)])
+    output = np.zeros((len(input), len(weight), *mask.shape[1:]))
+    for n, y, x in np.argwhere(mask > 0):
+        window = padded[n, :, y * sy :: dy, x * sx :: dx][:, : weight.shape[2], : weight.shape[3]]
+        sums = np.einsum("gcij,gocij->go", _grouped(window, 0, groups), _grouped(weight, 0, groups))
+        output[n, :, y, x] = sums.ravel() + (0 if bias is None else bias)
+    return output
+
+
+def _carafe_terms(features, masks, kernel_size, group_size=1, scale_factor=2):
+    """Indices of the output, the features and the masks."""
+    size, reach = features.shape[1] // group_size, kernel_size // 2
+    for g, i, j, y, x in np.ndindex(group_size, kernel_size, kernel_size, *masks.shape[2:]):
+        row, column = y // scale_factor + i - reach, x // scale_factor + j - reach
+        if 0 <= row < features.shape[2] and 0 <= column < features.shape[3]:
+            channels, cell = (
+                slice(g * size, (g + 1) * size),
+                (g * kernel_size + i) * kernel_size + j,
+            )
+            yield (..., channels, y, x), (..., channels, row, column), (..., [cell], y, x)
+
+
+def carafe(features, masks, **options):
+    output = np.zeros((*features.shape[:2], *masks.shape[2:]))
+    for result, pixel, cell in _carafe_terms(features, masks, **options):
+        output[result] += features[pixel] * masks[cell]
+    return output
+
+
+def carafe_backward(grad, features, masks, **options):
+    by_features, by_masks = np.zeros(features.shape), np.zeros(masks.shape)
+    for result, pixel, cell in _carafe_terms(features, masks, **options):
+        by_features[pixel] += grad[result] * masks[cell]
+        by_masks[cell] = (grad[result] * features[pixel]).sum(1, keepdims=True)
+    return [by_features, by_masks]

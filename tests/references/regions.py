@@ -1,0 +1,128 @@
+import functools
+import math
+
+import numpy as np
+
+from .sampling import clamp_sample
+
+
+def _aligned_bins(input, rois, offset, output_size, spatial_scale, sampling_ratio, aligned, gamma):
+    """Each bin's index, its image, its samples (None if it is not finite), and its RoI's size."""
+    grid = np.broadcast_to(output_size, 2)
+    for r, p, q in np.ndindex(len(rois), *grid):
+        corners = rois[r, [2, 1, 4, 3]] * spatial_scale - 0.5 * aligned
+        start, size = corners[:2], corners[2:] - corners[:2]
+        finite = np.isfinite(size).all()
+        size = size if aligned else np.maximum(size, 1)
+        if offset is not None:
+            start = start + gamma * size * offset[r, ::-1, p, q]
+        samples = None
+        if finite and np.isfinite(start).all():
+            counts = [sampling_ratio or max(math.ceil(s), 0) for s in size / grid]
+            places = [
+                start + size / grid * ((p, q) + np.add(i, 0.5) / counts)
+                for i in np.ndindex(*counts)
+            ]
+            samples = [clamp_sample(*place, *input.shape[2:]) for place in places]
+        yield (r, slice(None), p, q), int(rois[r, 0]), samples, size
+
+
+def _pixel_bins(input, rois, output_size, spatial_scale=1.0):
+    grid = np.broadcast_to(output_size, 2)
+    for r, p, q in np.ndindex(len(rois), *grid):
+        start = rois[r, [2, 1]] * spatial_scale
+        size = (rois[r, [4, 3]] + 1) * spatial_scale - start
+        low, high = (
+            np.floor(start + size * (p, q) / grid),
+            np.ceil(start + size * (p + 1, q + 1) / grid),
+        )
+        pixels = [
+            i for i in np.ndindex(input.shape[2:]) if np.all((low <= i) & (i < high) & (size > 0))
+        ]
+        samples = [[(*pixel, 1, 0, 0)] for pixel in pixels] if np.isfinite(size).all() else None
+        yield (r, slice(None), p, q), int(rois[r, 0]), samples, size
+
+
+def _shares(image, samples, largest):
+    """Each sample's values, and its share of the result in each channel."""
+    values = np.zeros((len(samples), len(image)))
+    for i, taps in enumerate(samples):
+        values[i] = sum(weight * image[:, row, column] for row, column, weight, *_ in taps)
+    if largest and samples:
+        return values, np.arange(len(samples))[:, None] == values.argmax(0)
+    return values, np.ones_like(values) / len(samples)
+
+
+def _pool(input, rois, output_size, bins, largest):
+    output = np.full((len(rois), input.shape[1], *np.broadcast_to(output_size, 2)), np.nan)
+    for index, n, samples, _ in bins:
+        if samples is not None:
+            values, shares = _shares(input[n], samples, largest)
+            output[index] = np.where(shares, shares * values, 0).sum(0)
+    return output
+
+
+def _pool_backward(grad, input, bins, largest):
+    """The gradients of the input, and of each bin's (x, y) in units of its RoI's size."""
+    by_input, by_shift = np.zeros(input.shape), np.zeros((len(grad), 2, *grad.shape[2:]))
+    for index, n, samples, size in bins:
+        if samples is None:
+            by_shift[index] = np.nan
+            continue
+        for taps, share in zip(samples, _shares(input[n], samples, largest)[1]):
+            for row, column, weight, dy, dx in taps:
+                by_input[n, :, row, column] += weight * share * grad[index]
+                by_shift[index] += (size * (dy, dx))[::-1] * (
+                    share * grad[index] @ input[n, :, row, column]
+                )
+    return by_input, by_shift
+
+
+def _roi_align(
+    run,
+    input,
+    rois,
+    output_size,
+    spatial_scale=1.0,
+    sampling_ratio=0,
+    pool_mode="avg",
+    aligned=True,
+):
+    bins = _aligned_bins(input, rois, None, output_size, spatial_scale, sampling_ratio, aligned, 0)
+    return run(bins, pool_mode == "max")
+
+
+def roi_align(input, rois, output_size, **options):
+    run = functools.partial(_pool, input, rois, output_size)
+    return _roi_align(run, input, rois, output_size, **options)
+
+
+def roi_align_backward(grad, input, rois, **options):
+    return _roi_align(functools.partial(_pool_backward, grad, input), input, rois, **options)[:1]
+
+
+def roi_pool(input, rois, output_size, **options):
+    return _pool(input, rois, output_size, _pixel_bins(input, rois, output_size, **options), True)
+
+
+def roi_pool_backward(grad, input, rois, **options):
+    return _pool_backward(grad, input, _pixel_bins(input, rois, **options), True)[:1]
+
+
+def deform_roi_pool(
+    input, rois, offset, output_size, spatial_scale=1.0, sampling_ratio=0, gamma=0.1
+):
+    bins = _aligned_bins(
+        input, rois, offset, output_size, spatial_scale, sampling_ratio, True, gamma
+    )
+    return _pool(input, rois, output_size, bins, False)
+
+
+def deform_roi_pool_backward(
+    grad, input, rois, offset, output_size, spatial_scale=1.0, sampling_ratio=0, gamma=0.1
+):
+    bins = _aligned_bins(
+        input, rois, offset, output_size, spatial_scale, sampling_ratio, True, gamma
+    )
+    by_input, by_shift = _pool_backward(grad, input, bins, False)
+    return [by_input, gamma * by_shift]

@@ -1,0 +1,71 @@
+import math
+
+import numpy as np
+
+
+def bbox_overlaps(boxes1, boxes2, mode="iou", aligned=False, offset=0):
+    def area(x1, y1, x2, y2):
+        return (x2 + offset - x1) * (y2 + offset - y1)
+
+    output = np.full((len(boxes1), len(boxes2)), np.nan)
+    for i, j in np.ndindex(output.shape):
+        a, b = boxes1[i], boxes2[j]
+        if np.isfinite([a, b]).all():
+            w, h = (max(min(a[k + 2], b[k + 2]) + offset - max(a[k], b[k]), 0) for k in (0, 1))
+            whole = area(*a) if mode == "iof" else area(*a) + area(*b) - w * h
+            output[i, j] = np.divide(w * h, max(whole, offset))
+    return output.diagonal() if aligned else output
+
+
+def _rivalry(boxes, labels, offset):
+    """The IoU of each pair, and NaN for those that cannot affect each other."""
+    low, high = boxes[:, :2], boxes[:, 2:] + offset
+    sides = np.minimum(high[:, None], high) - np.maximum(low[:, None], low)
+    common, areas = sides.clip(0).prod(2), (high - low).prod(1)
+    proper = np.isfinite(boxes).all(1) & (high > low).all(1)
+    meet = proper[:, None] & proper & (True if labels is None else labels[:, None] == labels)
+    return np.where(meet, common / (areas[:, None] + areas - common), np.nan)
+
+
+def _leaders(beats, scores):
+    leaders = {}
+    for j in sorted(range(len(scores)), key=lambda j: -scores[j].item()):
+        leaders[j] = next((i for i in leaders if leaders[i] == i and beats[i, j]), j)
+    return leaders
+
+
+def nms(boxes, scores, iou_threshold, labels=None, offset=0):
+    leaders = _leaders(_rivalry(boxes, labels, offset) > iou_threshold, scores)
+    return np.array([i for i in leaders if leaders[i] == i], np.int64)
+
+
+def nms_match(boxes, scores, iou_threshold, labels=None, offset=0):
+    leaders = _leaders(_rivalry(boxes, labels, offset) >= iou_threshold, scores)
+    return np.array([leaders[i] for i in range(len(boxes))], np.int64)
+
+
+def soft_nms(
+    boxes,
+    scores,
+    iou_threshold=0.3,
+    sigma=0.5,
+    min_score=1e-3,
+    method="linear",
+    labels=None,
+    offset=0,
+):
+    iou, left, kept = _rivalry(boxes, labels, offset), dict(enumerate(scores.tolist())), {}
+    while left:
+        best = max(left, key=left.get)
+        kept[best] = left.pop(best)
+        for j in list(left):
+            if left[j] >= min_score and method == "gaussian" and iou[best, j] > 0:
+                left[j] *= math.exp(-(iou[best, j] ** 2) / sigma)
+            elif left[j] >= min_score and method != "gaussian" and iou[best, j] >= iou_threshold:
+                left[j] = (
+                    0 if method == "naive" or iou[best, j] == 1 else left[j] * (1 - iou[best, j])
+                )
+            if left[j] < min_score:
+                del left[j]
+    keep = sorted(kept, key=lambda i: (-kept[i], i))
+    return np.array(keep, np.int64), np.array([kept[i] for i in keep], np.float64)
