@@ -107,12 +107,28 @@ def growth(lidar: Lidar) -> Iterator[Workload]:
             {"iou_threshold": 0.1},
         )
 
+        boxes = scenes.proposals(count // 10, 500 * scale, (1216 * scale, 800))
+        arrays = [boxes, scenes.distinct_scores(len(boxes))]
+        yield f"upright NMS of {len(boxes):,}", opsc.nms, arrays, {"iou_threshold": 0.5}
+        yield f"soft-NMS of {len(boxes):,}", opsc.soft_nms, arrays, {}
+        image = normal(1, 256, 50 * scale, 76)
+        arrays = [image, scenes.pyramid_rois(200 * scale, 50 * scale, 76)]
+        yield "roi_align", opsc.roi_align, arrays, {"output_size": 7}
+        arrays = [image, 2 * normal(1, 18, 50 * scale, 76), normal(256, 256, 3, 3)]
+        yield "deform_conv2d", opsc.deform_conv2d, arrays, {"padding": 1}
+        yield "carafe", opsc.carafe, [image, normal(1, 25, 100 * scale, 152)], {"kernel_size": 5}
+        arrays = [*scenes.encoder_attention([(50 * scale, 76), (25 * scale, 38)], None)]
+        yield "attention", opsc.multi_scale_deformable_attn, arrays, {}
+        arrays = [normal(12_000 * scale, 80), np.full(12_000 * scale, 80)]
+        yield "focal loss", opsc.sigmoid_focal_loss, arrays, {}
+
     for (_, _, small, _), (name, function, large, options) in zip(samples(1), samples(10)):
         _opsc.read_scratch_peak()
         output = function(*large, **options)
-        if function is not opsc.nms_rotated:
+        if hasattr(opsc, f"{function.__name__}_backward"):
             backward_of(function, *large, **options)()
-        scratch = _opsc.read_scratch_peak() / sum(array.nbytes for array in [*large, output])
+        arrays = [*large, *(output if isinstance(output, tuple) else [output])]
+        scratch = _opsc.read_scratch_peak() / sum(a.nbytes for a in arrays if a is not None)
         tenth = partial(partial, function, *small, **options)
         rivals = [Rival("10 calls on a tenth", tenth, None, None, share=10)]
         yield Workload(

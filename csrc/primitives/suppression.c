@@ -1,16 +1,19 @@
 // Hard suppression goes in waves. One thread settles the next few live shapes among themselves. The
-// survivors then suppress all later shapes in parallel, each finding its neighbours in a tree of
-// bounds. That equals taking one at a time, in linear memory.
+// survivors then suppress all later shapes in parallel. That equals taking one at a time, in linear
+// memory. At first each later shape is passed through a sieve of the survivors, which ends a
+// detector's crowded boxes in a few waves. Once that has cost as much as building a tree of all the
+// bounds, each survivor finds its neighbours there.
 //
 // Soft suppression changes the order as it goes, so it does take one at a time: the best from a
 // tournament, and its neighbours from the tree.
 #include "primitives/suppression.h"
 
+#include "primitives/geometry/sieve.h"
 #include "runtime/parallel.h"
 
 #include <stdatomic.h>
 
-enum { WAVE = 256 };
+enum { WAVE = SIEVE_SIZE, SIFTS_PER_TREE_ITEM = 16 };
 
 _Static_assert(WAVE % FAN == 0, "the survivors' bounds are whole blocks");
 
@@ -27,10 +30,15 @@ typedef struct {
     rivalry rivals;
     _Atomic int64_t *leaders;
     range group;
-    bounds_tree tree; // its indices count from the start of the group
-    isize settled;    // shapes before this one are decided
+    isize settled; // shapes before this one are decided
     isize survivors[WAVE], survivor_count;
     bounds_block survivor_bounds[WAVE / FAN];
+
+    sieve *sieve;
+    double least_size;    // of a rival, as a share of a shape's own
+    int32_t *live;        // the later shapes that are not yet suppressed
+    _Atomic isize *sifts; // of shapes and of the pairs that passed
+    bounds_tree tree;     // its indices count from the start of the group
 } wave_job;
 
 INLINE int64_t leader_of(const wave_job *job, isize index) {
@@ -72,7 +80,63 @@ static void settle_wave(wave_job *job) {
     }
 }
 
-static void suppress_later(const void *context, range survivors, int worker) {
+INLINE cuboid with_size(const wave_job *job, isize index) {
+    const bounds b = job->rivals.bounds[index];
+    const double size = job->rivals.sizes[index];
+    return (cuboid){{b.low[0], b.low[1], size * job->least_size}, {b.high[0], b.high[1], size}};
+}
+
+static void sift_later(const void *context, range live, int worker) {
+    const wave_job *job = context;
+    pair_queue queue;
+    queue.count = 0;
+    isize sifts = range_size(live);
+    for (isize i = live.begin; i < live.end; i++) {
+        const isize other = job->live[i];
+        sieve_members found;
+        sift(job->sieve, with_size(job, other), &found);
+        unsigned words = 0;
+        UNROLL
+        for (int word = 0; word < SIEVE_WORDS; word++)
+            words |= (unsigned)(found[word] != 0) << word;
+        for (; words; sifts++) { // one loop, as each is a branch that cannot be predicted
+            const int word = __builtin_ctz(words);
+            const isize survivor = job->survivors[64 * word + __builtin_ctzll(found[word])];
+            found[word] &= found[word] - 1;
+            words &= words - (found[word] == 0);
+            if (enqueue(&queue, survivor, other))
+                suppress_queued(job, &queue);
+        }
+    }
+    suppress_queued(job, &queue);
+    atomic_fetch_add(job->sifts, sifts);
+}
+
+// Goes on with the waves until the group is settled or a tree would be cheaper.
+static void suppress_by_sieve(wave_job *job) {
+    isize live_count = 0;
+    for (isize i = job->settled; i < job->group.end; i++)
+        if (!isnan(job->rivals.bounds[i].low[0]))
+            job->live[live_count++] = (int32_t)i;
+    *job->sifts = 0;
+    while (job->settled < job->group.end &&
+           *job->sifts <= SIFTS_PER_TREE_ITEM * range_size(job->group)) {
+        cuboid survivors[WAVE];
+        for (isize i = 0; i < job->survivor_count; i++)
+            survivors[i] = with_size(job, job->survivors[i]);
+        build_sieve(job->sieve, survivors, job->survivor_count);
+        const isize before = live_count;
+        live_count = 0;
+        for (isize i = 0; i < before; i++) {
+            const int32_t index = job->live[live_count] = job->live[i];
+            live_count += (index >= job->settled) & (leader_of(job, index) == index);
+        }
+        parallel_for(parallel_workers(25 * (double)live_count), live_count, sift_later, job);
+        settle_wave(job);
+    }
+}
+
+static void search_tree(const void *context, range survivors, int worker) {
     const wave_job *job = context;
     pair_queue queue;
     queue.count = 0;
@@ -90,9 +154,22 @@ static void suppress_later(const void *context, range survivors, int worker) {
     suppress_queued(job, &queue);
 }
 
+static void suppress_by_tree(wave_job *job) {
+    KERNEL(build_tree)(&job->tree, job->rivals.bounds + job->group.begin, range_size(job->group));
+    for (; job->settled < job->group.end; settle_wave(job))
+        parallel_for(parallel_workers(500 * (double)job->survivor_count), job->survivor_count,
+                     search_tree, job);
+}
+
 status KERNEL(suppress)(const rivalry *rivals, int64_t *leaders, scratch *memory) {
     const isize count = rivals->starts_group->shape[0];
-    wave_job job = {*rivals, (_Atomic int64_t *)leaders,
+    _Atomic isize sifts;
+    wave_job job = {*rivals,
+                    (_Atomic int64_t *)leaders,
+                    .sieve = SCRATCH_ARRAY(memory, sieve, count > WAVE),
+                    .least_size = 0.999 * sqrt(fmin(fmax(rivals->threshold, 0), 1)),
+                    .live = SCRATCH_ARRAY(memory, int32_t, count),
+                    .sifts = &sifts,
                     .tree = KERNEL(reserve_tree)(count, memory)};
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
@@ -100,11 +177,11 @@ status KERNEL(suppress)(const rivalry *rivals, int64_t *leaders, scratch *memory
         leaders[i] = i;
     while (job.settled < count) {
         job.group = group_from(rivals, job.settled);
-        if (range_size(job.group) > WAVE)
-            KERNEL(build_tree)(&job.tree, rivals->bounds + job.group.begin, range_size(job.group));
-        for (settle_wave(&job); job.settled < job.group.end; settle_wave(&job))
-            parallel_for(parallel_workers(500 * (double)job.survivor_count), job.survivor_count,
-                         suppress_later, &job);
+        settle_wave(&job);
+        if (job.settled < job.group.end)
+            suppress_by_sieve(&job);
+        if (job.settled < job.group.end)
+            suppress_by_tree(&job);
     }
     return STATUS_OK;
 }

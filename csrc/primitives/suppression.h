@@ -9,10 +9,11 @@ BUILT_FOR(UP_TO_256_BITS);
 // Drains the queue into its overlaps, and returns how many there are.
 typedef isize queue_measure(pair_queue *queue, const void *shapes);
 
-// Shapes in groups that do not affect each other. Two whose bounds do not touch are never measured.
+// Shapes in groups that do not affect each other. Two whose bounds do not touch need no measure.
 typedef struct {
     const tensor *starts_group; // (N,) bool
     const bounds *bounds;
+    const double *sizes; // roots of areas: an IoU is at most the smaller area over the larger
     queue_measure *measure;
     const void *shapes;
     double threshold; // only an overlap above it counts

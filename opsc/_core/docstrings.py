@@ -27,7 +27,8 @@ def of_backward(
     name, own = function.__name__, _sections(function, dropped)
     inputs = [key for key, spec in operator.inputs.items() if spec.grad]
     outputs = [f"`{key}`" for key, spec in operator.outputs.items() if spec.grad]
-    summary = f"Return the gradient of `{name}` by {' and '.join(f'`{key}`' for key in inputs)}."
+    by = " and ".join(f"`{key}`" for key in inputs) if len(inputs) < 3 else "its float arrays"
+    summary = f"Return the gradient of `{name}` by {by}."
     if operator.saved:
         summary += "\n\nThis repeats part of the forward pass, which `vjp` avoids."
     if len(outputs) > 1:

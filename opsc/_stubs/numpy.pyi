@@ -108,7 +108,7 @@ def multi_scale_deformable_attn_backward(
     sampling_locations: ArrayLike,
     attention_weights: ArrayLike,
 ) -> tuple[Array, Array, Array]:
-    """Return the gradient of `multi_scale_deformable_attn` by `value` and `sampling_locations` and `attention_weights`."""
+    """Return the gradient of `multi_scale_deformable_attn` by its float arrays."""
 
 def boxes_to_corners_backward(grad_output: ArrayLike, boxes: ArrayLike) -> Array:
     """Return the gradient of `boxes_to_corners` by `boxes`."""
@@ -154,7 +154,7 @@ def deform_conv2d_backward(
     groups: Int = 1,
     deform_groups: Int = 1,
 ) -> tuple[Array, Array, Array]:
-    """Return the gradient of `deform_conv2d` by `input` and `offset` and `weight`."""
+    """Return the gradient of `deform_conv2d` by its float arrays."""
 
 def modulated_deform_conv2d_backward(
     grad_output: ArrayLike,
@@ -169,7 +169,7 @@ def modulated_deform_conv2d_backward(
     groups: Int = 1,
     deform_groups: Int = 1,
 ) -> tuple[Array, Array, Array | None, Array, Array | None]:
-    """Return the gradient of `modulated_deform_conv2d` by `input` and `offset` and `mask` and `weight` and `bias`."""
+    """Return the gradient of `modulated_deform_conv2d` by its float arrays."""
 
 def sigmoid_focal_loss_backward(
     grad_output: ArrayLike,
@@ -196,7 +196,7 @@ def softmax_focal_loss_backward(
 def correlation_lookup_backward(
     grad_output: ArrayLike, input1: ArrayLike, input2: ArrayLike, coords: ArrayLike, radius: Int
 ) -> tuple[Array, Array, Array]:
-    """Return the gradient of `correlation_lookup` by `input1` and `input2` and `coords`."""
+    """Return the gradient of `correlation_lookup` by its float arrays."""
 
 def flow_warp_backward(
     grad_output: ArrayLike, input: ArrayLike, flow: ArrayLike

@@ -6,9 +6,9 @@
 #include "primitives/geometry/upright.h"
 #include "primitives/suppression.h"
 
-static status run_core(const nms_args *args, const bounds *all, queue_measure *measure,
-                       const void *shapes, scratch *memory) {
-    const rivalry rivals = {&args->starts_group, all, measure, shapes, args->threshold};
+static status run_core(const nms_args *args, const bounds *all, const double *sizes,
+                       queue_measure *measure, const void *shapes, scratch *memory) {
+    const rivalry rivals = {&args->starts_group, all, sizes, measure, shapes, args->threshold};
     if (args->leaders.data)
         return KERNEL(suppress)(&rivals, args->leaders.data, memory);
     const decay rule = {args->decay_kind, args->sigma, args->min_score};
@@ -22,15 +22,17 @@ static isize measure_rotated(pair_queue *queue, const void *set) {
 static status suppress_rotated(const nms_args *args, scratch *memory) {
     const isize count = args->boxes.shape[0];
     const box_set set = KERNEL(reserve_boxes)(count, args->boxes.shape[1], true, memory);
+    double *sizes = SCRATCH_ARRAY(memory, double, count);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
     KERNEL(prepare_boxes)(&set, as_matrix(&args->boxes), count);
     for (isize i = 0; i < count; i++) {
         const box *b = &set.boxes[i];
+        sizes[i] = sqrt(fabs(b->w * b->h));
         if (!(b->w > 0 && b->h > 0 && isfinite(0 * b->x + 0 * b->y + 0 * b->w + 0 * b->h + b->cos)))
             set.bounds[i] = NO_BOUNDS;
     }
-    return run_core(args, set.bounds, measure_rotated, &set, memory);
+    return run_core(args, set.bounds, sizes, measure_rotated, &set, memory);
 }
 
 static isize measure_upright(pair_queue *queue, const void *context) {
@@ -47,29 +49,41 @@ static isize measure_upright(pair_queue *queue, const void *context) {
 
 // An IoU above t needs a common width above t times either box's. The boxes then still touch when
 // each has lost t / 2 of its width at both ends, which spares most pairs in a crowd.
-static bounds core_of(const nms_args *args, isize index) {
-    const matrix boxes = as_matrix(&args->boxes);
+static void find_cores(const nms_args *args, bounds *cores, double *sizes) {
     const double share = args->threshold < 0 ? -INFINITY : 0.499 * fmin(args->threshold, 1);
-    bounds core;
-    for (int axis = 0; axis < 2; axis++) {
-        const double low = *matrix_at(boxes, index, axis),
-                     high = *matrix_at(boxes, index, axis + 2) + args->offset;
-        if (!(high - low > 0 && high - low < INFINITY))
-            return NO_BOUNDS;
-        // Rounding keeps the order of numbers, so cores that touch still do.
-        core.low[axis] = (real)(low + share * (high - low));
-        core.high[axis] = (real)(high - share * (high - low));
+    const isize count = args->boxes.shape[0];
+    for (isize first = 0; first < count; first += DLANES) {
+        isize rows[DLANES];
+        for (int lane = 0; lane < DLANES; lane++)
+            rows[lane] = imin(first + lane, count - 1);
+        upright_lanes b = gather_upright(as_matrix(&args->boxes), rows, args->offset);
+        const dvec size = dvec_sqrt(b.area),
+                   sides[2] = {b.high[0] - b.low[0], b.high[1] - b.low[1]};
+        const dvec_mask takes_part =
+            (sides[0] > 0) & (sides[1] > 0) & (sides[0] < INFINITY) & (sides[1] < INFINITY);
+        UNROLL
+        for (int axis = 0; axis < 2; axis++) {
+            const dvec cut = dvec_select(takes_part, share * sides[axis], dvec_splat(NAN));
+            b.low[axis] += cut;
+            b.high[axis] -= cut;
+        }
+        UNROLL
+        for (int lane = 0; lane < DLANES; lane++) {
+            // Rounding keeps the order of numbers, so cores that touch still do.
+            cores[rows[lane]] = (bounds){{(real)b.low[0][lane], (real)b.low[1][lane]},
+                                         {(real)b.high[0][lane], (real)b.high[1][lane]}};
+            sizes[rows[lane]] = size[lane];
+        }
     }
-    return core;
 }
 
 static status suppress_upright(const nms_args *args, scratch *memory) {
     bounds *cores = SCRATCH_ARRAY(memory, bounds, args->boxes.shape[0]);
+    double *sizes = SCRATCH_ARRAY(memory, double, args->boxes.shape[0]);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-    for (isize i = 0; i < args->boxes.shape[0]; i++)
-        cores[i] = core_of(args, i);
-    return run_core(args, cores, measure_upright, args, memory);
+    find_cores(args, cores, sizes);
+    return run_core(args, cores, sizes, measure_upright, args, memory);
 }
 
 status KERNEL(nms)(const nms_args *args, scratch *memory) {

@@ -2,8 +2,7 @@
 // an exact test always follows.
 #pragma once
 
-#include "runtime/dispatch.h"
-#include "runtime/vector.h"
+#include "primitives/geometry/kd_order.h"
 
 #include <math.h>
 
@@ -62,18 +61,14 @@ INLINE int pop_bit(unsigned *bits) {
     return position;
 }
 
-typedef struct {
-    real centre[2];
-    isize index;
-} tree_item;
-
 // Entry e of a level covers block e of the level below. Level 0's entries are the items.
 typedef struct {
-    tree_item *items;
+    kd_item *items;
     bounds_block *levels[MAX_LEVELS];
     int top;
 } bounds_tree;
 
+// The capacity is below 2^31.
 bounds_tree KERNEL(reserve_tree)(isize capacity, scratch *memory);
 void KERNEL(build_tree)(bounds_tree *tree, const bounds *all, isize count);
 

@@ -19,18 +19,29 @@ def check_detections(boxes: Shape, scores: Shape, labels: Shape | None, fields: 
         check_shape("labels", labels, boxes[0])
 
 
+def _stable_order(values: Array) -> Array:
+    """NumPy's unstable sort is vectorised, and several times faster even with ties put right."""
+    order = np.argsort(values)
+    ordered = values[order]
+    is_new = ordered[1:] != ordered[:-1]
+    if is_new.all():
+        return order
+    base = np.concatenate([[0], is_new.cumsum()]) * len(order)
+    return np.sort(base + order) - base
+
+
 def rank(scores: Array) -> Array:
     """The indices by falling score, with ties by lower index."""
     if np.isnan(scores).any():
         raise ValueError("scores must not hold NaN")
-    return len(scores) - 1 - np.argsort(scores[::-1], kind="stable")[::-1]
+    return len(scores) - 1 - _stable_order(scores[::-1])[::-1]
 
 
 def group_by_label(order: Array, labels: Array | None) -> tuple[Array, Array]:
     """The indices with equal labels together, and whether each one starts a group."""
     starts_group = np.zeros(len(order), bool)
     if labels is not None:
-        order = order[np.argsort(labels[order], kind="stable")]
+        order = order[_stable_order(labels[order])]
         starts_group[1:] = labels[order[1:]] != labels[order[:-1]]
     return order, starts_group
 

@@ -1,0 +1,56 @@
+"""mmdet's stock detectors, whole and with random weights, on a photograph."""
+
+import numpy as np
+import pytest
+import references
+from stock_models import IMAGE_DETECTORS, photograph, stock_config
+
+pytestmark = pytest.mark.clients
+
+REGIONS = {"nms", "roi_pool_forward", "roi_pool_backward"}
+DEFORMING = {"deform_conv_forward", "deform_conv_backward"}
+KERNELS = {
+    "Faster R-CNN": REGIONS,
+    "Mask R-CNN": REGIONS,
+    "RetinaNet": {"nms", "focal_loss_backward"},
+    "RTMDet": {"nms"},
+    "DCNv2 backbone": REGIONS | DEFORMING,
+    "DyHead": {"nms", "focal_loss_backward"} | DEFORMING,
+    "CARAFE": REGIONS | {"carafe_forward", "carafe_backward"},
+    "Deformable DETR": {
+        "deformable_attention_forward",
+        "deformable_attention_backward",
+        "focal_loss_backward",
+    },
+}
+
+
+@pytest.mark.parametrize("name", IMAGE_DETECTORS)
+def test_trains_and_predicts(name, torch, trained, kernel_calls):
+    config = stock_config("mmdet", IMAGE_DETECTORS[name])
+    model = trained(config, photograph(256, 320))
+    with torch.no_grad():
+        found = model.test_step(photograph(256, 320))[0].pred_instances
+    assert set(kernel_calls) >= KERNELS[name]
+    boxes, scores, labels = found.bboxes.numpy(), found.scores.numpy(), found.labels.numpy()
+    assert len(boxes) > 1 and np.isfinite(boxes).all() and (np.diff(scores) <= 0).all()
+    if "nms" in KERNELS[name]:
+        rule = config.model.test_cfg.get("rcnn", config.model.test_cfg).nms
+        assert len(references.nms(boxes, scores, rule.iou_threshold, labels)) == len(boxes)
+    if name == "Mask R-CNN":
+        assert found.masks.shape == (len(boxes), 256, 320)
+
+
+@pytest.mark.parametrize("weight_shape", [None, (50,), (50, 7), (350,)])
+def test_focal_loss_equals_mmdets_own_on_the_cpu(weight_shape, torch, kernel_calls):
+    from mmdet.models.losses.focal_loss import FocalLoss, py_sigmoid_focal_loss
+
+    logits = torch.randn(50, 7, dtype=torch.float64, requires_grad=True)
+    labels, weight = torch.randint(8, (50,)), weight_shape and torch.rand(weight_shape)
+    ours = FocalLoss(gamma=1.5, loss_weight=2)(logits, labels, weight, avg_factor=9)
+    assert kernel_calls
+    one_hot = torch.nn.functional.one_hot(labels, 8)[:, :7]
+    theirs = 2 * py_sigmoid_focal_loss(logits, one_hot, weight, 1.5, avg_factor=9)
+    torch.testing.assert_close(
+        *[(loss, *torch.autograd.grad(loss, logits)) for loss in (ours, theirs)]
+    )

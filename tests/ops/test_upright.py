@@ -1,0 +1,73 @@
+"""Suppression of upright boxes, on the input that breaks other libraries."""
+
+import numpy as np
+import pytest
+import references
+from records.upright import upright_boxes
+
+import opsc
+
+
+def test_ties_go_to_the_lower_index():
+    boxes = np.tile([[0, 0, 2, 2], [5, 5, 7, 7]], (400, 1))
+    assert opsc.nms(boxes, np.ones(800), 0.5).tolist() == [0, 1]
+    assert opsc.soft_nms(boxes, np.ones(800))[0].tolist() == [0, 1]
+
+
+def test_an_iou_equal_to_the_threshold(dtype, isa):
+    half, touching = dtype([[[0, 0, 2, 2], [0, 0, 2, 1]], [[0, 0, 2, 2], [2, 0, 4, 2]]])
+    assert opsc.nms(half, [2, 1], 0.5).tolist() == [0, 1]
+    assert opsc.nms(touching, [2, 1], 0).tolist() == [0, 1]
+    assert opsc.nms(touching, [2, 1], 0, offset=1).tolist() == [0]
+    assert opsc.soft_nms(half, [2, 1], 0.5)[1].tolist() == [2, 0.5]
+    assert opsc.nms_match(half, [2, 1], 0.5).tolist() == [0, 0]
+
+
+def test_scores_of_zero_or_less_are_scores():
+    boxes = [[0, 0, 1, 1], [2, 2, 3, 3], [2, 2, 3, 3], [4, 4, 5, 5]]
+    assert opsc.nms(boxes, [-1, -3, 0, -np.inf], 0.5).tolist() == [2, 0, 3]
+
+
+def test_float16_areas_do_not_overflow():
+    boxes = np.float16([[0, 0, 400, 400], [0, 0, 400, 380], [0, 0, 400, 100]])
+    assert opsc.nms(boxes, np.float16([3, 2, 1]), 0.5).tolist() == [0, 2]
+    np.testing.assert_array_equal(
+        opsc.bbox_overlaps(boxes[:1], boxes), np.float16([[1, 0.95, 0.25]])
+    )
+
+
+@pytest.mark.parametrize("shift", [-1000, 0, 2**23])
+def test_labels_are_compared_wherever_the_boxes_are(shift):
+    boxes = np.float32([[0, 0, 4, 4], [0, 0, 4, 4], [0, 0, 4, 3], [-9, -9, -5, -5]]) + shift
+    labels = [0, 2**40, 2**40, 1]
+    assert opsc.nms(boxes, [4, 3, 2, 1], 0.5, labels).tolist() == [0, 1, 3]
+    kept, scores = opsc.soft_nms(boxes, [4, 3, 2, 1], labels=labels)
+    assert (kept.tolist(), scores.tolist()) == ([0, 1, 3, 2], [4, 3, 1, 0.5])
+
+
+@pytest.mark.parametrize("method", ["linear", "gaussian"])
+def test_soft_nms_of_over_10000_boxes_equals_that_of_each_label(method, random):
+    boxes, scores = upright_boxes(random, 12_000, 100), random.random(12_000)
+    labels = random.integers(0, 3, 12_000)
+    kept, decayed = opsc.soft_nms(boxes, scores, method=method, labels=labels)
+    assert (np.diff(decayed) <= 0).all() and (decayed < scores[kept]).mean() > 0.3
+    for label in range(3):
+        own = np.flatnonzero(labels == label)
+        alone = opsc.soft_nms(boxes[own], scores[own], method=method)
+        np.testing.assert_array_equal(kept[labels[kept] == label], own[alone[0]])
+        np.testing.assert_array_equal(decayed[labels[kept] == label], alone[1])
+
+
+@pytest.mark.parametrize("threshold", [0, 0.3, 0.7])
+@pytest.mark.parametrize("outlier", [0, 1e30, np.inf, np.nan])
+def test_many_waves_on_boxes_of_every_size(threshold, outlier, dtype, isa, random):
+    """An outlier blunts the sieve, so that the tree takes over."""
+    centres, sides = random.uniform(0, 200, (2, 1500, 2))
+    sides = 2 ** (sides / 100 + random.uniform(-1, 4, (1500, 1)))
+    boxes = np.hstack([centres - sides, centres + sides]).astype(dtype)
+    boxes[::100, 2] += outlier
+    boxes[::100, 3] += outlier
+    scores = random.random(1500)
+    with np.errstate(all="ignore"):
+        expected = references.nms(boxes.astype(np.float64), scores, threshold)
+    np.testing.assert_array_equal(opsc.nms(boxes, scores, threshold), expected)

@@ -1,0 +1,88 @@
+"""OpenMMLab's stock models with random weights, and inputs for them. For tests and benchmarks.
+
+Call `opsc.mmcv.install()` first, or these run on mmcv's own kernels.
+"""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+IMAGE_DETECTORS = {
+    "Faster R-CNN": "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py",
+    "Mask R-CNN": "mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py",
+    "RetinaNet": "retinanet/retinanet_r50_fpn_1x_coco.py",
+    "RTMDet": "rtmdet/rtmdet_s_8xb32-300e_coco.py",
+    "DCNv2 backbone": "dcnv2/faster-rcnn_r50-mdconv-c3-c5_fpn_1x_coco.py",
+    "DyHead": "dyhead/atss_r50_fpn_dyhead_1x_coco.py",
+    "CARAFE": "carafe/faster-rcnn_r50_fpn-carafe_1x_coco.py",
+    "Deformable DETR": "deformable_detr/deformable-detr_r50_16xb2-50e_coco.py",
+}
+
+
+def _for_random_weights(node: Any) -> None:
+    """Downloads nothing, and lets every score through, so that NMS has work."""
+    if isinstance(node, dict):
+        start = node.get("init_cfg")
+        if isinstance(start, dict) and start.get("type") == "Pretrained":
+            node["init_cfg"] = None
+        for key in {"score_thr", "score_threshold"} & set(node):
+            node[key] = 0.0
+        node = list(node.values())
+    for child in node if isinstance(node, list | tuple) else []:
+        _for_random_weights(child)
+
+
+def stock_config(package: str, name: str) -> Any:
+    from mmengine import Config, init_default_scope
+
+    init_default_scope(package)
+    folder = Path(importlib.import_module(package).__path__[0]) / ".mim" / "configs"
+    config = Config.fromfile(folder / name)
+    _for_random_weights(config.model)
+    return config
+
+
+def build(config: Any) -> tuple[Any, Any]:
+    """The seeded model, and its optimizer at the rate that a warm-up starts with."""
+    import torch
+    from mmengine.model import revert_sync_batchnorm
+    from mmengine.optim import build_optim_wrapper
+    from mmengine.registry import MODELS
+
+    torch.manual_seed(0)
+    model = revert_sync_batchnorm(MODELS.build(config.model))
+    model.init_weights()
+    for module in model.modules():
+        if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+            module.momentum = 1.0  # one step sets the statistics
+    optimizer = build_optim_wrapper(model, config.optim_wrapper)
+    for group in optimizer.param_groups:
+        group["lr"] *= 1e-3
+    return model.train(), optimizer
+
+
+def photograph(height: int, width: int) -> dict[str, Any]:
+    """A batch of scikit-image's astronaut (NASA), with rough boxes for her and for the shuttle."""
+    import cv2
+    import torch
+    from mmdet.structures import DetDataSample
+    from mmdet.structures.mask import BitmapMasks
+    from mmengine.structures import InstanceData
+    from skimage.data import astronaut
+
+    image = cv2.resize(astronaut()[..., ::-1].copy(), (width, height))
+    boxes = np.float32([[0.04, 0.03, 0.71, 1.0], [0.69, 0.0, 0.91, 0.56]])
+    boxes *= np.float32([width, height, width, height])
+    masks = np.zeros((2, height, width), np.uint8)
+    for mask, (left, top, right, bottom) in zip(masks, boxes.astype(int)):
+        mask[top:bottom, left:right] = 1
+    sizes = {"img_shape": (height, width), "ori_shape": (height, width), "scale_factor": (1, 1)}
+    sample = DetDataSample(metainfo=sizes)
+    sample.gt_instances = InstanceData(
+        bboxes=torch.tensor(boxes),
+        labels=torch.tensor([0, 4]),
+        masks=BitmapMasks(masks, height, width),
+    )
+    return {"inputs": [torch.tensor(image).permute(2, 0, 1)], "data_samples": [sample]}
