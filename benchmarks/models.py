@@ -38,7 +38,7 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.inside = 0.0
-        for name in ("forward", "backward"):
+        for name in ("outputs", "gradients"):
             setattr(Call, name, self._counted(getattr(Call, name)))
 
     def _counted(self, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -72,7 +72,7 @@ def run_model(name: str, on_opsc: bool) -> Outcome:
     model, optimizer = stock_models.build(config)
     watch = Stopwatch()
     training, losses = watch.best_of_two(
-        lambda: model.train_step(stock_models.photograph(*size), optimizer)
+        lambda: model.train_step(stock_models.photograph(*size, "Mask" in name), optimizer)
     )
     with torch.no_grad():
         prediction, samples = watch.best_of_two(

@@ -63,7 +63,7 @@ def build(config: Any) -> tuple[Any, Any]:
     return model.train(), optimizer
 
 
-def photograph(height: int, width: int) -> dict[str, Any]:
+def photograph(height: int, width: int, with_masks: bool = False) -> dict[str, Any]:
     """A batch of scikit-image's astronaut (NASA), with rough boxes for her and for the shuttle."""
     import cv2
     import torch
@@ -80,9 +80,7 @@ def photograph(height: int, width: int) -> dict[str, Any]:
         mask[top:bottom, left:right] = 1
     sizes = {"img_shape": (height, width), "ori_shape": (height, width), "scale_factor": (1, 1)}
     sample = DetDataSample(metainfo=sizes)
-    sample.gt_instances = InstanceData(
-        bboxes=torch.tensor(boxes),
-        labels=torch.tensor([0, 4]),
-        masks=BitmapMasks(masks, height, width),
-    )
+    sample.gt_instances = InstanceData(bboxes=torch.tensor(boxes), labels=torch.tensor([0, 4]))
+    if with_masks:
+        sample.gt_instances.masks = BitmapMasks(masks, height, width)
     return {"inputs": [torch.tensor(image).permute(2, 0, 1)], "data_samples": [sample]}

@@ -28,7 +28,7 @@ KERNELS = {
 @pytest.mark.parametrize("name", IMAGE_DETECTORS)
 def test_trains_and_predicts(name, torch, trained, kernel_calls):
     config = stock_config("mmdet", IMAGE_DETECTORS[name])
-    model = trained(config, photograph(256, 320))
+    model = trained(config, photograph(256, 320, "Mask" in name))
     with torch.no_grad():
         found = model.test_step(photograph(256, 320))[0].pred_instances
     assert set(kernel_calls) >= KERNELS[name]
