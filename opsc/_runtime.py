@@ -74,6 +74,5 @@ def _default_threads() -> int:
 
 
 set_num_threads(_default_threads())
-# AVX-512 must be asked for, until it has been tested and timed on a CPU that has it.
-select_isa(os.environ.get("OPSC_ISA") or [*INSTRUCTION_SETS][:2][-1])
+select_isa(os.environ.get("OPSC_ISA") or [*INSTRUCTION_SETS][-1])
 _threadpoolctl.register_when_imported()

@@ -12,5 +12,5 @@ typedef struct {
     tensor grad_value, grad_locations, grad_weights;
 } deformable_attention_args;
 
-DECLARE_KERNEL(deformable_attention_forward, deformable_attention_args, UP_TO_512_BITS);
-DECLARE_KERNEL(deformable_attention_backward, deformable_attention_args, UP_TO_512_BITS);
+DECLARE_KERNEL(deformable_attention_forward, deformable_attention_args, UP_TO_256_BITS);
+DECLARE_KERNEL(deformable_attention_backward, deformable_attention_args, UP_TO_256_BITS);

@@ -11,4 +11,4 @@ typedef struct {
     bool distribute, backward;
 } psa_mask_args;
 
-DECLARE_KERNEL(psa_mask, psa_mask_args, UP_TO_512_BITS);
+DECLARE_KERNEL(psa_mask, psa_mask_args, UP_TO_256_BITS);

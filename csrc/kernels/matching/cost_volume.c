@@ -8,10 +8,12 @@
 #include "kernels/matching/cost_volume.h"
 
 enum {
-    TILE_ROWS = 3,
+    // With 512 bits, nearly every load of b spans two cache lines, and there are 32 registers.
+    TILE_ROWS = VECTOR_BYTES == 64 ? 7 : 3,
+    MOST_SUMS = VECTOR_BYTES == 64 ? 21 : 12,
     TILE_SHIFTS = 4,
     LONE_ROW_SHIFTS = 8, // one row needs this many sums in flight to hide the latency
-    CHANNEL_BLOCK = 64,
+    CHANNEL_BLOCK = VECTOR_BYTES == 64 ? 32 : 64,
     MAX_CHUNK = 16 * LANES,
     LINE = CACHE_LINE / sizeof(real),
 };
@@ -116,33 +118,31 @@ INLINE int multiply_tile(const tile *t, isize row, isize shift, const int rows, 
     return count;
 }
 
-// Returns `rows`.
-INLINE int multiply_rows(const tile *t, isize row, const int rows, isize count) {
+INLINE void multiply_rows(const tile *t, isize row, const int rows, isize count) {
     for (isize done = 0; done < count;) {
         const isize remaining = count - done;
         // Threes avoid a narrow last tile: 9 is 3 + 3 + 3 rather than 4 + 4 + 1.
         if (rows == 1 && remaining >= LONE_ROW_SHIFTS)
             done += multiply_tile(t, row, done, 1, LONE_ROW_SHIFTS);
-        else if (remaining >= TILE_SHIFTS && remaining % 3 != 0)
+        else if (rows * TILE_SHIFTS <= MOST_SUMS && remaining >= TILE_SHIFTS && remaining % 3 != 0)
             done += multiply_tile(t, row, done, rows, TILE_SHIFTS);
         else if (remaining >= 3)
             done += multiply_tile(t, row, done, rows, 3);
         else
             done += multiply_tile(t, row, done, rows, 1);
     }
-    return rows;
 }
 
 // Not inlined: the tiles need every register.
 __attribute__((noinline)) static void multiply_strip(const tile *t, isize rows, isize count) {
-    for (isize row = 0; row < rows;) {
-        const isize remaining = rows - row;
-        if (remaining >= TILE_ROWS && remaining != 4)
-            row += multiply_rows(t, row, TILE_ROWS, count);
-        else if (remaining >= 2)
-            row += multiply_rows(t, row, 2, count);
-        else
-            row += multiply_rows(t, row, 1, count);
+    // Tiles of nearly equal height: 9 is 5 + 4 rather than 7 + 2.
+    for (isize row = 0, tiles = ceil_div(rows, TILE_ROWS); tiles > 0; tiles--) {
+        const isize height = (int)(rows - row + tiles - 1) / (int)tiles;
+        UNROLL
+        for (int known = 1; known <= TILE_ROWS; known++)
+            if (known == height)
+                multiply_rows(t, row, known, count);
+        row += height;
     }
 }
 

@@ -10,8 +10,8 @@
 #include "kernels/matching/cost_volume.h"
 
 enum {
-    TILE_ROWS = 3,
-    TILE_CHANNELS = 4,
+    TILE_ROWS = VECTOR_BYTES == 64 ? 4 : 3,
+    TILE_CHANNELS = VECTOR_BYTES == 64 ? 6 : 4, // 512-bit vectors come with 32 registers
     WEIGHT_BYTES = 192 * 1024, // a task's weights should stay in the second-level cache
     MAX_STRIPS = 16,
 };
@@ -132,18 +132,13 @@ __attribute__((noinline)) static void sum_tile(const tile *t,
     vec sum[TILE_ROWS][TILE_CHANNELS] = {0};
     for (isize m = t->source_rows.begin; m < t->source_rows.end; m++) {
         const isize first = imax(m - t->cells + 1, 0), last = imin(m, t->rows - 1);
-        if (last - first == 2)
-            add_source_row(t, m, sum, 0, 2);
-        else if (last == 0)
-            add_source_row(t, m, sum, 0, 0);
-        else if (first == 0)
-            add_source_row(t, m, sum, 0, 1);
-        else if (last == 1)
-            add_source_row(t, m, sum, 1, 1);
-        else if (first == 1)
-            add_source_row(t, m, sum, 1, 2);
-        else
-            add_source_row(t, m, sum, 2, 2);
+        UNROLL
+        for (int known_first = 0; known_first < TILE_ROWS; known_first++) {
+            UNROLL
+            for (int known_last = known_first; known_last < TILE_ROWS; known_last++)
+                if (known_first == first && known_last == last)
+                    add_source_row(t, m, sum, known_first, known_last);
+        }
     }
     UNROLL
     for (int r = 0; r < TILE_ROWS; r++) {

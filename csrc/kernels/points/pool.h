@@ -12,6 +12,6 @@ typedef struct {
     bool average;
 } pool_args;
 
-DECLARE_KERNEL(pool_forward, pool_args, UP_TO_512_BITS);
-DECLARE_KERNEL(pool_argmax, pool_args, UP_TO_512_BITS);
-DECLARE_KERNEL(pool_backward, pool_args, UP_TO_512_BITS);
+DECLARE_KERNEL(pool_forward, pool_args, UP_TO_256_BITS);
+DECLARE_KERNEL(pool_argmax, pool_args, UP_TO_256_BITS);
+DECLARE_KERNEL(pool_backward, pool_args, UP_TO_256_BITS);

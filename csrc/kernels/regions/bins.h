@@ -10,7 +10,7 @@
 #include "primitives/buckets.h"
 #include "primitives/copy.h"
 
-BUILT_FOR(UP_TO_512_BITS);
+BUILT_FOR(UP_TO_256_BITS);
 
 typedef struct {
     int32_t pixel;

@@ -26,5 +26,5 @@ typedef struct {
     bool aligned;
 } roi_pool_args;
 
-DECLARE_KERNEL(roi_pool_forward, roi_pool_args, UP_TO_512_BITS);
-DECLARE_KERNEL(roi_pool_backward, roi_pool_args, UP_TO_512_BITS);
+DECLARE_KERNEL(roi_pool_forward, roi_pool_args, UP_TO_256_BITS);
+DECLARE_KERNEL(roi_pool_backward, roi_pool_args, UP_TO_256_BITS);
