@@ -8,6 +8,7 @@ import boxes
 import convolution
 import losses
 import matching
+import neighbours
 import points
 import regions
 import scaling
@@ -18,7 +19,18 @@ from tqdm import tqdm
 
 import opsc
 
-FAMILIES = attention, matching, upright, boxes, regions, convolution, losses, points, scaling
+FAMILIES = (
+    attention,
+    matching,
+    upright,
+    boxes,
+    regions,
+    convolution,
+    losses,
+    points,
+    neighbours,
+    scaling,
+)
 GROUPS = {group.__name__: group for family in FAMILIES for group in family.GROUPS}
 
 

@@ -130,3 +130,19 @@ def encoder_attention(shapes: list[tuple[int, int]], queries: int | None = None)
     weights = np.exp(normal(*each, seed=2))
     weights /= weights.sum((3, 4), keepdims=True)
     return [value, sizes, None, ((pixels + 0.5) / extent).astype(np.float32), weights]
+
+
+def subset(points: Floats, count: int) -> Floats:
+    """In random order, as the data loaders of point networks give them."""
+    return points[np.random.default_rng(8).permutation(len(points))[:count], :3].copy()
+
+
+def room(count: int) -> Floats:
+    """A dense indoor cloud in metres, from the disparity of scikit-image's Middlebury pair."""
+    from skimage.data import stereo_motorcycle
+
+    disparity = stereo_motorcycle()[2]
+    y, x = np.nonzero(np.isfinite(disparity))
+    depth = 0.193 * 995 / (disparity[y, x] + 31.1)  # the pair's calibration
+    points = np.column_stack([(x - 311) / 995 * depth, (y - 255) / 995 * depth, depth])
+    return subset(points.astype(np.float32), count)

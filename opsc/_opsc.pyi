@@ -283,7 +283,7 @@ def find_hits(
     boxes: Array, points: Array, ox: int, oy: int, oz: int, cap: int, z_at_centre: bool, /
 ) -> list[Array]: ...
 def pool_forward(
-    cells: Array, starts: Array, points: Array, features: Array, average: bool, output: Array, /
+    cells: Array, starts: Array, points: Array, features: Array, reduction: int, output: Array, /
 ) -> None: ...
 def pool_argmax(
     cells: Array, starts: Array, points: Array, features: Array, argmax: Array, /
@@ -316,3 +316,64 @@ def assign_slots(
     coordinates: Array, max_points: int, slots: Array, voxels: Array, counts: Array, /
 ) -> int: ...
 def fill_slots(points: Array, slots: Array, output: Array, /) -> None: ...
+def sort_by_voxel(
+    coordinates: Array, voxel_of_point: Array, starts: Array, points: Array, /
+) -> int: ...
+
+# Neighbours
+def furthest_points(points: Array, ends: Array, picks: Array, /) -> None: ...
+def furthest_by_distances(distances: Array, picks: Array, /) -> None: ...
+def find_nearest(
+    points: Array,
+    queries: Array,
+    point_ends: Array,
+    query_ends: Array,
+    squares: Array,
+    indices: Array,
+    /,
+) -> None: ...
+def find_in_balls(
+    points: Array,
+    queries: Array,
+    point_ends: Array,
+    query_ends: Array,
+    min_radius: float,
+    radius: float,
+    indices: Array | None,
+    counts: Array,
+    /,
+) -> None: ...
+def grouping_forward(
+    stacked: bool, indices: Array, weights: Array | None, features: Array, grouped: Array, /
+) -> None: ...
+def grouping_backward(
+    stacked: bool,
+    indices: Array,
+    weights: Array | None,
+    grad_features: Array,
+    grad_grouped: Array,
+    /,
+) -> None: ...
+def assign_score_forward(
+    scores: Array,
+    points: Array,
+    centres: Array,
+    neighbours: Array,
+    firsts: Array,
+    takes_maximum: bool,
+    output: Array,
+    /,
+) -> None: ...
+def assign_score_backward(
+    scores: Array,
+    points: Array,
+    centres: Array,
+    neighbours: Array,
+    firsts: Array,
+    takes_maximum: bool,
+    grad_output: Array,
+    grad_scores: Array | None,
+    grad_points: Array | None,
+    grad_centres: Array | None,
+    /,
+) -> None: ...

@@ -33,6 +33,8 @@ class Record:
     lists: Sequence[dict] = ()  # arguments that may together be [], with the shape of an item
     emptied: Callable = list  # of the arrays: those to cut to no rows for an empty call
     open_ended: Sequence[str] = ()  # arguments that may have any further axes at their end
+    any_rank: bool = False  # an array with one more axis is another valid input
+    later_gradients: int = 0  # outputs with a gradient after the first, which these suites leave 0
     static_shapes: bool | Callable = True
     uses_scratch: bool | Callable = False
     backward_takes_inputs: bool = True
@@ -94,12 +96,16 @@ class Case:
             k: a.astype(dtype if a.dtype.kind == "f" else a.dtype) for k, a in self.arrays.items()
         }
 
+    def upstream(self, grad):
+        later = self.record.later_gradients
+        return (grad, *[None] * later) if later else grad
+
     def run(self, inputs, grad=None):
         """The outputs, followed by the gradients."""
         if not self.differentiable:
             return as_tuple(self.function(**inputs, **self.options))
         output, pullback = opsc.vjp(self.function, **inputs, **self.options)
-        gradients = pullback(self.grad if grad is None else grad)
+        gradients = pullback(self.upstream(self.grad if grad is None else grad))
         return as_tuple(output) + tuple(g for g in gradients if g is not None)
 
     def reference(self, inputs):

@@ -65,7 +65,7 @@ static nms_args take_rivals(call *call) {
     args.threshold = take_double(call, "threshold");
     args.offset = take_double(call, "offset");
     require(call, args.boxes.shape[1] == 4 || args.boxes.shape[1] == 5, "boxes with 4 or 5 fields");
-    require(call, args.boxes.shape[0] <= INT32_MAX, "fewer than 2**31 boxes");
+    require_int32_count(call, args.boxes.shape[0]);
     return args;
 }
 

@@ -149,6 +149,10 @@ void require_sampled_size(call *call, const tensor *image) {
             "the sampled input to be at most 2**20 pixels high and wide");
 }
 
+void require_int32_count(call *call, isize count) {
+    require(call, count <= INT32_MAX, "fewer than 2**31 points and boxes");
+}
+
 bool is_product(isize product, isize a, isize b) {
     isize actual = 0;
     return !__builtin_mul_overflow(a, b, &actual) && actual == product;

@@ -55,6 +55,7 @@ double take_double(call *call, const char *name);
 // Raises ValueError unless the condition holds.
 void require(call *call, bool condition, const char *message);
 void require_sampled_size(call *call, const tensor *image);
+void require_int32_count(call *call, isize count);
 bool is_product(isize product, isize a, isize b);
 
 // Whether every argument has been taken and has passed its checks.
@@ -88,4 +89,5 @@ PyObject *end_call(call *call);
 #define METHOD(name) {#name, name, METH_VARARGS, NULL}
 
 extern PyMethodDef runtime_methods[], attention_methods[], matching_methods[], boxes_methods[],
-    regions_methods[], convolution_methods[], losses_methods[], points_methods[];
+    regions_methods[], convolution_methods[], losses_methods[], points_methods[],
+    neighbours_methods[];

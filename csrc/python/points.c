@@ -5,11 +5,8 @@
 #include "kernels/points/hits.h"
 #include "kernels/points/points_in_boxes.h"
 #include "kernels/points/pool.h"
+#include "kernels/points/sort_by_voxel.h"
 #include "kernels/points/voxelize.h"
-
-static void require_int32_count(call *call, isize count) {
-    require(call, count <= INT32_MAX, "fewer than 2**31 points and boxes");
-}
 
 WRAPPER(points_in_boxes) {
     points_in_boxes_args args = {0};
@@ -65,7 +62,7 @@ static void require_indexable(call *call, const pool_args *args, isize cells) {
 WRAPPER(pool_forward) {
     pool_args args = take_hits(call);
     args.features = take_input(call, "features", REAL, "pc");
-    args.average = take_flag(call, "average");
+    args.reduction = (int)take_integer(call, "reduction", POOL_MAXIMUM, POOL_SUM);
     args.pooled = take_output(call, "output", REAL, "rvc");
     require_indexable(call, &args, args.pooled.shape[0] * args.pooled.shape[1]);
     RUN_KERNEL(call, pool_forward, &args);
@@ -82,8 +79,8 @@ WRAPPER(pool_argmax) {
 WRAPPER(pool_backward) {
     pool_args args = take_hits(call);
     args.pooled = take_input(call, "grad_output", REAL, "rvc");
-    args.average = take_none(call);
-    if (!args.average)
+    args.reduction = take_none(call) ? POOL_MEAN : POOL_MAXIMUM;
+    if (args.reduction == POOL_MAXIMUM)
         args.argmax = take_input(call, "argmax", INT32, "kc");
     args.features = take_output(call, "grad_features", REAL, "pc");
     require_indexable(call, &args, args.pooled.shape[0] * args.pooled.shape[1]);
@@ -133,10 +130,29 @@ WRAPPER(fill_slots) {
     RUN_KERNEL(call, fill_slots, &args);
 }
 
+WRAPPER(sort_by_voxel) {
+    isize voxels = 0;
+    sort_by_voxel_args args = {.voxels = &voxels};
+    args.coordinates = take_input(call, "coordinates", INT64, "pd");
+    args.voxel_of_point = take_output(call, "voxel_of_point", INT32, "p");
+    args.starts = take_output(call, "starts", INT64, "s");
+    args.points = take_output(call, "points", INT64, "p");
+    require(call, args.starts.shape[0] == args.points.shape[0] + 1, "one more start than points");
+    require_int32_count(call, args.points.shape[0]);
+    RUN_KERNEL(call, sort_by_voxel, &args);
+    return_integer(call, voxels);
+}
+
 PyMethodDef points_methods[] = {
-    METHOD(points_in_boxes), METHOD(find_hits),
-    METHOD(pool_forward),    METHOD(pool_argmax),
-    METHOD(pool_backward),   METHOD(gather_points),
-    METHOD(locate_voxels),   METHOD(assign_slots),
-    METHOD(fill_slots),      {0},
+    METHOD(points_in_boxes),
+    METHOD(find_hits),
+    METHOD(pool_forward),
+    METHOD(pool_argmax),
+    METHOD(pool_backward),
+    METHOD(gather_points),
+    METHOD(locate_voxels),
+    METHOD(assign_slots),
+    METHOD(fill_slots),
+    METHOD(sort_by_voxel),
+    {0},
 };

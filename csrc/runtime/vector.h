@@ -129,3 +129,10 @@ INLINE vec vec_floor(vec value) {
     const vec whole = __builtin_convertvector(__builtin_convertvector(value, vec_int32), vec);
     return whole - vec_keep(whole > value, vec_splat(1));
 }
+
+// Removes the lowest set bit, such as of vec_bits, and returns its position.
+INLINE int pop_bit(unsigned *bits) {
+    const int position = __builtin_ctz(*bits);
+    *bits &= *bits - 1;
+    return position;
+}

@@ -5,9 +5,24 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
-from opsc._core.checks import Array, Int, Ints, Real, ZOrigin
+from opsc._core.checks import (
+    Array,
+    Int,
+    Ints,
+    Real,
+    ZOrigin,
+)
 from opsc._ops.losses.focal import Reduction
 from opsc._ops.points.roiaware import Mode
+
+def assign_score_withk(
+    scores: ArrayLike,
+    point_features: ArrayLike,
+    center_features: ArrayLike,
+    knn_idx: ArrayLike,
+    aggregate: Literal["sum", "avg", "max"] = "sum",
+) -> Array:
+    """Combine M versions of each neighbour's features by its scores, as PAConv does."""
 
 def boxes_to_corners(boxes: ArrayLike) -> Array:
     """Return the four corners of each rotated rectangle."""
@@ -20,6 +35,9 @@ def carafe(
     scale_factor: Int = 2,
 ) -> Array:
     """Upsample features, blending a window of them with other weights at each output pixel."""
+
+def chamfer_distance(points1: ArrayLike, points2: ArrayLike) -> tuple[Array, Array, Array, Array]:
+    """Find each point's squared distance to the nearest point of the other cloud."""
 
 def correlation(
     input1: ArrayLike,
@@ -71,8 +89,19 @@ def diff_iou_rotated_2d(box1: ArrayLike, box2: ArrayLike) -> Array:
 def diff_iou_rotated_3d(box1: ArrayLike, box2: ArrayLike, *, z_origin: ZOrigin = "center") -> Array:
     """Return the intersection over union of each pair of upright 3D boxes."""
 
+def dynamic_scatter(
+    feats: ArrayLike, coors: ArrayLike, reduce_type: Literal["max", "mean", "sum"] = "max"
+) -> tuple[Array, Array, Array, Array]:
+    """Reduce the features of the points in each occupied voxel."""
+
 def flow_warp(input: ArrayLike, flow: ArrayLike) -> Array:
     """Sample an image at each pixel's position plus its flow."""
+
+def gather_points(features: ArrayLike, indices: ArrayLike) -> Array:
+    """Take the features of chosen points. A point that is chosen twice sums its gradients."""
+
+def grouping_operation(features: ArrayLike, indices: ArrayLike) -> Array:
+    """Take the features of each group of points that `ball_query` or `knn` found."""
 
 def modulated_deform_conv2d(
     input: ArrayLike,
@@ -185,3 +214,11 @@ def softmax_focal_loss(
     reduction: Reduction = "mean",
 ) -> Array:
     """Return the focal loss of classes that exclude each other."""
+
+def stack_group_points(
+    features: ArrayLike, indices: ArrayLike, feature_counts: ArrayLike, index_counts: ArrayLike
+) -> Array:
+    """Run `grouping_operation` on clouds of different sizes, given one after the other."""
+
+def three_interpolate(features: ArrayLike, indices: ArrayLike, weight: ArrayLike) -> Array:
+    """Give each target a weighted sum of its neighbours' features."""

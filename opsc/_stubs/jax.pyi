@@ -15,6 +15,25 @@ from opsc._ops.losses.focal import Reduction
 from opsc._ops.points.roiaware import Mode
 from opsc._ops.points.voxelization import Range, VoxelSize
 
+def assign_score_withk(
+    scores: ArrayLike,
+    point_features: ArrayLike,
+    center_features: ArrayLike,
+    knn_idx: ArrayLike,
+    aggregate: Literal["sum", "avg", "max"] = "sum",
+) -> jax.Array:
+    """Combine M versions of each neighbour's features by its scores, as PAConv does."""
+
+def ball_query(
+    points: ArrayLike,
+    centers: ArrayLike,
+    radius: Real,
+    sample_num: Int | None,
+    *,
+    min_radius: Real = 0.0,
+) -> tuple[jax.Array, jax.Array]:
+    """Find the first points, by index, within a radius of each centre."""
+
 def bbox_overlaps(
     boxes1: ArrayLike,
     boxes2: ArrayLike,
@@ -50,6 +69,11 @@ def carafe(
     scale_factor: Int = 2,
 ) -> jax.Array:
     """Upsample features, blending a window of them with other weights at each output pixel."""
+
+def chamfer_distance(
+    points1: ArrayLike, points2: ArrayLike
+) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """Find each point's squared distance to the nearest point of the other cloud."""
 
 def corners_to_boxes(
     corners: ArrayLike, convention: Literal["le90", "le135", "oc", "oc_negative"] = "le90"
@@ -110,6 +134,21 @@ def diff_iou_rotated_3d(
 
 def flow_warp(input: ArrayLike, flow: ArrayLike) -> jax.Array:
     """Sample an image at each pixel's position plus its flow."""
+
+def furthest_point_sample(points: ArrayLike, num_points: Int) -> jax.Array:
+    """Pick the first point of a cloud, and then always the one furthest from the picks."""
+
+def furthest_point_sample_with_dist(distances: ArrayLike, num_points: Int) -> jax.Array:
+    """Run `furthest_point_sample` on distances of any kind, given as a matrix."""
+
+def gather_points(features: ArrayLike, indices: ArrayLike) -> jax.Array:
+    """Take the features of chosen points. A point that is chosen twice sums its gradients."""
+
+def grouping_operation(features: ArrayLike, indices: ArrayLike) -> jax.Array:
+    """Take the features of each group of points that `ball_query` or `knn` found."""
+
+def knn(points: ArrayLike, queries: ArrayLike, k: Int) -> tuple[jax.Array, jax.Array]:
+    """Find the `k` nearest points to each query."""
 
 def masked_conv2d(
     input: ArrayLike,
@@ -245,6 +284,29 @@ def softmax_focal_loss(
 
 def sort_vertices(vertices: ArrayLike, mask: ArrayLike, num_valid: ArrayLike) -> jax.Array:
     """Order the vertices of the intersection polygons of pairs of rectangles."""
+
+def stack_ball_query(
+    points: ArrayLike,
+    centers: ArrayLike,
+    point_counts: ArrayLike,
+    center_counts: ArrayLike,
+    radius: Real,
+    sample_num: Int | None,
+    *,
+    min_radius: Real = 0.0,
+) -> tuple[jax.Array, jax.Array]:
+    """Run `ball_query` on clouds of different sizes, given one after the other."""
+
+def stack_group_points(
+    features: ArrayLike, indices: ArrayLike, feature_counts: ArrayLike, index_counts: ArrayLike
+) -> jax.Array:
+    """Run `grouping_operation` on clouds of different sizes, given one after the other."""
+
+def three_interpolate(features: ArrayLike, indices: ArrayLike, weight: ArrayLike) -> jax.Array:
+    """Give each target a weighted sum of its neighbours' features."""
+
+def three_nn(target: ArrayLike, source: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    """Find the three nearest source points to each target: ``knn(source, target, 3)``."""
 
 @overload
 def voxelization(

@@ -1,4 +1,5 @@
 # Written by tools/write_stubs.py. Do not edit.
+from collections.abc import Sequence
 from typing import Literal
 
 from numpy.typing import ArrayLike
@@ -41,12 +42,27 @@ from opsc._ops.matching.correlation import correlation as correlation
 from opsc._ops.matching.correlation_lookup import correlation_lookup as correlation_lookup
 from opsc._ops.matching.flow_warp import flow_warp as flow_warp
 from opsc._ops.matching.sample_bilinear import sample_bilinear as sample_bilinear
+from opsc._ops.neighbours.assign_score import assign_score_withk as assign_score_withk
+from opsc._ops.neighbours.balls import ball_query as ball_query
+from opsc._ops.neighbours.balls import stack_ball_query as stack_ball_query
+from opsc._ops.neighbours.furthest import furthest_point_sample as furthest_point_sample
+from opsc._ops.neighbours.furthest import (
+    furthest_point_sample_with_dist as furthest_point_sample_with_dist,
+)
+from opsc._ops.neighbours.grouping import gather_points as gather_points
+from opsc._ops.neighbours.grouping import grouping_operation as grouping_operation
+from opsc._ops.neighbours.grouping import stack_group_points as stack_group_points
+from opsc._ops.neighbours.grouping import three_interpolate as three_interpolate
+from opsc._ops.neighbours.nearest import chamfer_distance as chamfer_distance
+from opsc._ops.neighbours.nearest import knn as knn
+from opsc._ops.neighbours.nearest import three_nn as three_nn
 from opsc._ops.points.points_in_boxes import points_in_boxes_all as points_in_boxes_all
 from opsc._ops.points.points_in_boxes import points_in_boxes_part as points_in_boxes_part
 from opsc._ops.points.roiaware import Mode
 from opsc._ops.points.roiaware import roiaware_pool3d as roiaware_pool3d
 from opsc._ops.points.roiaware import roiaware_pool3d_sparse as roiaware_pool3d_sparse
 from opsc._ops.points.roipoint import roipoint_pool3d as roipoint_pool3d
+from opsc._ops.points.scatter import dynamic_scatter as dynamic_scatter
 from opsc._ops.points.voxelization import voxelization as voxelization
 from opsc._ops.regions.roi_pool import deform_roi_pool as deform_roi_pool
 from opsc._ops.regions.roi_pool import roi_align as roi_align
@@ -211,6 +227,45 @@ def sample_bilinear_backward(
 ) -> tuple[Array, Array]:
     """Return the gradient of `sample_bilinear` by `input` and `coords`."""
 
+def assign_score_withk_backward(
+    grad_output: ArrayLike,
+    scores: ArrayLike,
+    point_features: ArrayLike,
+    center_features: ArrayLike,
+    knn_idx: ArrayLike,
+    aggregate: Literal["sum", "avg", "max"] = "sum",
+) -> tuple[Array, Array, Array]:
+    """Return the gradient of `assign_score_withk` by its float arrays."""
+
+def gather_points_backward(
+    grad_output: ArrayLike, features: ArrayLike, indices: ArrayLike
+) -> Array:
+    """Return the gradient of `gather_points` by `features`."""
+
+def grouping_operation_backward(
+    grad_output: ArrayLike, features: ArrayLike, indices: ArrayLike
+) -> Array:
+    """Return the gradient of `grouping_operation` by `features`."""
+
+def three_interpolate_backward(
+    grad_output: ArrayLike, features: ArrayLike, indices: ArrayLike, weight: ArrayLike
+) -> Array:
+    """Return the gradient of `three_interpolate` by `features`."""
+
+def stack_group_points_backward(
+    grad_output: ArrayLike,
+    features: ArrayLike,
+    indices: ArrayLike,
+    feature_counts: ArrayLike,
+    index_counts: ArrayLike,
+) -> Array:
+    """Return the gradient of `stack_group_points` by `features`."""
+
+def chamfer_distance_backward(
+    grad_output: Sequence[ArrayLike | None], points1: ArrayLike, points2: ArrayLike
+) -> tuple[Array, Array]:
+    """Return the gradient of `chamfer_distance` by `points1` and `points2`."""
+
 def roipoint_pool3d_backward(
     grad_output: ArrayLike,
     points: ArrayLike,
@@ -221,6 +276,14 @@ def roipoint_pool3d_backward(
     z_origin: ZOrigin = "bottom",
 ) -> Array:
     """Return the gradient of `roipoint_pool3d` by `point_features`."""
+
+def dynamic_scatter_backward(
+    grad_output: ArrayLike,
+    feats: ArrayLike,
+    coors: ArrayLike,
+    reduce_type: Literal["max", "mean", "sum"] = "max",
+) -> Array:
+    """Return the gradient of `dynamic_scatter` by `feats`."""
 
 def roi_align_backward(
     grad_output: ArrayLike,

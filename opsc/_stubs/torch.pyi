@@ -21,6 +21,10 @@ from opsc.torch._functions.layers import deform_conv2d as deform_conv2d
 from opsc.torch._functions.layers import masked_conv2d as masked_conv2d
 from opsc.torch._functions.layers import sigmoid_focal_loss as sigmoid_focal_loss
 from opsc.torch._functions.layers import softmax_focal_loss as softmax_focal_loss
+from opsc.torch._functions.neighbours import ball_query as ball_query
+from opsc.torch._functions.neighbours import dynamic_scatter as dynamic_scatter
+from opsc.torch._functions.neighbours import grouping_operation as grouping_operation
+from opsc.torch._functions.neighbours import knn as knn
 from opsc.torch._functions.points import points_in_boxes_all as points_in_boxes_all
 from opsc.torch._functions.points import points_in_boxes_cpu as points_in_boxes_cpu
 from opsc.torch._functions.points import voxelization as voxelization
@@ -30,6 +34,15 @@ from opsc.torch._functions.suppression import nms_match as nms_match
 from opsc.torch._functions.suppression import nms_rotated as nms_rotated
 from opsc.torch._functions.suppression import soft_nms as soft_nms
 
+def assign_score_withk(
+    scores: Tensor,
+    point_features: Tensor,
+    center_features: Tensor,
+    knn_idx: Tensor,
+    aggregate: Literal["sum", "avg", "max"] = "sum",
+) -> Tensor:
+    """Combine M versions of each neighbour's features by its scores, as PAConv does."""
+
 def boxes_to_corners(boxes: Tensor) -> Tensor:
     """Return the four corners of each rotated rectangle."""
 
@@ -37,6 +50,9 @@ def carafe(
     features: Tensor, masks: Tensor, kernel_size: Int, group_size: Int = 1, scale_factor: Int = 2
 ) -> Tensor:
     """Upsample features, blending a window of them with other weights at each output pixel."""
+
+def chamfer_distance(points1: Tensor, points2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Find each point's squared distance to the nearest point of the other cloud."""
 
 def corners_to_boxes(
     corners: Tensor, convention: Literal["le90", "le135", "oc", "oc_negative"] = "le90"
@@ -78,6 +94,15 @@ def diff_iou_rotated_2d(box1: Tensor, box2: Tensor) -> Tensor:
 
 def flow_warp(input: Tensor, flow: Tensor) -> Tensor:
     """Sample an image at each pixel's position plus its flow."""
+
+def furthest_point_sample(points: Tensor, num_points: Int) -> Tensor:
+    """Pick the first point of a cloud, and then always the one furthest from the picks."""
+
+def furthest_point_sample_with_dist(distances: Tensor, num_points: Int) -> Tensor:
+    """Run `furthest_point_sample` on distances of any kind, given as a matrix."""
+
+def gather_points(features: Tensor, indices: Tensor) -> Tensor:
+    """Take the features of chosen points. A point that is chosen twice sums its gradients."""
 
 def modulated_deform_conv2d(
     input: Tensor,
@@ -184,3 +209,26 @@ def sample_bilinear(
 
 def sort_vertices(vertices: Tensor, mask: Tensor, num_valid: Tensor) -> Tensor:
     """Order the vertices of the intersection polygons of pairs of rectangles."""
+
+def stack_ball_query(
+    points: Tensor,
+    centers: Tensor,
+    point_counts: Tensor,
+    center_counts: Tensor,
+    radius: Real,
+    sample_num: Int | None,
+    *,
+    min_radius: Real = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """Run `ball_query` on clouds of different sizes, given one after the other."""
+
+def stack_group_points(
+    features: Tensor, indices: Tensor, feature_counts: Tensor, index_counts: Tensor
+) -> Tensor:
+    """Run `grouping_operation` on clouds of different sizes, given one after the other."""
+
+def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
+    """Give each target a weighted sum of its neighbours' features."""
+
+def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    """Find the three nearest source points to each target: ``knn(source, target, 3)``."""

@@ -37,6 +37,8 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "diff_iou_rotated_sort_vertices_forward": on_tensors(
             ext.diff_iou_rotated_sort_vertices_forward
         ),
+        "dynamic_point_to_voxel_backward": _voxelization.dynamic_point_to_voxel_backward,
+        "dynamic_point_to_voxel_forward": _voxelization.dynamic_point_to_voxel_forward,
         "dynamic_voxelize_forward": _voxelization.dynamic_voxelize_forward,
         "hard_voxelize_forward": _voxelization.hard_voxelize_forward,
         "ms_deform_attn_backward": on_tensors(_layers.ms_deform_attn_backward),
@@ -49,11 +51,14 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "roiaware_pool3d_forward": on_tensors(ext.roiaware_pool3d_forward),
         "softnms": _boxes.softnms,
     },
+    "mmcv.ops.assign_score_withk": {"assign_score_withk": Applied(opsc.torch.assign_score_withk)},
+    "mmcv.ops.ball_query": {"ball_query": Applied(opsc.torch.ball_query)},
     "mmcv.ops.box_iou_rotated": {"box_iou_rotated": _boxes.box_iou_rotated},
     "mmcv.ops.carafe": {
         "carafe": Applied(opsc.torch.carafe),
         "carafe_naive": Applied(opsc.torch.carafe),
     },
+    "mmcv.ops.chamfer_distance": {"chamfer_distance": Applied(opsc.torch.chamfer_distance)},
     "mmcv.ops.correlation": {"Correlation.forward": opsc.torch.Correlation.forward},
     "mmcv.ops.deform_conv": {"deform_conv2d": Applied(_layers.deform_conv2d)},
     "mmcv.ops.deform_roi_pool": {"deform_roi_pool": Applied(_layers.deform_roi_pool)},
@@ -66,12 +71,19 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "sigmoid_focal_loss": Applied(opsc.torch.sigmoid_focal_loss),
         "softmax_focal_loss": Applied(opsc.torch.softmax_focal_loss),
     },
+    "mmcv.ops.furthest_point_sample": {
+        "furthest_point_sample": Applied(opsc.torch.furthest_point_sample),
+        "furthest_point_sample_with_dist": Applied(opsc.torch.furthest_point_sample_with_dist),
+    },
+    "mmcv.ops.gather_points": {"gather_points": Applied(opsc.torch.gather_points)},
+    "mmcv.ops.group_points": {"grouping_operation": Applied(opsc.torch.grouping_operation)},
     "mmcv.ops.iou3d": {
         "boxes_iou3d": opsc.torch.boxes_iou3d,
         "boxes_overlap_bev": opsc.torch.boxes_overlap_bev,
         "nms3d": opsc.torch.nms3d,
         "nms3d_normal": opsc.torch.nms3d_normal,
     },
+    "mmcv.ops.knn": {"knn": Applied(opsc.torch.knn)},
     "mmcv.ops.masked_conv": {
         "masked_conv2d": Applied(opsc.torch.masked_conv2d),
         "MaskedConv2d.forward": Around(_layers.masked_conv2d_forward),
@@ -96,6 +108,9 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     "mmcv.ops.roi_pool": {"roi_pool": Applied(opsc.torch.roi_pool)},
     "mmcv.ops.roiaware_pool3d": {"RoIAwarePool3d.forward": opsc.torch.RoIAwarePool3d.forward},
     "mmcv.ops.roipoint_pool3d": {"RoIPointPool3d.forward": opsc.torch.RoIPointPool3d.forward},
+    "mmcv.ops.scatter_points": {"dynamic_scatter": Applied(opsc.torch.dynamic_scatter)},
+    "mmcv.ops.three_interpolate": {"three_interpolate": Applied(opsc.torch.three_interpolate)},
+    "mmcv.ops.three_nn": {"three_nn": Applied(opsc.torch.three_nn)},
     "mmcv.ops.voxelize": {"voxelization": _voxelization.voxelization},
 }
 

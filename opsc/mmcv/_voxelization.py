@@ -1,12 +1,14 @@
-"""Voxelization on the grid that mmcv's and mmdet3d's modules report."""
+"""Voxelization on the grid that mmcv's and mmdet3d's modules report, and scattering by voxel."""
 
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 import opsc.torch
 from opsc._core.checks import check_shape, choice, integer, numbers_per_axis
+from opsc.torch._functions.derived import DERIVED
 
 
 def _range_of_whole_voxels(voxel_size: object, coors_range: object) -> list[float]:
@@ -67,3 +69,26 @@ def hard_voxelize_forward(
     for buffer, result in zip(buffers.values(), results):
         buffer[: len(result)] = result
     voxel_num.fill_(len(results[0]))
+
+
+def dynamic_point_to_voxel_forward(feats: Tensor, coors: Tensor, reduce_type: str) -> list[Tensor]:
+    voxel_feats, voxel_coors, *rest = DERIVED["dynamic_scatter"](feats.detach(), coors, reduce_type)
+    return [voxel_feats, voxel_coors.to(coors.dtype), *rest]
+
+
+def dynamic_point_to_voxel_backward(
+    grad_feats: Tensor,
+    grad_reduced_feats: Tensor,
+    feats: Tensor,
+    reduced_feats: Tensor,
+    coors_idx: Tensor,
+    reduce_count: Tensor,
+    reduce_type: str,
+) -> None:
+    """The map from points to voxels serves as their coordinates."""
+    check_shape("grad_feats", grad_feats.shape, *feats.shape)
+    with torch.enable_grad():
+        leaf = feats.detach().requires_grad_()
+        reduced = DERIVED["dynamic_scatter"](leaf, coors_idx[:, None], reduce_type)[0]
+    check_shape("grad_reduced_feats", grad_reduced_feats.shape, *reduced.shape)
+    grad_feats.copy_(torch.autograd.grad(reduced, leaf, grad_reduced_feats)[0])

@@ -399,6 +399,28 @@ class Voxelization(_Module):
         )
 
 
+class DynamicScatter(_Module):
+    """`opsc.dynamic_scatter` as a module. As in mmcv, the first two arguments have no effect."""
+
+    def __init__(
+        self,
+        voxel_size: _Sequence[float],
+        point_cloud_range: _Sequence[float],
+        average_points: bool,
+    ) -> None:
+        super().__init__()
+        self.voxel_size = voxel_size
+        self.point_cloud_range = point_cloud_range
+        self.average_points = average_points
+
+    def forward(
+        self, points: _torch.Tensor, coors: _torch.Tensor
+    ) -> tuple[_torch.Tensor, _torch.Tensor]:
+        return _FUNCTIONS["dynamic_scatter"](
+            points, coors, "mean" if self.average_points else "max"
+        )
+
+
 if _t.TYPE_CHECKING:
     from opsc._stubs.torch import *  # noqa: F403
 else:

@@ -50,29 +50,31 @@ def test_function_and_backward_equal_vjp(case, dtype):
     backward = getattr(opsc, case.name + "_backward")
     arrays = inputs if case.record.backward_takes_inputs else {}
     outputs = as_tuple(case.function(**inputs, **case.options))
-    gradients = as_tuple(backward(case.grad.astype(dtype), **arrays, **case.options))
+    gradients = as_tuple(backward(case.upstream(case.grad.astype(dtype)), **arrays, **case.options))
     assert_same_bits(outputs + gradients, case.run(inputs))
 
 
 @with_gradients
 def test_pullback_has_an_entry_for_each_array_and_can_be_repeated(case):
     _, pullback = opsc.vjp(case.function, *case.arrays.values(), **case.options)
-    first = pullback(case.grad)
+    first = pullback(case.upstream(case.grad))
     assert len(first) == len(DESCRIPTIONS[case.name].operator.inputs)
-    for array, once, twice in zip(case.arrays.values(), first, pullback(2 * case.grad)):
+    for array, once, twice in zip(
+        case.arrays.values(), first, pullback(case.upstream(2 * case.grad))
+    ):
         if once is not None:
             assert once.shape == array.shape
             np.testing.assert_array_equal(2 * once, twice)
     with pytest.raises(ValueError, match="grad_output must have shape"):
-        pullback(np.stack([case.grad, case.grad], -1))
+        pullback(case.upstream(np.stack([case.grad, case.grad], -1)))
 
 
 @with_gradients
 def test_one_gradient_alone_has_the_same_bits(case, dtype):
     _, pullback = opsc.vjp(case.function, **case.inputs(dtype), **case.options)
-    every = pullback(case.grad)
+    every = pullback(case.upstream(case.grad))
     for position, name in zip(case.positions, case.record.gradients, strict=True):
-        alone = pullback(case.grad, wrt=name)
+        alone = pullback(case.upstream(case.grad), wrt=name)
         assert [i for i, gradient in enumerate(alone) if gradient is not None] == [position]
         assert_same_bits([alone[position]], [every[position]])
 
@@ -80,7 +82,10 @@ def test_one_gradient_alone_has_the_same_bits(case, dtype):
 @with_gradients
 def test_a_scalar_gradient_is_broadcast(case):
     _, pullback = opsc.vjp(functools.partial(case.function, **case.options), *case.arrays.values())
-    scalar, whole = pullback(2.0), pullback(np.full(case.grad.shape, 2.0))
+    scalar, whole = (
+        pullback(case.upstream(2.0)),
+        pullback(case.upstream(np.full(case.grad.shape, 2.0))),
+    )
     assert_same_bits(*[[gradients[i] for i in case.positions] for gradients in (scalar, whole)])
 
 
@@ -157,7 +162,7 @@ def test_refused_types(case, refused):
 def test_bad_shapes_name_the_argument(case):
     for key, array in case.arrays.items():
         extended = array[None] if key in case.record.open_ended else array[..., None]
-        for bad in (array.flat[0], extended, [[1.0], [1.0, 2.0]]):
+        for bad in [array.flat[0], [[1.0], [1.0, 2.0]]] + [extended] * (not case.record.any_rank):
             with pytest.raises(ValueError, match=key):
                 case.function(**{**case.arrays, key: bad}, **case.options)
 

@@ -4,9 +4,9 @@ from cases import Case
 
 from opsc._core.registry import DESCRIPTIONS
 
-from . import attention, boxes, convolution, losses, matching, points, regions, upright
+from . import attention, boxes, convolution, losses, matching, neighbours, points, regions, upright
 
-FAMILIES = attention, matching, upright, boxes, regions, convolution, losses, points
+FAMILIES = attention, matching, upright, boxes, regions, convolution, losses, points, neighbours
 RECORDS = {record.name: record for family in FAMILIES for record in family.RECORDS}
 CASES = [case for record in RECORDS.values() for case in record.cases]
 DIFFERENTIABLE = [case for case in CASES if case.differentiable]

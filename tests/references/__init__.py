@@ -9,6 +9,7 @@ from .boxes import *  # noqa: F403
 from .convolution import *  # noqa: F403
 from .losses import *  # noqa: F403
 from .matching import *  # noqa: F403
+from .neighbours import *  # noqa: F403
 from .points import *  # noqa: F403
 from .regions import *  # noqa: F403
 from .upright import *  # noqa: F403

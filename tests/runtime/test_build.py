@@ -26,7 +26,7 @@ def test_a_universal_build_gives_x86_flags_to_the_x86_half_alone(build):
 
 @pytest.mark.parametrize(
     ("source", "copies"),
-    [("points/assign_slots.c", 1), ("boxes/nms.c", 4), ("attention/psa_mask.c", 6)],
+    [("points/assign_slots.c", 1), ("boxes/nms.c", 4), ("losses/focal_loss.c", 6)],
 )
 def test_a_kernel_gets_the_variants_that_it_asks_for(build, source, copies):
     isas = {name: [] for name in build["INSTRUCTION_SETS"]}

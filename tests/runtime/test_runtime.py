@@ -141,11 +141,10 @@ def test_default_thread_count(environment, threads, python):
 
 
 def test_choosing_the_instruction_set(python):
-    shown = python("-c", "import opsc; opsc.show_config()", OPSC_ISA="baseline")
-    assert "instruction set: baseline" in shown
-    if "avx2" in opsc._runtime.INSTRUCTION_SETS:
-        for asked in ("avx2", ""):  # AVX-512 is never the default
-            assert "set: avx2" in python("-c", "import opsc; opsc.show_config()", OPSC_ISA=asked)
+    names = list(opsc._runtime.INSTRUCTION_SETS)
+    for asked in [*names, ""]:
+        shown = python("-c", "import opsc; opsc.show_config()", OPSC_ISA=asked)
+        assert f"instruction set: {asked or names[-1]} " in shown
 
 
 @pytest.mark.parametrize("name", ["OPSC_ISA", "OPSC_NUM_THREADS"])

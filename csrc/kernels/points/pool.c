@@ -10,7 +10,7 @@
 
 enum { ZEROED_AT_ONCE = 32 * 1024 }; // bytes
 
-// Means are summed in double: without a cap, a voxel may hold millions of points.
+// Sums are taken in double: without a cap, a voxel may hold millions of points.
 typedef double vec_wide __attribute__((vector_size(LANES * sizeof(double))));
 
 typedef struct {
@@ -66,13 +66,14 @@ INLINE vec maximum_of(const pool_job *job, range hits, isize channel, vec_mask *
     return best;
 }
 
-INLINE vec mean_of(const pool_job *job, range hits, isize channel) {
+INLINE vec sum_or_mean_of(const pool_job *job, range hits, isize channel) {
     if (range_size(hits) == 1) // as most voxels are
         return 0 + features_of(job, point_of(job, hits.begin), channel);
     vec_wide sum = {0};
     for (isize hit = hits.begin; hit < hits.end; hit++)
         sum += __builtin_convertvector(features_of(job, point_of(job, hit), channel), vec_wide);
-    return __builtin_convertvector(sum / (double)range_size(hits), vec);
+    const isize divisor = job->args->reduction == POOL_MEAN ? range_size(hits) : 1;
+    return __builtin_convertvector(sum / (double)divisor, vec);
 }
 
 static isize first_voxel_from(const pool_job *job, isize cell) {
@@ -107,8 +108,9 @@ static void pool_cells(const void *context, range cells, int worker) {
         vec_mask winner;
         for (isize c = 0; c < channels; c += LANES)
             vec_store_first(output + cell * channels + c, 1, channels - c,
-                            job->args->average ? mean_of(job, hits, c)
-                                               : maximum_of(job, hits, c, &winner));
+                            job->args->reduction != POOL_MAXIMUM
+                                ? sum_or_mean_of(job, hits, c)
+                                : maximum_of(job, hits, c, &winner));
     }
     zero_row(output + zeroed * channels, (cells.end - zeroed) * channels);
 }
@@ -150,8 +152,9 @@ INLINE void add_gradient(const pool_job *job, isize voxel, isize point, isize co
     real *sum = tensor_at(&args->features, point, 0, 0, 0);
     for (isize c = 0; c < channels; c += LANES) {
         const vec grad = vec_load_first(upstream + c * stride, stride, channels - c);
-        const vec share = args->average ? grad / (real)count
-                                        : vec_keep(won_by(&args->argmax, voxel, c, point), grad);
+        const vec share = args->reduction == POOL_MEAN
+                              ? grad / (real)count
+                              : vec_keep(won_by(&args->argmax, voxel, c, point), grad);
         vec_store_first(sum + c, 1, channels - c, vec_load_first(sum + c, 1, channels - c) + share);
     }
 }

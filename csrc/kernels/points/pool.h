@@ -9,7 +9,7 @@ typedef struct {
     tensor features;              // (P, C); backward writes its gradient here
     tensor pooled;                // (R, voxels in a box, C); backward reads its gradient here
     tensor argmax;                // (K, C) int32
-    bool average;
+    enum { POOL_MAXIMUM, POOL_MEAN, POOL_SUM } reduction; // backward takes the first two
 } pool_args;
 
 DECLARE_KERNEL(pool_forward, pool_args, UP_TO_256_BITS);

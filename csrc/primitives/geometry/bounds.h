@@ -54,13 +54,6 @@ INLINE unsigned touching(const bounds_block *block, bounds query) {
     return bits;
 }
 
-// Removes the lowest set bit, and returns its position.
-INLINE int pop_bit(unsigned *bits) {
-    const int position = __builtin_ctz(*bits);
-    *bits &= *bits - 1;
-    return position;
-}
-
 // Entry e of a level covers block e of the level below. Level 0's entries are the items.
 typedef struct {
     kd_item *items;

@@ -78,6 +78,24 @@ INLINE ELEMENT V(_sum)(V() value) {
     return value[0];
 }
 
+// The least lane, in every lane. None may be NaN.
+INLINE V() V(_least)(V() value) {
+#if COUNT == 2
+    return V(_min)(value, SHUFFLE(value, value, 1, 0));
+#elif COUNT == 4
+    value = V(_min)(value, SHUFFLE(value, value, 2, 3, 0, 1));
+    return V(_min)(value, SHUFFLE(value, value, 1, 0, 3, 2));
+#elif COUNT == 8
+    value = V(_min)(value, SHUFFLE(value, value, 4, 5, 6, 7, 0, 1, 2, 3));
+    value = V(_min)(value, SHUFFLE(value, value, 2, 3, 0, 1, 6, 7, 4, 5));
+    return V(_min)(value, SHUFFLE(value, value, 1, 0, 3, 2, 5, 4, 7, 6));
+#elif COUNT == 16
+    for (int lane = 1; lane < COUNT; lane++)
+        value = V(_min)(value, V(_splat)(value[lane]));
+    return V(_splat)(value[0]);
+#endif
+}
+
 // Transposes a square block. Shuffles stay within 128-bit halves for as long as they can.
 INLINE void V(_transpose)(V() rows[COUNT]) {
 #if COUNT == 2

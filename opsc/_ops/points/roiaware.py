@@ -94,7 +94,7 @@ class RoiawarePool3d(Operator):
 
     def _pool(self, hits: Hits, features: Array, output: Array) -> Array:
         hits, by_box = self._arranged(hits, output)
-        _opsc.pool_forward(*hits, features, self.average, by_box)
+        _opsc.pool_forward(*hits, features, int(self.average), by_box)
         return output
 
     def forward(self, call: Call, rois: Array, pts: Array, features: Array) -> tuple[Array, ...]:

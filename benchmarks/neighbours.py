@@ -1,0 +1,217 @@
+"""Sampling, searching, grouping and scattering points. Every time includes building the index."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import peers
+import scenes
+from harness import Rival, Run, Workload, assert_close, backward_of, yardstick
+from scenes import Floats, Lidar, normal
+
+import opsc
+
+
+def _with_samples(points: Floats, count: int) -> tuple[Floats, Floats]:
+    return points, points[opsc.furthest_point_sample(points, count)]
+
+
+def _fpsample(points: Floats, count: int, height: int | None, speedup: float) -> Rival:
+    def prepare() -> Run:
+        import fpsample
+
+        if height is None:
+            return partial(fpsample.bucket_fps_kdtree_sampling, points, count, start_idx=0)
+        return partial(fpsample.bucket_fps_kdline_sampling, points, count, height, start_idx=0)
+
+    def covers_as_well(ours: Any, theirs: Any) -> None:
+        """It starts from another point."""
+        reach = [opsc.knn(points[picks], points, 1)[0].max() for picks in (ours, theirs)]
+        np.testing.assert_allclose(*reach, rtol=0.03)
+
+    name = f"fpsample, {f'height {height}' if height else 'full tree'}"
+    return Rival(name, prepare, covers_as_well, speedup)
+
+
+def furthest_points(lidar: Lidar) -> Iterator[Workload]:
+    for name, points, count, target in [
+        (lidar.name, scenes.subset(lidar.frame, 16_384), 4096, 6),
+        ("a room", scenes.room(40_000), 2048, 4),
+    ]:
+        rivals = [_fpsample(points, count, height, target) for height in (5, 6, 7, 8, 9, None)]
+        run = partial(opsc.furthest_point_sample, points, count)
+        yield Workload(f"{name}, {len(points):,} to {count:,}", run, rivals)
+
+
+def _trees(points: Floats, queries: Floats, k: int) -> list[Rival]:
+    def pykdtree() -> Run:
+        from pykdtree.kdtree import KDTree
+
+        return lambda: KDTree(points).query(queries, k)
+
+    def scipy() -> Run:
+        from scipy.spatial import KDTree
+
+        return lambda: KDTree(points, balanced_tree=False).query(queries, k, workers=-1)
+
+    def same_distances(ours: Any, theirs: Any) -> None:
+        assert_close(ours[0], theirs[0].reshape(ours[0].shape))
+
+    return [
+        Rival("pykdtree", pykdtree, same_distances, 2, spins=True),
+        Rival("SciPy", scipy, same_distances, 2),
+    ]
+
+
+def _scipy_balls(points: Floats, centers: Floats, radius: float, speedup: float) -> Rival:
+    """Its lists are left unsorted and uncut."""
+
+    def prepare() -> Run:
+        from scipy.spatial import KDTree
+
+        return lambda: KDTree(points, balanced_tree=False).query_ball_point(
+            centers, radius, workers=-1, return_sorted=False
+        )
+
+    def check(ours: Any, theirs: Any) -> None:
+        same = [sorted(own)[:64] == list(row[:count]) for row, count, own in zip(*ours, theirs)]
+        assert np.mean(same) > 0.99
+
+    return Rival("SciPy", prepare, check, speedup)
+
+
+def neighbour_search(lidar: Lidar) -> Iterator[Workload]:
+    for name, cloud, count in [
+        (lidar.name, scenes.subset(lidar.frame, 16_384), 4096),
+        ("a room", scenes.room(40_000), 2048),
+    ]:
+        points, samples = _with_samples(cloud, count)
+        label = f"{name}, 16 nearest, {count:,} in {len(points):,}"
+        yield Workload(label, partial(opsc.knn, points, samples, 16), _trees(points, samples, 16))
+        label = f"{name}, three_nn, {len(points):,} in {count:,}"
+        yield Workload(label, partial(opsc.three_nn, points, samples), _trees(samples, points, 3))
+    for name, cloud, radius in [
+        (lidar.name, scenes.subset(lidar.sweep, 40_000), 0.8),
+        ("a room", scenes.room(40_000), 0.2),
+    ]:
+        arrays = _with_samples(cloud, 2048)
+        run = partial(opsc.ball_query, *arrays, radius, 64)
+        label = f"{name}, 2,048 balls of {radius} m in 40,000, 64 kept"
+        yield Workload(label, run, [_scipy_balls(*arrays, radius, 8)])
+    clouds = np.split(scenes.room(40_000), [25_000])
+    forward = partial(opsc.chamfer_distance, *clouds)
+    one_way = yardstick("knn one way", partial(opsc.knn, *clouds, 1))
+    yield Workload("a room, Chamfer distance of 25,000 and 15,000", forward, [one_way])
+    backward = partial(opsc.vjp(opsc.chamfer_distance, *clouds)[1], 1.0)
+    yield Workload("the same, backward", backward, [yardstick("forward", forward)])
+
+
+def hard_clouds(lidar: Lidar) -> Iterator[Workload]:
+    """A million points and 10,000 queries or picks, each beside an even cloud."""
+    even = scenes.cloud(1_000_000, 100)[:, :3].copy()
+    outlier = np.vstack([even[1:], np.float32([1e18, 1e18, 1e18])])
+    jobs: dict[str, Callable[[Floats], Any]] = {
+        "furthest points": lambda points: opsc.furthest_point_sample(points, 10_000),
+        "16 nearest": lambda points: opsc.knn(points, points[::100], 16),
+        "balls of 64": lambda points: opsc.ball_query(points, points[::100], 0.8, 64),
+    }
+    for job, run in jobs.items():
+        tenth = partial(partial, run, even[:100_000] * np.float32([0.316, 0.316, 1]))
+        if job != "furthest points":
+            rivals = [Rival("10 calls on a tenth", tenth, None, None, share=10)]
+            yield Workload(f"{job}, even", partial(run, even), rivals)
+        for name, cloud in [
+            ("all equal", np.ones_like(even)),
+            ("on a line", even[:, :1] * np.float32([1, 2, 3])),
+            ("one far outlier", outlier),
+        ]:
+            usual = yardstick("even", partial(run, even))
+            yield Workload(f"{job}, {name}", partial(run, cloud), [usual])
+    run = partial(opsc.ball_query, even, even[::100], np.inf, 64)
+    yield Workload("balls of 64 that cover everything", run, [usual])
+
+
+def grouping(lidar: Lidar) -> Iterator[Workload]:
+    points, centers = _with_samples(_with_samples(scenes.room(40_000), 2048)[1], 1024)
+    features, indices = normal(128, 2048), opsc.ball_query(points, centers, 0.4, 32)[0]
+    forward = partial(opsc.grouping_operation, features, indices)
+    select = partial(
+        peers.pytorch,
+        "PyTorch's gather",
+        lambda torch, f, i: f.gather(1, i.view(1, -1).expand(128, -1)).view(128, 1024, 32),
+        features,
+        indices.astype(np.int64),
+    )
+    rivals = [select(), yardstick("np.full", partial(np.full, (128, 1024, 32), 1, np.float32), 2)]
+    yield Workload("128 channels, 1,024x32", forward, rivals)
+    rivals = [select(grad=normal(128, 1024, 32), constant=[1]), yardstick("forward", forward, 3)]
+    backward = backward_of(opsc.grouping_operation, features, indices)
+    yield Workload("128 channels, 1,024x32, backward", backward, rivals)
+
+    points, samples = _with_samples(scenes.subset(lidar.frame, 16_384), 4096)
+    interpolation = normal(256, 4096), opsc.three_nn(points, samples)[1], normal(16_384, 3)
+    neighbours = opsc.knn(samples, samples[:1024], 32)[1]
+    scoring = normal(1024, 32, 16), normal(4096, 16, 64), normal(4096, 16, 64, seed=1), neighbours
+    for name, function, arrays in [
+        ("three_interpolate, 256 channels to 16,384", opsc.three_interpolate, interpolation),
+        ("assign_score_withk, 1,024x32, 16 kernels of 64", opsc.assign_score_withk, scoring),
+    ]:
+        forward = partial(function, *arrays)
+        yield Workload(name, forward, [yardstick("np.full", partial(np.full_like, forward(), 1))])
+        rivals = [yardstick("forward", forward)]
+        yield Workload(f"{name}, backward", backward_of(function, *arrays), rivals)
+
+
+def _unique_and_reduce(reduce: str, by_keys: bool, torch: Any, feats: Any, coors: Any) -> Any:
+    kept = (coors[:, 0] >= 0).nonzero()[:, 0]
+    feats, coors = feats.index_select(0, kept), coors.index_select(0, kept)
+    if by_keys:
+        keys = (coors[:, 0] * 2048 + coors[:, 1]) * 2048 + coors[:, 2]
+        voxels, owners, counts = keys.unique(return_inverse=True, return_counts=True)
+    else:
+        voxels, owners, counts = coors.unique(dim=0, return_inverse=True, return_counts=True)
+    output = feats.new_zeros(len(voxels), feats.shape[1])
+    if reduce == "mean":
+        return output.index_add_(0, owners, feats) / counts[:, None]
+    owners = owners[:, None].expand_as(feats)
+    return output.scatter_reduce_(0, owners, feats, "amax", include_self=False)
+
+
+def dynamic_scatter(lidar: Lidar) -> Iterator[Workload]:
+    """A whole sweep. mmcv takes the unique rows; packing them into one key first is faster."""
+    for name, size, limits, feats, reduce in [
+        (
+            "SECOND's voxels, mean of 4",
+            (0.05, 0.05, 0.1),
+            (0, -40, -3, 70.4, 40, 1),
+            lidar.sweep,
+            "mean",
+        ),
+        (
+            "pillars, maximum of 64",
+            (0.16, 0.16, 4),
+            (0, -39.68, -3, 69.12, 39.68, 1),
+            normal(len(lidar.sweep), 64),
+            "max",
+        ),
+    ]:
+        coors = opsc.voxelization(lidar.sweep, size, limits, -1)
+        rivals = [
+            peers.pytorch(
+                f"PyTorch's unique of {'keys' if by_keys else 'rows'}",
+                partial(_unique_and_reduce, reduce, by_keys),
+                feats,
+                coors,
+                check=lambda ours, theirs: assert_close(ours[0], theirs),
+                speedup=20,
+            )
+            for by_keys in (False, True)
+        ]
+        forward = partial(opsc.dynamic_scatter, feats, coors, reduce)
+        yield Workload(name, forward, rivals)
+        backward = backward_of(opsc.dynamic_scatter, feats, coors, reduce)
+        yield Workload(f"{name}, backward", backward, [yardstick("forward", forward)])
+
+
+GROUPS = [furthest_points, neighbour_search, hard_clouds, grouping, dynamic_scatter]

@@ -1,0 +1,133 @@
+// The first points, by index, within a ball. Hits are marked in a bitmap, which sorts them for
+// nothing. Whenever it holds several times too many, the last one that counts becomes a limit, and
+// branches that lie wholly past it are skipped. So a ball that covers everything is quick too.
+#include "kernels/neighbours/search.h"
+
+#include "primitives/point_tree.h"
+#include "runtime/parallel.h"
+
+typedef struct {
+    probe centre;
+    vec inner, outer; // squared radii
+    const point_tree *tree;
+    uint64_t *marks;   // bit i of the whole array is point i
+    uint64_t *summary; // bit w is set if marks[w] is not 0
+    isize summary_words;
+    isize marked, cap;
+    int32_t limit;
+} ball_search;
+
+INLINE void mark(ball_search *s, uint32_t index) {
+    s->marks[index / 64] |= (uint64_t)1 << index % 64;
+    s->summary[index / 4096] |= (uint64_t)1 << index / 64 % 64;
+    s->marked++;
+}
+
+// Clears the bitmap. The first `room` of its indices go to `first`.
+static void unmark_all(ball_search *s, int32_t *first, isize room) {
+    isize written = 0;
+    for (isize group = 0; group < s->summary_words; group++) {
+        for (uint64_t words = s->summary[group]; words; words &= words - 1) {
+            const isize word = 64 * group + __builtin_ctzll(words);
+            for (uint64_t bits = s->marks[word]; bits && written < room; bits &= bits - 1)
+                first[written++] = (int32_t)(64 * word + __builtin_ctzll(bits));
+            s->marks[word] = 0;
+        }
+        s->summary[group] = 0;
+    }
+    s->marked = 0;
+}
+
+INLINE unsigned before_limit(const ball_search *s, const int32_t *indices) {
+    vec_int32 lanes;
+    memcpy(&lanes, indices, sizeof lanes);
+    return vec_bits(__builtin_convertvector(lanes < s->limit, vec_mask));
+}
+
+INLINE void search_leaf(ball_search *s, isize leaf) {
+    const int32_t *indices = s->tree->indices + leaf * LEAF;
+    vec squares[LEAF_VECS];
+    measure_leaf(s->tree, leaf, &s->centre, squares);
+    unsigned hits = 0;
+    UNROLL
+    for (int v = 0; v < LEAF_VECS; v++) {
+        const vec_mask inside =
+            (squares[v] == 0) | ((squares[v] >= s->inner) & (squares[v] < s->outer));
+        hits |= (vec_bits(inside) & before_limit(s, indices + v * LANES)) << (v * LANES);
+    }
+    while (hits)
+        mark(s, (uint32_t)indices[pop_bit(&hits)]);
+}
+
+// `row` has room for `cap` indices, or is NULL if the hits are only counted.
+static void search_node(ball_search *s, int level, isize number, int32_t *row) {
+    const point_node *node = &s->tree->levels[level][number];
+    vec squares[NODE_VECS];
+    measure_branches(node, &s->centre, squares);
+    for (unsigned near = at_most(squares, NODE_VECS, s->outer); near;) {
+        const int branch = first_by_index(near, node->least_index);
+        near &= ~(1U << branch);
+        if (node->least_index[branch] >= s->limit)
+            return;
+        if (level)
+            search_node(s, level - 1, number * BRANCHES + branch, row);
+        else
+            search_leaf(s, number * BRANCHES + branch);
+        if (row && s->marked > 3 * s->cap + s->summary_words) {
+            unmark_all(s, row, s->cap);
+            for (isize i = 0; i < s->cap; i++)
+                mark(s, (uint32_t)row[i]);
+            s->limit = row[s->cap - 1];
+        }
+    }
+}
+
+typedef struct {
+    const search_args *args;
+    const point_tree *trees;
+    uint64_t *bitmaps; // for each worker: a summary, and 64 times as many words of marks
+    isize summary_words, bitmap_words;
+} ball_job;
+
+static void answer_queries(const void *context, range queries, int worker) {
+    const ball_job *job = context;
+    const search_args *args = job->args;
+    const real inner = (real)args->min_radius, outer = (real)args->radius;
+    uint64_t *summary = job->bitmaps + worker * job->bitmap_words;
+    for (isize query = queries.begin; query < queries.end; query++) {
+        ball_search s = {probe_of(&args->queries, query),
+                         vec_splat(inner * inner),
+                         vec_splat(outer * outer),
+                         &job->trees[cloud_asked_by(args, query)],
+                         summary + job->summary_words,
+                         summary,
+                         job->summary_words,
+                         0,
+                         args->cap,
+                         INT32_MAX};
+        int32_t *row = args->indices.data ? (int32_t *)args->indices.data + query * s.cap : NULL;
+        if (s.centre.is_finite)
+            search_node(&s, s.tree->top, 0, row);
+        const isize count = imin(s.marked, s.cap);
+        ((int32_t *)args->counts.data)[query] = (int32_t)count;
+        unmark_all(&s, row, row ? count : 0);
+        for (isize i = count; row && i < s.cap; i++)
+            row[i] = count ? row[0] : 0;
+    }
+}
+
+status KERNEL(find_in_balls)(const search_args *args, scratch *memory) {
+    ball_job job = {args, KERNEL(build_point_trees)(&args->points, &args->point_ends, memory)};
+    for (isize cloud = 0; cloud < args->point_ends.shape[0]; cloud++) {
+        const range rows = cloud_of(&args->point_ends, cloud, args->points.shape[0]);
+        job.summary_words = imax(job.summary_words, ceil_div(range_size(rows), 4096));
+    }
+    const int workers = parallel_workers(500 * (double)args->queries.shape[0]);
+    job.bitmap_words = round_up(65 * job.summary_words, CACHE_LINE / sizeof(uint64_t));
+    job.bitmaps = SCRATCH_ARRAY(memory, uint64_t, workers *job.bitmap_words);
+    if (memory->exhausted)
+        return STATUS_NO_MEMORY;
+    memset(job.bitmaps, 0, (size_t)(workers * job.bitmap_words) * sizeof(uint64_t));
+    parallel_for(workers, args->queries.shape[0], answer_queries, &job);
+    return STATUS_OK;
+}

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "runtime/dispatch.h"
+
+// Slot (m, s) of the output is the sum over k of point indices[m, s, k], times its weight if there
+// are weights. An index that names no point counts as 0. The backward pass reads the gradient from
+// `grouped` and writes `features`.
+typedef struct {
+    tensor features;         // (B, C, N), in memory as (B, N, C) if stacked
+    tensor indices, weights; // (B, M, S, K), int64 and optional
+    tensor grouped;          // (B, C, M, S), in memory as (B, M, C, S) if stacked
+} grouping_args;
+
+DECLARE_KERNEL(grouping_forward, grouping_args, UP_TO_512_BITS);
+DECLARE_KERNEL(grouping_backward, grouping_args, UP_TO_512_BITS);

@@ -1,0 +1,122 @@
+"""Reducing the features of points by their voxels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opsc import _opsc
+from opsc._core.call import Call
+from opsc._core.checks import Array, Shape, check_shape, choice
+from opsc._core.description import (
+    Arrays,
+    Float,
+    Gradients,
+    Index,
+    Needed,
+    Operator,
+    OutputShape,
+    Typed,
+    Unknown,
+)
+from opsc._core.registry import described_by
+from opsc._ops.points.hits import Hits
+
+_MAXIMUM, _MEAN, _SUM = range(3)  # as in csrc/kernels/points/pool.h
+
+
+def sort_by_voxel(coors: Array) -> tuple[Hits, Array]:
+    """The points of each voxel, and the voxel of each point."""
+    count = len(coors)
+    voxel_of_point = np.empty(count, np.int32)
+    starts, points = np.empty(count + 1, np.int64), np.empty(count, np.int64)
+    voxels = _opsc.sort_by_voxel(coors, voxel_of_point, starts, points)
+    cells = np.arange(voxels, dtype=np.int64)
+    return Hits(cells, starts[: voxels + 1], points[: starts[voxels]]), voxel_of_point
+
+
+@dataclass(eq=False, repr=False)
+class DynamicScatter(Operator):
+    reduction: int
+
+    name = "dynamic_scatter"
+    inputs = {"feats": Float(grad=True), "coors": Index(lowest=-(2**63))}
+    outputs = {
+        "voxel_feats": Float(grad=True),
+        "voxel_coors": Typed(),
+        "point2voxel_map": Typed(),
+        "counts": Typed(),
+    }
+    saved = dict.fromkeys(Hits._fields, Typed(dtype=np.int64))
+    static_shapes = False
+
+    @classmethod
+    def parse(cls, reduce_type: str) -> DynamicScatter:
+        return cls(
+            choice("reduce_type", reduce_type, {"max": _MAXIMUM, "mean": _MEAN, "sum": _SUM})
+        )
+
+    def shapes(self, feats: Shape, coors: Shape) -> list[OutputShape]:
+        check_shape("feats", feats, "N", "C")
+        check_shape("coors", coors, feats[0], "D")
+        voxels, starts, hits = (
+            Unknown(name, feats[0] + 1) for name in ("voxels", "starts", "hits")
+        )
+        outputs: list[OutputShape] = [(voxels, feats[1]), (voxels, coors[1]), feats[:1], (voxels,)]
+        return [*outputs, (voxels,), (starts,), (hits,)]
+
+    def recover(self, feats: Array, coors: Array) -> Hits:
+        return sort_by_voxel(coors)[0]
+
+    def forward(self, call: Call, feats: Array, coors: Array) -> tuple[Array, ...]:
+        hits, voxel_of_point = sort_by_voxel(coors)
+        output = np.empty((len(hits.cells), feats.shape[1]), feats.dtype)
+        _opsc.pool_forward(*hits, feats, self.reduction, output[None])
+        voxel_coors = coors.take(hits.points.take(hits.starts[:-1]), 0)
+        return output, voxel_coors, voxel_of_point, np.diff(hits.starts), *hits
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        hits, grad, feats = Hits(*saved), grads[0], inputs[0]
+        if self.reduction == _SUM:  # as the mean of voxels of one point each
+            owners = np.repeat(hits.cells, np.diff(hits.starts))
+            hits = Hits(owners, np.arange(len(owners) + 1, dtype=np.int64), hits.points)
+        winners = hits.argmax(feats) if self.reduction == _MAXIMUM else None
+        return [hits.gradient(grad[None], len(feats), winners), None]
+
+
+@described_by(DynamicScatter)
+def dynamic_scatter(
+    feats: ArrayLike, coors: ArrayLike, reduce_type: Literal["max", "mean", "sum"] = "max"
+) -> tuple[Array, Array, Array, Array]:
+    """Reduce the features of the points in each occupied voxel.
+
+    Parameters
+    ----------
+    feats : array_like, shape (N, C)
+    coors : array_like of int, shape (N, D)
+        Each point's voxel, as from ``voxelization(..., max_points=-1)``. For a batch, put its index
+        in a first column. A point with any negative entry is dropped.
+    reduce_type : {"max", "mean", "sum"}
+        The first maximum takes the gradient, and a NaN propagates.
+
+    Returns
+    -------
+    voxel_feats : ndarray, shape (V, C)
+    voxel_coors : ndarray of int32, shape (V, D)
+        In lexicographic order.
+    point2voxel_map : ndarray of int32, shape (N,)
+        Each point's row in those, or -1.
+    counts : ndarray of int32, shape (V,)
+
+    Examples
+    --------
+    >>> feats, coors = [[1], [2], [4], [8]], [[3, 0], [0, 7], [3, 0], [-1, 0]]
+    >>> [part.tolist() for part in opsc.dynamic_scatter(feats, coors, "mean")]
+    [[[2.0], [2.5]], [[0, 7], [3, 0]], [1, 0, 1, -1], [1, 2]]
+    >>> opsc.dynamic_scatter_backward(1.0, feats, coors, "mean").ravel()
+    array([0.5, 1. , 0.5, 0. ])
+    """
+    return Call(DynamicScatter.parse(reduce_type), feats, coors).forward()

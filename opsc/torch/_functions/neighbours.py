@@ -1,0 +1,62 @@
+"""Searching and grouping point clouds, in mmcv's form."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from opsc.torch._functions.derived import DERIVED
+
+__all__ = ["ball_query", "dynamic_scatter", "grouping_operation", "knn"]
+
+
+def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
+    """The indices of `opsc.knn`, as (B, k, M). `transposed` clouds are (B, D, N)."""
+    clouds = [xyz, xyz if center_xyz is None else center_xyz]
+    clouds = [cloud.mT if transposed else cloud for cloud in clouds]
+    return DERIVED["knn"](*clouds, k)[1].mT.contiguous()
+
+
+def ball_query(
+    min_radius: float,
+    max_radius: float,
+    sample_num: int | None,
+    xyz: Tensor,
+    center_xyz: Tensor,
+    xyz_batch_cnt: Tensor | None = None,
+    center_xyz_batch_cnt: Tensor | None = None,
+) -> Tensor:
+    """The indices of `opsc.ball_query` or, with both counts, of `opsc.stack_ball_query`.
+
+    As in mmcv, the stacked form ignores `min_radius`, and an empty ball's row starts with -1.
+    """
+    if xyz_batch_cnt is None or center_xyz_batch_cnt is None:
+        return DERIVED["ball_query"](
+            xyz, center_xyz, max_radius, sample_num, min_radius=min_radius
+        )[0]
+    indices, counts = DERIVED["stack_ball_query"](
+        xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt, max_radius, sample_num
+    )
+    return torch.cat([torch.where(counts[:, None] > 0, indices[:, :1], -1), indices[:, 1:]], 1)
+
+
+def grouping_operation(
+    features: Tensor,
+    indices: Tensor,
+    features_batch_cnt: Tensor | None = None,
+    indices_batch_cnt: Tensor | None = None,
+) -> Tensor:
+    """`opsc.grouping_operation` or, with both counts, `opsc.stack_group_points`."""
+    if features_batch_cnt is None or indices_batch_cnt is None:
+        return DERIVED["grouping_operation"](features, indices)
+    return DERIVED["stack_group_points"](features, indices, features_batch_cnt, indices_batch_cnt)
+
+
+def dynamic_scatter(
+    feats: Tensor, coors: Tensor, reduce_type: Literal["max", "mean", "sum"] = "max"
+) -> tuple[Tensor, Tensor]:
+    """The features and the coordinates of `opsc.dynamic_scatter`, the latter in `coors`' dtype."""
+    voxel_feats, voxel_coors, _, _ = DERIVED["dynamic_scatter"](feats, coors, reduce_type)
+    return voxel_feats, voxel_coors.to(coors.dtype)

@@ -1,0 +1,277 @@
+from functools import partial
+
+import numpy as np
+from cases import Record, call
+from draw import AWKWARD, DENORMAL
+
+QUERIES = {
+    "knn": ("points", "queries"),
+    "three_nn": ("target", "source"),
+    "chamfer_distance": ("points1", "points2"),
+    "ball_query": ("points", "centers"),
+}
+
+
+def derived(name):
+    """For a function whose form in mmcv drops results. Those forms have tests of their own."""
+    return lambda ops, *tensors, **options: ops._functions.DERIVED[name](*tensors, **options)
+
+
+def _any_batch(draw):
+    return draw.one_of((), (1,), (3,), (2, 2), (0,))
+
+
+def _any_cloud(draw, *shape):
+    """On a grid, where ties are the rule and both dtypes are exact."""
+    grid = draw.random.integers(-4, 5, shape) / 2 + draw.one_of(0, 4096)
+    return draw.spoiled(grid, AWKWARD[:3])
+
+
+def _clouds(name, random, sizes, axes=3, batch=2, **options):
+    arrays = [random.standard_normal((batch, size, axes)) for size in sizes]
+    return call(dict(zip(QUERIES.get(name, ["points"]), arrays)), **options)
+
+
+def _any_clouds(name, draw, **options):
+    batch, axes = _any_batch(draw), draw.int(1, 5)
+    sizes = draw.size(draw.one_of(5, 40, 400)), draw.size(draw.one_of(4, 40))
+    arrays = [_any_cloud(draw, *batch, size, axes) for size in sizes]
+    return call(dict(zip(QUERIES[name], arrays)), **options)
+
+
+def _any_ball(draw):
+    radii = sorted([draw.one_of(0, 0, 0.5, 1), draw.one_of(0, 1, 1.5, 3, np.inf)])
+    return {"radius": radii[1], "sample_num": draw.one_of(1, 3, 20, None), "min_radius": radii[0]}
+
+
+def _search(name, samples, generate, tail_options, **more):
+    return Record(
+        name,
+        lambda random: [_clouds(name, random, *sizes, **options) for *sizes, options in samples],
+        generate,
+        lambda random, n: _clouds(name, random, (n, n), batch=1, **tail_options),
+        uses_scratch=True,
+        reference_follows_dtype="gradients" not in more,
+        **more,
+    )
+
+
+def _any_sampling(draw):
+    size = draw.int(1, draw.one_of(5, 300))
+    points = _any_cloud(draw, *_any_batch(draw), size, draw.int(1, 5))
+    return call({"points": points}, num_points=draw.int(0, 50))
+
+
+def _matrices(random, size):
+    return call({"distances": random.random((2, size, size)) * (1 - np.eye(size))}, num_points=12)
+
+
+def _any_matrices(draw):
+    size = draw.int(1, 20)
+    distances = draw.normal(*_any_batch(draw), size, size).round()
+    return call({"distances": distances}, num_points=draw.int(0, 25))
+
+
+def _stacked(random, point_counts, center_counts, **options):
+    counts = {"point_counts": np.array(point_counts), "center_counts": np.array(center_counts)}
+    points, centers = (random.standard_normal((n.sum(), 3)) for n in counts.values())
+    return call({"points": points, "centers": centers, **counts}, **options)
+
+
+def _any_stacked(draw):
+    counts = draw.random.integers(0, [[draw.one_of(3, 90)], [4]], (2, draw.size(4)))
+    arrays, _ = _stacked(draw.random, *counts)
+    clouds = {key: _any_cloud(draw, *arrays[key].shape) for key in ("points", "centers")}
+    return call(arrays | clouds, **_any_ball(draw))
+
+
+def _grouping(random, shape, slots, weighted=False):
+    indices = random.integers(0, shape[-1], shape[:-2] + slots).astype(np.int32)
+    arrays = {"features": random.standard_normal(shape), "indices": indices}
+    return call(arrays | ({"weight": random.standard_normal(indices.shape)} if weighted else {}))
+
+
+def _grouping_record(name, slots, weighted=False):
+    def generate(draw):
+        shape = (*_any_batch(draw), draw.size(20), draw.int(1, 20))
+        arrays, _ = _grouping(draw.random, shape, tuple(map(draw.size, slots)), weighted)
+        draw.spoiled(arrays["features"], [np.nan, DENORMAL])
+        return call(arrays)
+
+    return Record(
+        name,
+        lambda random: [
+            _grouping(random, shape, slots, weighted) for shape in [(2, 3, 9), (1, 37, 50)]
+        ],
+        generate,
+        lambda random, n: _grouping(random, (n, n), (n, *slots[1:]), weighted),
+        errors=[({"indices": np.full((2, *slots), bad)}, "from 0 to 8") for bad in (-1, 9, 2**32)],
+        gradients=["features"],
+        dtype_from=["features", "weight"][: 1 + weighted],
+        uses_scratch=True,
+    )
+
+
+def _stacked_groups(random, sizes, rows, channels, slots):
+    sizes, rows = np.array(sizes), np.array(rows)
+    highs = np.repeat(np.maximum(sizes, 1), rows)[:, None]
+    features = random.standard_normal((sizes.sum(), channels))
+    indices = (random.random((rows.sum(), slots)) * (highs + 1)).astype(np.int64) - 1
+    return call(
+        {"features": features, "indices": indices, "feature_counts": sizes, "index_counts": rows}
+    )
+
+
+def _scores(random, batch, points, slots, kernels, channels, **options):
+    features = random.standard_normal((2, *batch, points, kernels, channels))
+    arrays = {
+        "scores": random.standard_normal((*batch, *slots, kernels)),
+        "point_features": features[0],
+        "center_features": features[1],
+        "knn_idx": random.integers(0, points, (*batch, *slots)),
+    }
+    return call(arrays, **options)
+
+
+def _any_scores(draw):
+    sizes = draw.int(1, 5), (draw.size(6), draw.size(7)), draw.int(1, 4), draw.size(20)
+    return _scores(
+        draw.random, _any_batch(draw), *sizes, aggregate=draw.one_of("sum", "avg", "max")
+    )
+
+
+def _scatter(random, count, channels, **options):
+    coors = random.integers(-1, [2, 3, 4], (count, 3)).astype(np.int32)
+    return call({"feats": random.standard_normal((count, channels)), "coors": coors}, **options)
+
+
+def _any_scatter(draw):
+    values = [-1, 0, 1, draw.one_of(2, 2**20, 2**31 - 1)]
+    coors = draw.random.choice(values, (draw.size(60), draw.size(5)), p=[0.05, 0.4, 0.15, 0.4])
+    feats = draw.normal(len(coors), draw.size(20)).round(1)
+    return call({"feats": feats, "coors": coors}, reduce_type=draw.one_of("max", "mean", "sum"))
+
+
+BALL = {"radius": 0.9, "sample_num": 4}
+
+
+def _is_capped(options):
+    return options["sample_num"] is not None
+
+
+RECORDS = [
+    _search(
+        "furthest_point_sample",
+        [
+            ((50,), {"num_points": 9}),
+            ((2100,), 2, {"num_points": 200}),
+            ((70,), 6, {"num_points": 75}),
+        ],
+        _any_sampling,
+        {"num_points": 20},
+        errors=[({"points": np.ones((0, 3))}, "points must have a point")],
+        any_rank=True,
+    ),
+    Record(
+        "furthest_point_sample_with_dist",
+        lambda random: [_matrices(random, 21)],
+        _any_matrices,
+        _matrices,
+        uses_scratch=True,
+    ),
+    _search(
+        "knn",
+        [((50, 7), {"k": 4}), ((2100, 9), {"k": 16}), ((300, 5), 7, {"k": 150})],
+        lambda draw: _any_clouds("knn", draw, k=draw.one_of(1, 3, 8, 17, 40, 200)),
+        {"k": 5},
+        errors=[({"k": 0}, "k must"), ({"queries": np.ones((2, 7, 2))}, "as many coordinates")],
+        in_torch=derived("knn"),
+    ),
+    _search("three_nn", [((9, 300), {})], partial(_any_clouds, "three_nn"), {}),
+    _search(
+        "chamfer_distance",
+        [((9, 14), {}), ((40, 1), 2, {})],
+        partial(_any_clouds, "chamfer_distance"),
+        {},
+        gradients=["points1", "points2"],
+        later_gradients=1,
+    ),
+    _search(
+        "ball_query",
+        [
+            ((50, 7), BALL),
+            ((4200, 9), {"radius": 1.5, "sample_num": 16, "min_radius": 0.5}),
+            ((50, 7), BALL | {"sample_num": None}),
+        ],
+        lambda draw: _any_clouds("ball_query", draw, **_any_ball(draw)),
+        BALL,
+        errors=[({"min_radius": 1}, "radius must"), ({"sample_num": 0}, "sample_num")],
+        static_shapes=_is_capped,
+        in_torch=derived("ball_query"),
+    ),
+    Record(
+        "stack_ball_query",
+        lambda random: [
+            _stacked(random, [40, 40], [5, 5], **BALL),
+            _stacked(random, [300, 0, 9, 50], [4, 2, 0, 3], **BALL),
+            _stacked(random, [40, 40], [5, 5], **BALL | {"sample_num": None}),
+        ],
+        _any_stacked,
+        lambda random, n: _stacked(random, [n, 3], [2, n], **BALL),
+        errors=[({"point_counts": [40, 41]}, "point_counts must sum to the 80")],
+        static_shapes=_is_capped,
+        uses_scratch=True,
+        reference_follows_dtype=True,
+    ),
+    _grouping_record("gather_points", (21,)),
+    _grouping_record("grouping_operation", (5, 7)),
+    _grouping_record("three_interpolate", (19, 3), weighted=True),
+    Record(
+        "stack_group_points",
+        lambda random: [
+            _stacked_groups(random, [6, 6], [3, 3], 3, 5),
+            _stacked_groups(random, [30, 0, 4], [2, 1, 4], 19, 16),
+        ],
+        lambda draw: _stacked_groups(
+            draw.random,
+            *draw.random.integers(0, 9, (2, draw.size(3))),
+            draw.size(20),
+            draw.size(20),
+        ),
+        lambda random, n: _stacked_groups(random, [n], [2], n, n),
+        errors=[
+            ({"indices": np.full((6, 5), 6)}, "indices must be below"),
+            ({"index_counts": [3, 2]}, "index_counts must sum"),
+        ],
+        gradients=["features"],
+        dtype_from=["features"],
+        uses_scratch=True,
+    ),
+    Record(
+        "assign_score_withk",
+        lambda random: [
+            _scores(random, (2,), 6, (9, 4), 3, 11, aggregate=kind)
+            for kind in ("sum", "avg", "max")
+        ],
+        _any_scores,
+        lambda random, n: _scores(random, (), 3, (n, 1), 2, n),
+        errors=[({"knn_idx": np.full((2, 9, 4), 6)}, "knn_idx must hold indices from 0 to 5")],
+        gradients=["scores", "point_features", "center_features"],
+        uses_scratch=True,
+    ),
+    Record(
+        "dynamic_scatter",
+        lambda random: [
+            _scatter(random, 70, 5, reduce_type=kind) for kind in ("max", "mean", "sum")
+        ],
+        _any_scatter,
+        lambda random, n: _scatter(random, 20, n),
+        errors=[({"coors": np.full((70, 3), 2**31)}, "coors must hold integers")],
+        gradients=["feats"],
+        dtype_from=["feats"],
+        static_shapes=False,
+        uses_scratch=True,
+        sums_infinities=True,
+        in_torch=derived("dynamic_scatter"),
+    ),
+]
