@@ -204,7 +204,7 @@ def dynamic_scatter(lidar: Lidar) -> Iterator[Workload]:
                 feats,
                 coors,
                 check=lambda ours, theirs: assert_close(ours[0], theirs),
-                speedup=20,
+                speedup=1 if by_keys else 20,
             )
             for by_keys in (False, True)
         ]

@@ -1,6 +1,7 @@
 """Benchmarks opsc beside its peers. docs/performance/README.md explains the method."""
 
 import argparse
+import re
 from pathlib import Path
 
 import attention
@@ -61,26 +62,32 @@ def save_pages(groups: dict[str, list[Result]], folder: Path) -> None:
             (folder / f"{family.__name__}.md").write_text("\n\n".join(parts) + "\n")
 
 
-def save_chart(groups: dict[str, list[Result]], path: Path) -> None:
-    """Each forward workload's lead over its fastest peer."""
+def save_chart(folder: Path) -> None:
+    """Each forward workload's lead over its fastest peer, read from the pages."""
     from matplotlib.figure import Figure
 
-    leads: dict[str, Result] = {}
-    for group, results in groups.items():
-        for result in sorted(results, key=lambda result: result.speedup):
-            if result.rival.check and "backward" not in result.workload:
-                leads.setdefault(f"{group}: {result.workload}", result)
+    leads: dict[str, tuple[float, str]] = {}
+    for family in FAMILIES:
+        page = (folder / f"{family.__name__}.md").read_text()
+        for group, rows in re.findall(r"(?ms)^## (\w+)$(.*?)(?=^##|\Z)", page):
+            for work, cells in re.findall(r"(?m)^\| (.*?) \| \S+ \| (.*) \|$", rows):
+                found = re.findall(r"([^>]+): ([\d,.]+)x the speed", cells)
+                peers = [
+                    (float(x.replace(",", "")), name) for name, x in found if "gemm" not in name
+                ]
+                if peers and "backward" not in work:
+                    leads[f"{group}: {work}"] = min(peers)
     names = sorted(leads, reverse=True)
     figure = Figure(figsize=(10, 1 + 0.24 * len(names)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(names, [leads[name].speedup - 1 for name in names], left=1)
-    labels = [f"{leads[name].speedup:.1f}x {leads[name].rival.name}" for name in names]
+    bars = axes.barh(names, [leads[name][0] - 1 for name in names], left=1)
+    labels = [f"{leads[name][0]:.1f}x {leads[name][1]}" for name in names]
     axes.bar_label(bars, labels, padding=3, fontsize=8)
     axes.set(xscale="log", xlabel="opsc's speed over the fastest peer, forward")
-    axes.set_xlim(0.8, 8 * max(result.speedup for result in leads.values()))
+    axes.set_xlim(0.8, 8 * max(leads.values())[0])
     axes.margins(y=0.01)
     axes.tick_params(labelsize=8)
-    figure.savefig(path, dpi=90)
+    figure.savefig(folder / "speedups.png", dpi=90)
 
 
 def main() -> None:
@@ -108,8 +115,8 @@ def main() -> None:
             save_pages(results, arguments.save)
     for reason in sorted(skipped):
         print(f"\nskipped {reason}")
-    if arguments.save and len(results) == len(GROUPS):
-        save_chart(results, arguments.save / "speedups.png")
+    if arguments.save:
+        save_chart(arguments.save)
 
 
 if __name__ == "__main__":

@@ -1,52 +1,16 @@
 """mmdet3d's stock LiDAR detectors, whole and with random weights, and its KITTI metric."""
 
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
 import references
+from stock_models import kitti_frame, scan, stock_config
 
 pytestmark = pytest.mark.clients
 
 POINTPILLARS = "pointpillars/pointpillars_hv_secfpn_8xb6-160e_kitti-3d-3class.py"
 CENTERPOINT = "centerpoint/centerpoint_pillar02_second_secfpn_8xb4-cyclic-20e_nus-3d.py"
-
-
-def stock_config(name):
-    import mmdet3d
-    from mmengine import Config, init_default_scope
-
-    init_default_scope("mmdet3d")
-    return Config.fromfile(Path(mmdet3d.__file__).parent / ".mim" / "configs" / name)
-
-
-def batch_of(points, boxes, labels, torch):
-    from mmdet3d.structures import Det3DDataSample, LiDARInstance3DBoxes
-    from mmengine.structures import InstanceData
-
-    sample = Det3DDataSample(metainfo={"box_type_3d": LiDARInstance3DBoxes})
-    sample.gt_instances_3d = InstanceData(
-        bboxes_3d=LiDARInstance3DBoxes(boxes, boxes.shape[1]), labels_3d=torch.tensor(labels)
-    )
-    return {"inputs": {"points": [torch.tensor(points)]}, "data_samples": [sample]}
-
-
-def train_one_step(config, batch, torch):
-    """Returns the model, with BatchNorm's statistics set by that step."""
-    from mmdet3d.registry import MODELS
-    from mmengine.optim import build_optim_wrapper
-
-    model = MODELS.build(config.model)
-    for module in model.modules():
-        if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
-            module.momentum = 1.0
-    first_layer = next(model.parameters())  # straight after the voxelization
-    before = first_layer.detach().clone()
-    losses = model.train_step(batch, build_optim_wrapper(model, config.optim_wrapper))
-    assert all(loss.isfinite() for loss in losses.values()) and losses["loss"] > 0
-    assert first_layer.isfinite().all() and not torch.equal(first_layer, before)
-    return model.eval()
 
 
 def assert_suppressed(prediction, threshold):
@@ -56,16 +20,12 @@ def assert_suppressed(prediction, threshold):
     assert len(kept) == len(boxes)
 
 
-def test_pointpillars_trains_and_predicts_on_kitti(torch, data, tmp_path):
+def test_pointpillars_trains_and_predicts_on_kitti(torch, trained, data, tmp_path):
     from mmdet3d.apis import inference_detector, init_model
 
-    config, scan = stock_config(POINTPILLARS), data / "kitti/000134.bin"
-    config.model.test_cfg.score_thr = 0.0  # so that NMS has work
-    points = np.fromfile(scan, np.float32).reshape(-1, 4)
-    names = [line.split()[0] for line in (data / "kitti/000134_label.txt").read_text().splitlines()]
-    labels = [config.class_names.index(name) for name in names if name != "DontCare"]
-    batch = batch_of(points, np.load(data / "kitti/000134_boxes_lidar.npy"), labels, torch)
-    model = train_one_step(config, batch, torch)
+    config = stock_config("mmdet3d", POINTPILLARS)
+    batch = kitti_frame(data / "kitti", config.class_names)
+    points, model = batch["inputs"]["points"][0].numpy(), trained(config, batch)
 
     voxels = model.data_preprocessor(batch, False)["inputs"]["voxels"]
     layer = config.model.data_preprocessor.voxel_layer
@@ -79,22 +39,18 @@ def test_pointpillars_trains_and_predicts_on_kitti(torch, data, tmp_path):
     checkpoint = {"state_dict": model.state_dict(), "meta": {"dataset_meta": {}}}
     torch.save(checkpoint, tmp_path / "model.pth")
     loaded = init_model(config, str(tmp_path / "model.pth"), device="cpu")
-    for source in (str(scan), points):
+    for source in (str(data / "kitti/000134.bin"), points):
         found = inference_detector(loaded, source)[0].pred_instances_3d
         torch.testing.assert_close(found.bboxes_3d.tensor, prediction.bboxes_3d.tensor)
 
 
 @pytest.mark.parametrize("name", [CENTERPOINT, CENTERPOINT.replace("fpn", "fpn_head-circlenms")])
-def test_centerpoint_trains_and_predicts(name, torch, random):
-    config = stock_config(name)
-    config.model.pts_bbox_head.bbox_coder.score_threshold = 0.0
-    config.model.test_cfg.pts.score_threshold = 0.0
+def test_centerpoint_trains_and_predicts(name, torch, trained, random):
+    config = stock_config("mmdet3d", name)
     points = random.uniform([-55, -55, -3, 0, 0], [55, 55, 1, 1, 0.5], (20_000, 5))
     low, high = [-40, -40, -2, 3, 1.5, 1.4, -3, -1, -1], [40, 40, -1, 5, 2, 1.8, 3, 1, 1]
-    batch = batch_of(
-        points.astype(np.float32), random.uniform(low, high, (10, 9)), range(10), torch
-    )
-    model = train_one_step(config, batch, torch)
+    batch = scan(points.astype(np.float32), random.uniform(low, high, (10, 9)), range(10))
+    model = trained(config, batch)
     with torch.no_grad():
         prediction = model.test_step(batch)[0].pred_instances_3d
     rotated = config.model.test_cfg.pts.nms_type == "rotate"

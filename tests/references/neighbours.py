@@ -56,7 +56,7 @@ def furthest_point_sample_with_dist(distances, num_points):
 
 def _nearest(points, queries, k):
     squares = _squares(queries, points)
-    padding = np.full((*queries.shape[:-1], k), np.inf)
+    padding = np.full((*queries.shape[:-1], k), np.inf, squares.dtype)
     squares = np.concatenate([np.where(np.isnan(squares), np.inf, squares), padding], -1)
     order = squares.argsort(-1, kind="stable")[..., :k]
     squares = np.take_along_axis(squares, order, -1)

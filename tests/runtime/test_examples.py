@@ -44,6 +44,12 @@ def test_lidar_on_kitti(draw, data):
     assert "15 boxes hold 1,482 of 19,097 points" in printed
 
 
+def test_point_network_learns_a_made_up_scene(draw, monkeypatch):
+    pytest.importorskip("autograd")
+    monkeypatch.setenv("STEPS", "40")
+    assert float(re.search(r"held out.* IoU ([\d.]+)", draw("point_network"))[1]) > 0.9
+
+
 def test_box_fitting(draw):
     (_, nearby), (start, disjoint) = re.findall(r"IoU ([\d.]+) to ([\d.]+)", draw("box_fitting"))
     assert float(start) == 0 and min(float(nearby), float(disjoint)) > 0.99

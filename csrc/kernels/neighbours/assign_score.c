@@ -49,21 +49,28 @@ INLINE vec difference(const score_job *job, const slot_view *s, isize kernel, is
            vec_load_first(matrix_at(s->centre, kernel, v * LANES), s->centre.column_stride, left);
 }
 
-// The first maximum wins, and the first NaN beats everything.
-INLINE vec combine(const score_job *job, const slot_view *s, isize v, vec *winner) {
-    vec result = *winner = (vec){0};
-    for (isize kernel = 0; s->is_valid && kernel < job->kernels; kernel++) {
-        const vec term =
-            s->scores[kernel * job->args->scores.stride[2]] * difference(job, s, kernel, v);
-        if (job->args->takes_maximum && kernel > 0) {
-            const vec_mask better = ~(term <= result) & (result == result);
-            result = vec_select(better, term, result);
-            *winner = vec_select(better, vec_splat((real)kernel), *winner);
-        } else {
-            result += term;
+// Reads the features in the order of their memory. The first maximum wins, and the first NaN beats
+// everything. `winners` may be NULL.
+INLINE void combine(const score_job *given, const slot_view *s, vec *result, vec *winners) {
+    const score_job job = *given;
+    const bool takes_maximum = job.args->takes_maximum;
+    memset(result, 0, (size_t)job.vecs * sizeof *result);
+    if (winners)
+        memset(winners, 0, (size_t)job.vecs * sizeof *winners);
+    for (isize kernel = 0; s->is_valid && kernel < job.kernels; kernel++) {
+        const real score = s->scores[kernel * job.args->scores.stride[2]];
+        for (isize v = 0; v < job.vecs; v++) {
+            const vec term = score * difference(&job, s, kernel, v);
+            if (!takes_maximum || kernel == 0) {
+                result[v] += term;
+                continue;
+            }
+            const vec_mask better = ~(term <= result[v]) & (result[v] == result[v]);
+            result[v] = vec_select(better, term, result[v]);
+            if (winners)
+                winners[v] = vec_select(better, vec_splat((real)kernel), winners[v]);
         }
     }
-    return result;
 }
 
 typedef struct {
@@ -83,13 +90,12 @@ INLINE tile tile_of(const score_job *job, isize number) {
 
 static void combine_tiles(const void *context, range tiles, int worker) {
     const score_job *job = context;
-    vec *rows = job->rows + worker * job->vecs * TILE, winner;
+    vec *rows = job->rows + worker * job->vecs * TILE;
     for (isize number = tiles.begin; number < tiles.end; number++) {
         const tile t = tile_of(job, number);
         for (isize i = 0; i < range_size(t.slots); i++) {
             const slot_view s = view_slot(job->args, t.batch, t.slots.begin + i);
-            for (isize v = 0; v < job->vecs; v++)
-                rows[i * job->vecs + v] = combine(job, &s, v, &winner);
+            combine(job, &s, rows + i * job->vecs, NULL);
         }
         copy_matrix(t.output, (matrix){(real *)rows, job->vecs * LANES, 1}, range_size(t.slots),
                     job->channels);
@@ -111,12 +117,15 @@ static void differentiate_tiles(const void *context, range tiles, int worker) {
         const tile t = tile_of(job, number);
         const isize first = t.batch * job->slots + t.slots.begin, count = range_size(t.slots);
         const matrix rows = {(real *)(job->rows + first * job->vecs), job->vecs * LANES, 1};
+        for (isize i = 0; job->winners && i < count; i++) {
+            const slot_view s = view_slot(job->args, t.batch, t.slots.begin + i);
+            const isize place = (first + i) * job->vecs;
+            combine(job, &s, job->rows + place, job->winners + place);
+        }
         zero_row(rows.data, count * rows.row_stride);
         copy_matrix(rows, t.output, count, job->channels);
         for (isize i = 0; i < count; i++) {
             const slot_view s = view_slot(job->args, t.batch, t.slots.begin + i);
-            for (isize v = 0; job->winners && v < job->vecs; v++)
-                combine(job, &s, v, &job->winners[(first + i) * job->vecs + v]);
             for (isize kernel = 0; grad_scores && kernel < job->kernels; kernel++) {
                 vec sum = {0};
                 for (isize v = 0; s.is_valid && v < job->vecs; v++)

@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 enum { ZEROED_AT_ONCE = 32 * 1024 }; // bytes
+enum { BLOCK = 128 };                // channels
 
 // Sums are taken in double: without a cap, a voxel may hold millions of points.
 typedef double vec_wide __attribute__((vector_size(LANES * sizeof(double))));
@@ -51,19 +52,37 @@ INLINE vec features_of(const pool_job *job, isize point, isize channel) {
                           features->shape[1] - channel);
 }
 
-// The first maximum wins, and the first NaN beats everything.
-INLINE vec maximum_of(const pool_job *job, range hits, isize channel, vec_mask *winner) {
+// Of the `count` channels from `channel`, at most BLOCK. The hits are the outer loop, whose length
+// cannot be predicted. The first maximum wins, and the first NaN beats everything.
+INLINE void maximum_of(const pool_job *job, range hits, isize channel, isize count, vec *best,
+                       vec_mask *winners) {
     isize point = point_of(job, hits.begin);
-    vec best = features_of(job, point, channel);
-    *winner = (vec_mask){0} + (int32_t)point;
+    for (isize v = 0; v * LANES < count; v++) {
+        best[v] = features_of(job, point, channel + v * LANES);
+        winners[v] = (vec_mask){0} + (int32_t)point;
+    }
+    const tensor features = job->args->features;
     for (isize hit = hits.begin + 1; hit < hits.end; hit++) {
         point = point_of(job, hit);
-        const vec value = features_of(job, point, channel);
-        const vec_mask better = ~(value <= best) & (best == best);
-        best = vec_select(better, value, best);
-        *winner = (better & (int32_t)point) | (~better & *winner);
+        const real *row = tensor_at(&features, point, channel, 0, 0);
+        for (isize v = 0, stride = features.stride[1]; v * LANES < count; v++) {
+            const vec value = vec_load_first(row + v * LANES * stride, stride, count - v * LANES);
+            const vec_mask better = ~(value <= best[v]) & (best[v] == best[v]);
+            best[v] = vec_select(better, value, best[v]);
+            winners[v] = (better & (int32_t)point) | (~better & winners[v]);
+        }
     }
-    return best;
+}
+
+INLINE void write_maximum(const pool_job *job, range hits, real *row, isize channels) {
+    for (isize first = 0; first < channels; first += BLOCK) {
+        vec best[BLOCK / LANES];
+        vec_mask winners[BLOCK / LANES];
+        const isize count = imin(channels - first, BLOCK);
+        maximum_of(job, hits, first, count, best, winners);
+        for (isize c = 0; c < count; c += LANES)
+            vec_store_first(row + first + c, 1, count - c, best[c / LANES]);
+    }
 }
 
 INLINE vec sum_or_mean_of(const pool_job *job, range hits, isize channel) {
@@ -105,12 +124,12 @@ static void pool_cells(const void *context, range cells, int worker) {
             zeroed = end;
         }
         const range hits = hits_of(job, voxel);
-        vec_mask winner;
-        for (isize c = 0; c < channels; c += LANES)
-            vec_store_first(output + cell * channels + c, 1, channels - c,
-                            job->args->reduction != POOL_MAXIMUM
-                                ? sum_or_mean_of(job, hits, c)
-                                : maximum_of(job, hits, c, &winner));
+        real *row = output + cell * channels;
+        if (job->args->reduction == POOL_MAXIMUM)
+            write_maximum(job, hits, row, channels);
+        else
+            for (isize c = 0; c < channels; c += LANES)
+                vec_store_first(row + c, 1, channels - c, sum_or_mean_of(job, hits, c));
     }
     zero_row(output + zeroed * channels, (cells.end - zeroed) * channels);
 }
@@ -121,14 +140,13 @@ static void find_winners(const void *context, range voxels, int worker) {
     for (isize voxel = voxels.begin; voxel < voxels.end; voxel++) {
         const range hits = hits_of(job, voxel);
         int32_t *row = (int32_t *)job->args->argmax.data + voxel * channels;
-        for (isize c = 0; c < channels; c += LANES) {
-            vec_mask winner;
-            maximum_of(job, hits, c, &winner);
-            const vec_int32 narrow = __builtin_convertvector(winner, vec_int32);
-            if (channels - c >= LANES)
-                memcpy(row + c, &narrow, sizeof narrow);
-            else
-                memcpy(row + c, &narrow, (size_t)(channels - c) * sizeof *row);
+        for (isize first = 0; first < channels; first += BLOCK) {
+            vec best[BLOCK / LANES];
+            vec_mask winners[BLOCK / LANES];
+            const isize count = imin(channels - first, BLOCK);
+            maximum_of(job, hits, first, count, best, winners);
+            for (isize c = 0; c < count; c++)
+                row[first + c] = (int32_t)winners[c / LANES][c % LANES];
         }
     }
 }

@@ -13,16 +13,29 @@ static inline int64_t entry(const tensor *rows, isize row, isize column) {
     return ((const int64_t *)rows->data)[row * rows->stride[0] + column * rows->stride[1]];
 }
 
-// Adds a column above the keys' lowest `bits`, if it fits. Returns its width, or -1.
-static int pack_column(const tensor *rows, isize column, keyed *items, isize count, int bits) {
-    uint64_t any = 0;
+// Lists the points that have a voxel, and ORs their coordinates into each column's mask.
+static isize list_points(tensor rows, keyed *restrict items, uint64_t *restrict masks) {
+    isize count = 0;
+    memset(masks, 0, (size_t)rows.shape[1] * sizeof *masks);
+    for (isize point = 0; point < rows.shape[0]; point++) {
+        isize column = 0;
+        while (column < rows.shape[1] && entry(&rows, point, column) >= 0)
+            column++;
+        if (column < rows.shape[1])
+            continue;
+        items[count++] = (keyed){0, point};
+        for (column = 0; column < rows.shape[1]; column++)
+            if ((uint64_t)entry(&rows, point, column) & ~masks[column])
+                masks[column] |= (uint64_t)entry(&rows, point, column) & LARGEST_COORDINATE;
+    }
+    return count;
+}
+
+// Adds a column above the keys' lowest `bits`.
+static void pack_column(tensor rows, isize column, uint64_t mask, keyed *items, isize count,
+                        int bits) {
     for (isize i = 0; i < count; i++)
-        any |= (uint64_t)entry(rows, items[i].index, column) & LARGEST_COORDINATE;
-    if (bits + bits_for(any) > 63)
-        return -1;
-    for (isize i = 0; i < count; i++)
-        items[i].key |= ((uint64_t)entry(rows, items[i].index, column) & any) << bits;
-    return bits_for(any);
+        items[i].key |= ((uint64_t)entry(&rows, items[i].index, column) & mask) << bits;
 }
 
 // Replaces sorted keys with their numbers, and returns how many differ.
@@ -40,21 +53,17 @@ status KERNEL(sort_by_voxel)(const sort_by_voxel_args *args, scratch *memory) {
     const tensor rows = args->coordinates;
     keyed *items = SCRATCH_ARRAY(memory, keyed, rows.shape[0]);
     keyed *spare = SCRATCH_ARRAY(memory, keyed, rows.shape[0]);
+    uint64_t *masks = SCRATCH_ARRAY(memory, uint64_t, rows.shape[1]);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-    isize count = 0, voxels = 1, column = rows.shape[1] - 1;
-    for (isize point = 0; point < rows.shape[0]; point++) {
-        int64_t any = 0;
-        for (isize i = 0; i < rows.shape[1]; i++)
-            any |= entry(&rows, point, i);
-        items[count] = (keyed){0, point};
-        count += any >= 0;
-    }
+    const isize count = list_points(rows, items, masks);
+    isize voxels = 1, column = rows.shape[1] - 1;
     do {
         int bits = bits_for((uint64_t)voxels - 1);
-        for (int width;
-             column >= 0 && (width = pack_column(&rows, column, items, count, bits)) >= 0; column--)
-            bits += width;
+        for (; column >= 0 && bits + bits_for(masks[column]) < 64; column--) {
+            pack_column(rows, column, masks[column], items, count, bits);
+            bits += bits_for(masks[column]);
+        }
         keyed *const sorted = radix_sort(items, spare, count, bits);
         spare = sorted == items ? spare : items;
         items = sorted;
