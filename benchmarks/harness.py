@@ -77,7 +77,7 @@ class Result:
             target = f"at most {rival.slowdown:g}" if rival.slowdown else ""
         else:
             ratio = f"{self.speedup:,.{0 if self.speedup > 30 else 2}f}x the speed"
-            target = f"at least {rival.speedup:g}"
+            target = f"at least {rival.speedup:g}" if rival.speedup else ""
         verdict = target if self.met else f"**missed**: {target}"
         return [self.workload, f"{1e3 * self.ours:.3g}", rival.name, ratio, verdict]
 

@@ -13,6 +13,7 @@ import neighbours
 import points
 import regions
 import scaling
+import sparse
 import upright
 from harness import Result, measure
 from scenes import Lidar
@@ -30,6 +31,7 @@ FAMILIES = (
     losses,
     points,
     neighbours,
+    sparse,
     scaling,
 )
 GROUPS = {group.__name__: group for family in FAMILIES for group in family.GROUPS}

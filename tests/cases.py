@@ -33,6 +33,7 @@ class Record:
     lists: Sequence[dict] = ()  # arguments that may together be [], with the shape of an item
     emptied: Callable = list  # of the arrays: those to cut to no rows for an empty call
     open_ended: Sequence[str] = ()  # arguments that may have any further axes at their end
+    distinct_rows: bool = False  # an array must not repeat a row
     any_rank: bool = False  # an array with one more axis is another valid input
     later_gradients: int = 0  # outputs with a gradient after the first, which these suites leave 0
     static_shapes: bool | Callable = True

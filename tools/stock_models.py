@@ -28,6 +28,15 @@ POINT_NETWORKS = {
     "DGCNN": "dgcnn/dgcnn_4xb32-cosine-100e_s3dis-seg_test-area5.py",
     "Dynamic PointPillars": "dynamic_voxelization/pointpillars_dv_secfpn_8xb6-160e_kitti-3d-car.py",
 }
+SPARSE_NETWORKS = {
+    "SECOND": "second/second_hv_secfpn_8xb6-80e_kitti-3d-3class.py",
+    "Dynamic SECOND": "dynamic_voxelization/second_dv_secfpn_8xb2-cosine-80e_kitti-3d-3class.py",
+    "Part-A2": "parta2/parta2_hv_secfpn_8xb2-cyclic-80e_kitti-3d-3class.py",
+    "PV-RCNN": "pv_rcnn/pv_rcnn_8xb2-80e_kitti-3d-3class.py",
+    "Voxel CenterPoint": "centerpoint/centerpoint_voxel01_second_secfpn_8xb4-cyclic-20e_nus-3d.py",
+    "Cylinder3D": "cylinder3d/cylinder3d_4xb4-3x_semantickitti.py",
+}
+KITTI_CLASSES = ["Pedestrian", "Cyclist", "Car"]
 
 
 def _for_random_weights(node: Any) -> None:

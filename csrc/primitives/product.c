@@ -6,31 +6,38 @@
 enum { PANEL_BYTES = 20 << 10, MOST_DEPTH = PANEL_BYTES / (PANEL * sizeof(real)) };
 
 // Rows beyond the last repeat it, and are not stored.
-INLINE void multiply_tile(const product *p, isize row, isize column, range depth, bool adds) {
+INLINE void multiply_tile(const product *p, isize row, isize column, range depth, bool adds,
+                          const int vecs) {
     const isize rows = imin(TILE_ROWS, p->rows - row), step = p->right.row_stride;
     const real *left[TILE_ROWS];
     UNROLL
-    for (int i = 0; i < TILE_ROWS; i++)
-        left[i] = p->left.data + (row + imin(i, rows - 1)) * p->left.row_stride;
+    for (int i = 0; i < TILE_ROWS; i++) {
+        const isize own = row + imin(i, rows - 1);
+        left[i] = matrix_at(p->left, p->left_rows ? p->left_rows[own] : own, depth.begin);
+    }
     const real *right = p->right.data + column / PANEL * p->right.panel_stride + depth.begin * step;
     vec sums[TILE_ROWS][2] = {0};
-#pragma GCC unroll 4
-    for (isize k = depth.begin; k < depth.end; k++, right += step) {
-        const vec low = vec_load(right), high = vec_load(right + LANES);
+#pragma GCC unroll 2
+    for (isize k = 0, count = range_size(depth); count > 0; count--) {
         UNROLL
         for (int i = 0; i < TILE_ROWS; i++) {
             const vec element = vec_splat(left[i][k]);
-            sums[i][0] = vec_fma(element, low, sums[i][0]);
-            sums[i][1] = vec_fma(element, high, sums[i][1]);
+            UNROLL
+            for (int v = 0; v < vecs; v++)
+                sums[i][v] = vec_fma(element, vec_load(right + v * LANES), sums[i][v]);
         }
+        k += p->left.column_stride;
+        right += step;
     }
     UNROLL
     for (int i = 0; i < TILE_ROWS; i++) {
         if (i >= rows)
             break;
-        real *to = p->result.data + (row + i) * p->result.row_stride + column;
-        vec_store(to, adds ? vec_load(to) + sums[i][0] : sums[i][0]);
-        vec_store(to + LANES, adds ? vec_load(to + LANES) + sums[i][1] : sums[i][1]);
+        const isize own = p->result_rows ? p->result_rows[row + i] : row + i;
+        real *to = p->result.data + own * p->result.row_stride + column;
+        UNROLL
+        for (int v = 0; v < vecs; v++)
+            vec_store(to + v * LANES, adds ? vec_load(to + v * LANES) + sums[i][v] : sums[i][v]);
     }
 }
 
@@ -39,8 +46,13 @@ void KERNEL(multiply)(const product *given) {
     const isize parts = imax(ceil_div(p.depth, MOST_DEPTH), 1), size = ceil_div(p.depth, parts);
     for (isize part = 0; part < parts; part++) {
         const range depth = clip_range(part * size, (part + 1) * size, p.depth);
-        for (isize column = 0; column < p.columns; column += PANEL)
-            for (isize row = 0; row < p.rows; row += TILE_ROWS)
-                multiply_tile(&p, row, column, depth, p.adds || part > 0);
+        for (isize column = 0; column < p.columns; column += PANEL) {
+            if (p.trims && p.columns - column <= LANES)
+                for (isize row = 0; row < p.rows; row += TILE_ROWS)
+                    multiply_tile(&p, row, column, depth, p.adds || part > 0, 1);
+            else
+                for (isize row = 0; row < p.rows; row += TILE_ROWS)
+                    multiply_tile(&p, row, column, depth, p.adds || part > 0, 2);
+        }
     }
 }

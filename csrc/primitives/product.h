@@ -23,13 +23,15 @@ INLINE isize spread_row(isize columns) {
     return (ceil_div(columns, unit) | 1) * unit;
 }
 
-// `left` and `result` have contiguous rows, and those of `result` have room for whole panels.
+// `result` has contiguous rows, with room for whole panels.
 typedef struct {
     matrix left;
     panels right;
     matrix result;
     isize rows, columns, depth;
-    bool adds; // to the result, in place of overwriting it
+    bool adds;  // to the result, in place of overwriting it
+    bool trims; // the last panel to one vector, if that covers the columns
+    const int32_t *left_rows, *result_rows; // optional, both or none: which rows take part
 } product;
 
 // On the calling thread. An element's bits depend only on its row, its column and `depth`.

@@ -179,16 +179,16 @@ void leave_kernel(call *call, status result) {
         fail(call, PyExc_ValueError, "an index", "is out of range");
 }
 
-void return_int64_array(call *call, const int64_t *data, isize count) {
+void return_array(call *call, element_type type, const void *data, isize count) {
     if (call->failed)
         return;
     if (!call->result)
         call->result = PyList_New(0);
     const npy_intp size = count;
-    PyObject *array = call->result ? PyArray_SimpleNew(1, &size, NPY_INT64) : NULL;
+    PyObject *array = call->result ? PyArray_SimpleNew(1, &size, type) : NULL;
     call->failed = !array || PyList_Append(call->result, array) < 0;
     if (!call->failed)
-        memcpy(PyArray_DATA((PyArrayObject *)array), data, (size_t)count * sizeof *data);
+        memcpy(PyArray_DATA((PyArrayObject *)array), data, (size_t)count * (type == INT64 ? 8 : 4));
     Py_XDECREF(array);
 }
 

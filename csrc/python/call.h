@@ -69,8 +69,8 @@ void leave_kernel(call *call, status result);
     if (enter_kernel(call))                                                                        \
     leave_kernel(call, name##_variant((call)->is_double)(args, &(call)->memory))
 
-// Appends a copy of `data` to the list that the call returns.
-void return_int64_array(call *call, const int64_t *data, isize count);
+// Appends a copy of `data`, which is INT32 or INT64, to the list that the call returns.
+void return_array(call *call, element_type type, const void *data, isize count);
 void return_integer(call *call, isize value);
 
 // Releases the scratch memory. Returns the result, or NULL if the call has failed.
@@ -90,4 +90,4 @@ PyObject *end_call(call *call);
 
 extern PyMethodDef runtime_methods[], attention_methods[], matching_methods[], boxes_methods[],
     regions_methods[], convolution_methods[], losses_methods[], points_methods[],
-    neighbours_methods[];
+    neighbours_methods[], sparse_methods[];

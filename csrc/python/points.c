@@ -36,9 +36,9 @@ WRAPPER(find_hits) {
     RUN_KERNEL(call, find_hits, &args);
     if (!all_taken(call) || !result.starts)
         return;
-    return_int64_array(call, result.cells, result.voxels);
-    return_int64_array(call, result.starts, result.voxels + 1);
-    return_int64_array(call, result.points, result.starts[result.voxels]);
+    return_array(call, INT64, result.cells, result.voxels);
+    return_array(call, INT64, result.starts, result.voxels + 1);
+    return_array(call, INT64, result.points, result.starts[result.voxels]);
 }
 
 static pool_args take_hits(call *call) {
@@ -133,7 +133,7 @@ WRAPPER(fill_slots) {
 WRAPPER(sort_by_voxel) {
     isize voxels = 0;
     sort_by_voxel_args args = {.voxels = &voxels};
-    args.coordinates = take_input(call, "coordinates", INT64, "pd");
+    args.coordinates = take_input(call, "coordinates", INT32, "pd");
     args.voxel_of_point = take_output(call, "voxel_of_point", INT32, "p");
     args.starts = take_output(call, "starts", INT64, "s");
     args.points = take_output(call, "points", INT64, "p");

@@ -33,12 +33,13 @@ class Verbatim(Spec):
 
 @dataclass(eq=False, repr=False)
 class Index(Spec):
-    """An input of any integer dtype, which is checked and then arrives as int64."""
+    """An input of any integer dtype, which is checked and then arrives as `dtype`."""
 
     into: str = ""  # the input that it indexes; without one, it holds sizes or counts
     axis: int = 0
     lowest: int = 0
     beyond: int = 0  # how many values past the axis's last index are allowed too
+    dtype: type = np.int64
 
 
 @dataclass(eq=False, repr=False)
@@ -153,7 +154,6 @@ def make_plan(op: Operator, *inputs: tuple[Shape, Dtype] | None) -> Plan:
     converted: dict[type[Spec], Dtype] = {
         Float: work,
         Geometry: np.promote_types(promoted(Geometry), np.float32),
-        Index: np.dtype(np.int64),
     }
 
     given_shapes = [None if given is None else given[0] for given in inputs]
@@ -167,7 +167,9 @@ def make_plan(op: Operator, *inputs: tuple[Shape, Dtype] | None) -> Plan:
         shape, dtype = given
         is_empty_list = bool(spec.row and shape and shape[-1] == 0)
         shapes.append((*shape, *op.empty_row(name, given_shapes)) if is_empty_list else shape)
-        dtypes.append(converted.get(type(spec), dtype))
+        dtypes.append(
+            np.dtype(spec.dtype) if isinstance(spec, Index) else converted.get(type(spec), dtype)
+        )
         if isinstance(spec, Index) and dtype.kind not in "iu" and 0 not in shape:
             raise TypeError(f"{name} must hold integers, got {dtype}")
 

@@ -215,6 +215,19 @@ def softmax_focal_loss(
 ) -> Array:
     """Return the focal loss of classes that exclude each other."""
 
+def sparse_conv(
+    features: ArrayLike, neighbours: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None
+) -> Array:
+    """Convolve the features of active sites. The table decides what kind of layer it is."""
+
+def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike) -> Array:
+    """Take the maximum of each site's neighbours and 0."""
+
+def sparse_to_dense(
+    features: ArrayLike, coords: ArrayLike, spatial_shape: Ints, batch_size: Int = 1
+) -> Array:
+    """Put the features of active sites on their grid, with zeros elsewhere."""
+
 def stack_group_points(
     features: ArrayLike, indices: ArrayLike, feature_counts: ArrayLike, index_counts: ArrayLike
 ) -> Array:

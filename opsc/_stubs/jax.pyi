@@ -147,6 +147,9 @@ def gather_points(features: ArrayLike, indices: ArrayLike) -> jax.Array:
 def grouping_operation(features: ArrayLike, indices: ArrayLike) -> jax.Array:
     """Take the features of each group of points that `ball_query` or `knn` found."""
 
+def inverse_neighbours(neighbours: ArrayLike, num_inputs: Int) -> jax.Array:
+    """Run a table backwards, for an inverse layer, which restores the sites of an earlier one."""
+
 def knn(points: ArrayLike, queries: ArrayLike, k: Int) -> tuple[jax.Array, jax.Array]:
     """Find the `k` nearest points to each query."""
 
@@ -285,6 +288,19 @@ def softmax_focal_loss(
 def sort_vertices(vertices: ArrayLike, mask: ArrayLike, num_valid: ArrayLike) -> jax.Array:
     """Order the vertices of the intersection polygons of pairs of rectangles."""
 
+def sparse_conv(
+    features: ArrayLike, neighbours: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None
+) -> jax.Array:
+    """Convolve the features of active sites. The table decides what kind of layer it is."""
+
+def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike) -> jax.Array:
+    """Take the maximum of each site's neighbours and 0."""
+
+def sparse_to_dense(
+    features: ArrayLike, coords: ArrayLike, spatial_shape: Ints, batch_size: Int = 1
+) -> jax.Array:
+    """Put the features of active sites on their grid, with zeros elsewhere."""
+
 def stack_ball_query(
     points: ArrayLike,
     centers: ArrayLike,
@@ -301,6 +317,11 @@ def stack_group_points(
     features: ArrayLike, indices: ArrayLike, feature_counts: ArrayLike, index_counts: ArrayLike
 ) -> jax.Array:
     """Run `grouping_operation` on clouds of different sizes, given one after the other."""
+
+def submanifold_neighbours(
+    coords: ArrayLike, spatial_shape: Ints, kernel_size: Ints = 3, dilation: Ints = 1
+) -> jax.Array:
+    """Find the table of a submanifold layer, whose output has the sites of its input."""
 
 def three_interpolate(features: ArrayLike, indices: ArrayLike, weight: ArrayLike) -> jax.Array:
     """Give each target a weighted sum of its neighbours' features."""

@@ -67,6 +67,12 @@ from opsc._ops.points.voxelization import voxelization as voxelization
 from opsc._ops.regions.roi_pool import deform_roi_pool as deform_roi_pool
 from opsc._ops.regions.roi_pool import roi_align as roi_align
 from opsc._ops.regions.roi_pool import roi_pool as roi_pool
+from opsc._ops.sparse.dense import sparse_to_dense as sparse_to_dense
+from opsc._ops.sparse.layers import sparse_conv as sparse_conv
+from opsc._ops.sparse.layers import sparse_max_pool as sparse_max_pool
+from opsc._ops.sparse.tables import inverse_neighbours as inverse_neighbours
+from opsc._ops.sparse.tables import sparse_neighbours as sparse_neighbours
+from opsc._ops.sparse.tables import submanifold_neighbours as submanifold_neighbours
 
 def psa_mask_backward(
     grad_output: ArrayLike, psa_type: Literal["collect", "distribute"] | Int, mask_size: Ints
@@ -317,3 +323,26 @@ def deform_roi_pool_backward(
     gamma: Real = 0.1,
 ) -> tuple[Array, Array | None]:
     """Return the gradient of `deform_roi_pool` by `input` and `offset`."""
+
+def sparse_to_dense_backward(
+    grad_output: ArrayLike,
+    features: ArrayLike,
+    coords: ArrayLike,
+    spatial_shape: Ints,
+    batch_size: Int = 1,
+) -> Array:
+    """Return the gradient of `sparse_to_dense` by `features`."""
+
+def sparse_conv_backward(
+    grad_output: ArrayLike,
+    features: ArrayLike,
+    neighbours: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+) -> tuple[Array, Array, Array | None]:
+    """Return the gradient of `sparse_conv` by its float arrays."""
+
+def sparse_max_pool_backward(
+    grad_output: ArrayLike, features: ArrayLike, neighbours: ArrayLike
+) -> Array:
+    """Return the gradient of `sparse_max_pool` by `features`."""

@@ -104,6 +104,9 @@ def furthest_point_sample_with_dist(distances: Tensor, num_points: Int) -> Tenso
 def gather_points(features: Tensor, indices: Tensor) -> Tensor:
     """Take the features of chosen points. A point that is chosen twice sums its gradients."""
 
+def inverse_neighbours(neighbours: Tensor, num_inputs: Int) -> Tensor:
+    """Run a table backwards, for an inverse layer, which restores the sites of an earlier one."""
+
 def modulated_deform_conv2d(
     input: Tensor,
     offset: Tensor,
@@ -210,6 +213,32 @@ def sample_bilinear(
 def sort_vertices(vertices: Tensor, mask: Tensor, num_valid: Tensor) -> Tensor:
     """Order the vertices of the intersection polygons of pairs of rectangles."""
 
+def sparse_conv(
+    features: Tensor, neighbours: Tensor, weight: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    """Convolve the features of active sites. The table decides what kind of layer it is."""
+
+def sparse_max_pool(features: Tensor, neighbours: Tensor) -> Tensor:
+    """Take the maximum of each site's neighbours and 0."""
+
+def sparse_neighbours(
+    coords: Tensor,
+    spatial_shape: Ints,
+    kernel_size: Ints = 3,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    *,
+    transposed: bool = False,
+    output_padding: Ints = 0,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Find the sites that a regular or transposed layer reaches, and their table."""
+
+def sparse_to_dense(
+    features: Tensor, coords: Tensor, spatial_shape: Ints, batch_size: Int = 1
+) -> Tensor:
+    """Put the features of active sites on their grid, with zeros elsewhere."""
+
 def stack_ball_query(
     points: Tensor,
     centers: Tensor,
@@ -226,6 +255,11 @@ def stack_group_points(
     features: Tensor, indices: Tensor, feature_counts: Tensor, index_counts: Tensor
 ) -> Tensor:
     """Run `grouping_operation` on clouds of different sizes, given one after the other."""
+
+def submanifold_neighbours(
+    coords: Tensor, spatial_shape: Ints, kernel_size: Ints = 3, dilation: Ints = 1
+) -> Tensor:
+    """Find the table of a submanifold layer, whose output has the sites of its input."""
 
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
     """Give each target a weighted sum of its neighbours' features."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import opsc.torch
 from opsc import ext
-from opsc.mmcv import _boxes, _layers, _voxelization
+from opsc.mmcv import _boxes, _layers, _sparse, _voxelization
 from opsc.mmcv._extension import on_tensors, psa_mask_forward
 
 Function: TypeAlias = Callable[..., Any]
@@ -109,6 +109,10 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     "mmcv.ops.roiaware_pool3d": {"RoIAwarePool3d.forward": opsc.torch.RoIAwarePool3d.forward},
     "mmcv.ops.roipoint_pool3d": {"RoIPointPool3d.forward": opsc.torch.RoIPointPool3d.forward},
     "mmcv.ops.scatter_points": {"dynamic_scatter": Applied(opsc.torch.dynamic_scatter)},
+    "mmcv.ops.sparse_conv": {"SparseConvolution.forward": Around(_sparse.convolve)},
+    "mmcv.ops.sparse_modules": {"SparseSequential.fused": Around(_sparse.fused)},
+    "mmcv.ops.sparse_pool": {"SparseMaxPool.forward": Around(_sparse.max_pool)},
+    "mmcv.ops.sparse_structure": {"SparseConvTensor.dense": Around(_sparse.dense)},
     "mmcv.ops.three_interpolate": {"three_interpolate": Applied(opsc.torch.three_interpolate)},
     "mmcv.ops.three_nn": {"three_nn": Applied(opsc.torch.three_nn)},
     "mmcv.ops.voxelize": {"voxelization": _voxelization.voxelization},

@@ -30,7 +30,7 @@ _extras.require("torch", "torch")
 
 import torch as _torch  # noqa: E402
 
-from opsc.torch import _stored  # noqa: E402
+from opsc.torch import _sparse, _stored  # noqa: E402
 from opsc.torch._functions import FUNCTIONS as _FUNCTIONS  # noqa: E402
 
 _stored.define_old_operators()
@@ -419,6 +419,207 @@ class DynamicScatter(_Module):
         return _FUNCTIONS["dynamic_scatter"](
             points, coors, "mean" if self.average_points else "max"
         )
+
+
+class SparseConvTensor:
+    """`features` (N, C) at the sites `indices` (N, 1 + D), whose first column is the batch index.
+
+    `grid` has no effect.
+    """
+
+    def __init__(
+        self,
+        features: _torch.Tensor,
+        indices: _torch.Tensor,
+        spatial_shape: _Sequence[int],
+        batch_size: int,
+        grid: _torch.Tensor | None = None,
+    ) -> None:
+        self.features, self.indices = features, indices
+        self.spatial_shape, self.batch_size, self.grid = spatial_shape, batch_size, grid
+        self.indice_dict: dict[str, _t.Any] = {}
+
+    @property
+    def spatial_size(self) -> int:
+        return _math.prod(map(int, self.spatial_shape))
+
+    @property
+    def sparity(self) -> float:
+        """The share of the sites that is active, in mmcv's spelling."""
+        return len(self.indices) / self.spatial_size / self.batch_size
+
+    def find_indice_pair(self, key: str | None) -> _t.Any:
+        return None if key is None else self.indice_dict.get(key)
+
+    def dense(self, channels_first: bool = True) -> _torch.Tensor:
+        return _sparse.dense(self, channels_first)
+
+
+class SparseModule(_torch.nn.Module):
+    """The base of layers that take a whole `SparseConvTensor` in a `SparseSequential`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+
+class SparseSequential(_torch.nn.Sequential, SparseModule):
+    """Runs layers in order. Those that are no `SparseModule` get the features, if there are any."""
+
+    def __init__(self, *args: _t.Any, **kwargs: _torch.nn.Module) -> None:
+        super().__init__(*args)
+        for name, module in kwargs.items():
+            self.add(module, name)
+
+    def add(self, module: _torch.nn.Module, name: str | None = None) -> None:
+        name = str(len(self)) if name is None else name
+        if name in self._modules:
+            raise ValueError(f"name {name!r} is taken")
+        self.add_module(name, module)
+
+    def forward(self, input: _t.Any) -> _t.Any:
+        for module in self:
+            if isinstance(module, SparseModule) or not isinstance(input, SparseConvTensor):
+                input = module(input)
+            elif len(input.indices):
+                input.features = module(input.features)
+        return input
+
+    def fused(self) -> SparseSequential:
+        """For inference: a copy with each BatchNorm1d folded into the convolution before it."""
+        return SparseSequential(*_sparse.fused(self, _SparseConvolution))
+
+
+class _SparseWindow(_Module, SparseModule):
+    ndim: int
+    subm = False
+
+    def __init__(
+        self,
+        kernel_size: _checks.Ints,
+        stride: _checks.Ints = 1,
+        padding: _checks.Ints = 0,
+        dilation: _checks.Ints = 1,
+    ) -> None:
+        super().__init__()
+        self.kernel_size = list(_checks.integers("kernel_size", kernel_size, self.ndim, 1))
+        self.stride = list(_checks.integers("stride", stride, self.ndim, 1))
+        self.padding = list(_checks.integers("padding", padding, self.ndim, 0))
+        self.dilation = list(_checks.integers("dilation", dilation, self.ndim, 1))
+
+
+class _SparseMaxPool(_SparseWindow):
+    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        return _sparse.max_pool(self, input)
+
+
+class _SparseConvolution(_SparseWindow):
+    transposed = inverse = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: _checks.Ints,
+        stride: _checks.Ints = 1,
+        padding: _checks.Ints = 0,
+        dilation: _checks.Ints = 1,
+        groups: int = 1,
+        bias: bool = True,
+        indice_key: str | None = None,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, dilation)
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.groups = _checks.integer("groups", groups, 1, 1)
+        self.output_padding, self.indice_key = [0] * self.ndim, indice_key
+        self.weight = _torch.nn.Parameter(
+            _torch.empty(*self.kernel_size, in_channels, out_channels)
+        )
+        self.bias = _torch.nn.Parameter(_torch.empty(out_channels)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """As mmcv does, so that one seed gives the same weights."""
+        _torch.nn.init.kaiming_uniform_(self.weight, a=5**0.5)
+        if self.bias is not None:
+            bound = self.weight.shape[:-1].numel() ** -0.5
+            _torch.nn.init.uniform_(self.bias, -bound, bound)
+
+    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+        return _sparse.convolve(self, input)
+
+
+class _InverseConvolution(_SparseConvolution):
+    inverse = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: _checks.Ints,
+        indice_key: str | None = None,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(in_channels, out_channels, kernel_size, bias=bias, indice_key=indice_key)
+
+
+class SparseConv2d(_SparseConvolution):
+    """A 2D convolution whose output is active wherever an active input reaches."""
+
+    ndim = 2
+
+
+class SparseConv3d(_SparseConvolution):
+    """A 3D convolution whose output is active wherever an active input reaches."""
+
+    ndim = 3
+
+
+class SubMConv2d(_SparseConvolution):
+    """A 2D convolution that keeps its sites. `stride` and `padding` have no effect."""
+
+    ndim, subm = 2, True
+
+
+class SubMConv3d(_SparseConvolution):
+    """A 3D convolution that keeps its sites. `stride` and `padding` have no effect."""
+
+    ndim, subm = 3, True
+
+
+class SparseConvTranspose2d(_SparseConvolution):
+    """A transposed 2D convolution."""
+
+    ndim, transposed = 2, True
+
+
+class SparseConvTranspose3d(_SparseConvolution):
+    """A transposed 3D convolution."""
+
+    ndim, transposed = 3, True
+
+
+class SparseInverseConv2d(_InverseConvolution):
+    """A 2D convolution back to the sites of the layer with this `indice_key`."""
+
+    ndim = 2
+
+
+class SparseInverseConv3d(_InverseConvolution):
+    """A 3D convolution back to the sites of the layer with this `indice_key`."""
+
+    ndim = 3
+
+
+class SparseMaxPool2d(_SparseMaxPool):
+    """`opsc.sparse_max_pool` as a 2D layer."""
+
+    ndim = 2
+
+
+class SparseMaxPool3d(_SparseMaxPool):
+    """`opsc.sparse_max_pool` as a 3D layer."""
+
+    ndim = 3
 
 
 if _t.TYPE_CHECKING:

@@ -48,7 +48,7 @@ def test_jit_and_grad(case, dtype):
 @every_operator
 def test_vmap_over_the_first_argument(case):
     first, *others = case.inputs(np.float32).values()
-    batch = np.stack([first, first[::-1] * 1.5])
+    batch = np.stack([first, first[::-1] * (1.5 if first.dtype.kind == "f" else 1)])
     results = jax.vmap(lambda x: outputs_and_gradients(case, x, *others))(batch)
     for i, item in enumerate(batch):
         expected = case.run(dict(zip(case.arrays, [item, *others])))

@@ -111,7 +111,7 @@ def test_lists_and_read_only_memory_maps(case, tmp_path):
         assert_same_bits(results, case.run(case.arrays))
 
 
-@every_operator
+@pytest.mark.parametrize("case", [c for c in ONE_EACH if not c.record.distinct_rows], ids=repr)
 def test_broadcast_views(case):
     views = {key: np.broadcast_to(array[:1], array.shape) for key, array in case.arrays.items()}
     dense = case.changed(lambda array: np.repeat(array[:1], len(array), 0))

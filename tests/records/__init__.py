@@ -4,9 +4,31 @@ from cases import Case
 
 from opsc._core.registry import DESCRIPTIONS
 
-from . import attention, boxes, convolution, losses, matching, neighbours, points, regions, upright
+from . import (
+    attention,
+    boxes,
+    convolution,
+    losses,
+    matching,
+    neighbours,
+    points,
+    regions,
+    sparse,
+    upright,
+)
 
-FAMILIES = attention, matching, upright, boxes, regions, convolution, losses, points, neighbours
+FAMILIES = (
+    attention,
+    matching,
+    upright,
+    boxes,
+    regions,
+    convolution,
+    losses,
+    points,
+    neighbours,
+    sparse,
+)
 RECORDS = {record.name: record for family in FAMILIES for record in family.RECORDS}
 CASES = [case for record in RECORDS.values() for case in record.cases]
 DIFFERENTIABLE = [case for case in CASES if case.differentiable]

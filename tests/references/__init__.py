@@ -12,4 +12,5 @@ from .matching import *  # noqa: F403
 from .neighbours import *  # noqa: F403
 from .points import *  # noqa: F403
 from .regions import *  # noqa: F403
+from .sparse import *  # noqa: F403
 from .upright import *  # noqa: F403

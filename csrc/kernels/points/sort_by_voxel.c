@@ -7,10 +7,10 @@
 #include <string.h>
 
 // A voxel's number takes at most 31 bits, so there is always room for one more column.
-#define LARGEST_COORDINATE UINT32_MAX
+#define LARGEST_COORDINATE INT32_MAX
 
 static inline int64_t entry(const tensor *rows, isize row, isize column) {
-    return ((const int64_t *)rows->data)[row * rows->stride[0] + column * rows->stride[1]];
+    return ((const int32_t *)rows->data)[row * rows->stride[0] + column * rows->stride[1]];
 }
 
 // Lists the points that have a voxel, and ORs their coordinates into each column's mask.

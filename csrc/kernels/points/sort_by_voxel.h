@@ -5,7 +5,7 @@
 // Numbers the distinct rows of `coordinates` in lexicographic order, without those that have a
 // negative entry. Voxel v holds points[starts[v]] up to points[starts[v + 1]], in rising order.
 typedef struct {
-    tensor coordinates;    // (P, D) int64
+    tensor coordinates;    // (P, D) int32
     tensor voxel_of_point; // (P,) int32, or -1
     tensor starts, points; // (P + 1,), (P,) int64, of which only the start is written
     isize *voxels;

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from opsc import _opsc
@@ -19,12 +21,11 @@ def check_detections(boxes: Shape, scores: Shape, labels: Shape | None, fields: 
         check_shape("labels", labels, boxes[0])
 
 
-def _stable_order(values: Array) -> Array:
-    """NumPy's unstable sort is vectorised, and several times faster even with ties put right."""
-    order = np.argsort(values)
-    ordered = values[order]
+def _with_ties_by_index(order: Array, values: Array) -> Array:
+    """NumPy's unstable sort is vectorised, and several times faster even with this after it."""
+    ordered = values.take(order)
     is_new = ordered[1:] != ordered[:-1]
-    if is_new.all():
+    if np.count_nonzero(is_new) == len(is_new):
         return order
     base = np.concatenate([[0], is_new.cumsum()]) * len(order)
     return np.sort(base + order) - base
@@ -32,18 +33,28 @@ def _stable_order(values: Array) -> Array:
 
 def rank(scores: Array) -> Array:
     """The indices by falling score, with ties by lower index."""
-    if np.isnan(scores).any():
+    order = scores.argsort()[::-1].copy()
+    if len(order) and math.isnan(scores[order[0]]):  # they sort last
         raise ValueError("scores must not hold NaN")
-    return len(scores) - 1 - _stable_order(scores[::-1])[::-1]
+    return _with_ties_by_index(order, scores)
 
 
 def group_by_label(order: Array, labels: Array | None) -> tuple[Array, Array]:
     """The indices with equal labels together, and whether each one starts a group."""
     starts_group = np.zeros(len(order), bool)
     if labels is not None:
-        order = order[_stable_order(labels[order])]
+        ranked = labels[order]
+        order = order[_with_ties_by_index(ranked.argsort(), ranked)]
         starts_group[1:] = labels[order[1:]] != labels[order[:-1]]
     return order, starts_group
+
+
+def _leaders_in_order(
+    boxes: Array, order: Array, starts_group: Array, threshold: float, offset: float
+) -> Array:
+    leaders = np.empty(len(order), np.int64)
+    _opsc.nms(boxes.take(order, 0), starts_group, threshold, offset, leaders)
+    return leaders
 
 
 def find_leaders(
@@ -51,9 +62,8 @@ def find_leaders(
 ) -> Array:
     """For each box, the index of the best kept box with an IoU above `threshold`, or its own."""
     order, starts_group = group_by_label(ranking, labels)
-    in_order, leaders = np.empty(len(order), np.int64), np.empty(len(order), np.int64)
-    _opsc.nms(boxes.take(order, 0), starts_group, threshold, offset, in_order)
-    leaders[order] = order[in_order]
+    leaders = np.empty(len(order), np.int64)
+    leaders[order] = order[_leaders_in_order(boxes, order, starts_group, threshold, offset)]
     return leaders
 
 
@@ -62,4 +72,7 @@ def suppress(
 ) -> Array:
     """The indices of the boxes that are kept, by falling score."""
     ranking = rank(scores)
-    return ranking[find_leaders(boxes, ranking, labels, threshold, offset)[ranking] == ranking]
+    if labels is not None:
+        return ranking[find_leaders(boxes, ranking, labels, threshold, offset)[ranking] == ranking]
+    leaders = _leaders_in_order(boxes, *group_by_label(ranking, None), threshold, offset)
+    return ranking[leaders == np.arange(len(leaders))]

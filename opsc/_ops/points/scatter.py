@@ -43,7 +43,7 @@ class DynamicScatter(Operator):
     reduction: int
 
     name = "dynamic_scatter"
-    inputs = {"feats": Float(grad=True), "coors": Index(lowest=-(2**63))}
+    inputs = {"feats": Float(grad=True), "coors": Index(lowest=-(2**31), dtype=np.int32)}
     outputs = {
         "voxel_feats": Float(grad=True),
         "voxel_coors": Typed(),

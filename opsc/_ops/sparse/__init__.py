@@ -1,0 +1,1 @@
+"""Sparse convolution: tables of neighbours, and the layers that use them."""

@@ -1,0 +1,155 @@
+"""Convolution and pooling over a table of neighbours."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opsc import _opsc
+from opsc._core.call import Call
+from opsc._core.checks import Array, Shape, check_shape
+from opsc._core.description import Arrays, Float, Gradients, Needed, Operator, Verbatim
+from opsc._core.registry import described_by
+from opsc._ops.sparse.sites import checked_table
+from opsc._ops.sparse.tables import inverse_of
+
+
+def _convolved(features: Array, table: Array, weights: Array, bias: Array | None) -> Array:
+    output = np.empty((table.shape[1], weights.shape[2]), features.dtype)
+    with checked_table(table, len(features)) as checked:
+        _opsc.sparse_conv(features, checked, weights, bias, output)
+    return output
+
+
+class SparseConv(Operator):
+    name = "sparse_conv"
+    inputs = {
+        "features": Float(grad=True),
+        "neighbours": Verbatim(),
+        "weight": Float(grad=True),
+        "bias": Float(grad=True, optional=True),
+    }
+    outputs = {"output": Float(grad=True)}
+
+    def shapes(
+        self, features: Shape, table: Shape, weight: Shape, bias: Shape | None
+    ) -> list[Shape]:
+        check_shape("features", features, "N", "C")
+        check_shape("neighbours", table, "T", "M")
+        check_shape("weight", weight, ..., features[1], "O")
+        if math.prod(weight[:-2]) != table[0]:
+            raise ValueError(f"weight must have the table's {table[0]} taps, got {tuple(weight)}")
+        if bias is not None:
+            check_shape("bias", bias, weight[-1])
+        return [(table[1], weight[-1])]
+
+    def forward(
+        self, call: Call, features: Array, table: Array, weight: Array, bias: Array | None
+    ) -> Array:
+        return _convolved(features, table, weight.reshape(len(table), *weight.shape[-2:]), bias)
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        (grad,), (features, table, weight, _) = grads, inputs
+        weights = weight.reshape(len(table), *weight.shape[-2:])
+        grad_features = grad_weights = None
+        if needed[0]:
+            inverse = inverse_of(table, len(features))
+            grad_features = _convolved(grad, inverse, weights.swapaxes(1, 2), None)
+        if needed[2]:
+            grad_weights = np.empty(weights.shape, weights.dtype)
+            with checked_table(table, len(features)) as checked:
+                _opsc.sparse_weight_gradient(features, checked, grad, grad_weights)
+        # NumPy's order of sums follows the layout, and down a column it is not pairwise.
+        grad_bias = np.ascontiguousarray(grad).sum(0, np.float64) if needed[3] else None
+        return [
+            grad_features,
+            None,
+            grad_weights,
+            None if grad_bias is None else grad_bias.astype(grad.dtype),
+        ]
+
+
+def _pooled(features: Array, table: Array) -> Array:
+    output = np.empty((table.shape[1], features.shape[1]), features.dtype)
+    with checked_table(table, len(features)) as checked:
+        _opsc.sparse_max_pool_forward(features, checked, output)
+    return output
+
+
+class SparseMaxPool(Operator):
+    name = "sparse_max_pool"
+    inputs = {"features": Float(grad=True), "neighbours": Verbatim()}
+    outputs = {"output": Float(grad=True)}
+
+    def shapes(self, features: Shape, table: Shape) -> list[Shape]:
+        check_shape("features", features, "N", "C")
+        check_shape("neighbours", table, "T", "M")
+        return [(table[1], features[1])]
+
+    def forward(self, call: Call, features: Array, table: Array) -> Array:
+        return _pooled(features, table)
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        features, table = inputs
+        result, inverse = np.empty(features.shape, features.dtype), inverse_of(table, len(features))
+        _opsc.sparse_max_pool_backward(
+            features, inverse, _pooled(features, table), grads[0], result
+        )
+        return [result, None]
+
+
+@described_by(SparseConv)
+def sparse_conv(
+    features: ArrayLike, neighbours: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None
+) -> Array:
+    """Convolve the features of active sites. The table decides what kind of layer it is.
+
+    Parameters
+    ----------
+    features : array_like, shape (N, C)
+    neighbours : array_like of int, shape (T, M)
+        From `submanifold_neighbours`, `sparse_neighbours` or `inverse_neighbours`.
+    weight : array_like, shape (..., C, O)
+        Its first axes are the kernel's, with T taps in all. It is not flipped.
+    bias : array_like, shape (O,), optional
+
+    Returns
+    -------
+    ndarray, shape (M, O)
+
+    Examples
+    --------
+    >>> table = opsc.submanifold_neighbours([[0, 4], [0, 5], [0, 9]], [10])
+    >>> arrays = [[1], [2], [3]], table, [[[100]], [[10]], [[1]]]
+    >>> opsc.sparse_conv(*arrays).ravel()
+    array([ 12., 120.,  30.])
+    >>> opsc.sparse_conv_backward(1.0, *arrays)[1].ravel()
+    array([1., 6., 2.])
+    """
+    return Call(SparseConv(), features, neighbours, weight, bias).forward()
+
+
+@described_by(SparseMaxPool)
+def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike) -> Array:
+    """Take the maximum of each site's neighbours and 0.
+
+    As in mmcv, every neighbour that equals the maximum gets its whole gradient. A NaN propagates.
+
+    Parameters
+    ----------
+    features : array_like, shape (N, C)
+    neighbours : array_like of int, shape (T, M)
+
+    Returns
+    -------
+    ndarray, shape (M, C)
+
+    Examples
+    --------
+    >>> arrays = [[1], [2], [-3]], [[1, -1], [0, 2]]
+    >>> opsc.sparse_max_pool(*arrays).ravel(), opsc.sparse_max_pool_backward(1.0, *arrays).ravel()
+    (array([2., 0.]), array([0., 1., 0.]))
+    """
+    return Call(SparseMaxPool(), features, neighbours).forward()

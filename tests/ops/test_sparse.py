@@ -1,0 +1,97 @@
+"""Sparse layers against a dense convolution, and on grids too large for one."""
+
+import numpy as np
+import pytest
+import references
+from cases import assert_matches, assert_same_bits
+from records.sparse import random_sites
+
+import opsc
+
+
+def dense_convolution(image, weight, stride, padding, dilation):
+    kernel = weight.shape[:-2]
+    image = np.pad(image, [(0, 0), (0, 0)] + [(padding, padding)] * len(kernel))
+    spans = [dilation * (size - 1) + 1 for size in kernel]
+    windows = np.lib.stride_tricks.sliding_window_view(image, spans, range(2, image.ndim))
+    steps = [slice(None, None, step) for step in (stride, dilation) for _ in kernel]
+    axes = [1, *range(image.ndim, windows.ndim)], [len(kernel), *range(len(kernel))]
+    return np.moveaxis(np.tensordot(windows[(..., *steps)], weight, axes), -1, 1)
+
+
+@pytest.mark.parametrize("grid", [(9, 12), (7, 8, 9)])
+@pytest.mark.parametrize(
+    ("size", "stride", "padding", "dilation"),
+    [(3, 2, 1, 1), (1, 2, 1, 1), (2, 1, 0, 2), (3, 2, 2, 2)],
+)
+def test_layers_equal_dense_ones(grid, size, stride, padding, dilation, isa, random):
+    coords, options = random_sites(random, 60, grid), (stride, padding, dilation)
+    features, weight = (
+        random.standard_normal((60, 3)),
+        random.standard_normal((size,) * len(grid) + (3, 4)),
+    )
+    image = references.sparse_to_dense(features, coords, grid, 2)
+    sites, table, shape = opsc.sparse_neighbours(coords, grid, size, *options)
+    output = opsc.sparse_conv(features, table, weight)
+    expected = dense_convolution(image, weight, *options)
+    assert_matches([opsc.sparse_to_dense(output, sites, shape, 2)], [expected], np.float64)
+    assert len(sites) == expected.any(1).sum()
+
+    if size % 2:
+        own = opsc.sparse_conv(
+            features, opsc.submanifold_neighbours(coords, grid, size, dilation), weight
+        )
+        whole = dense_convolution(image, weight, 1, size // 2 * dilation, dilation) * (
+            image[:, :1] != 0
+        )
+        assert_matches([opsc.sparse_to_dense(own, coords, grid, 2)], [whole], np.float64)
+
+    # Transposed and inverse layers are the adjoint: <conv(x), y> = <x, adjoint(y)>.
+    back, adjoint = random.standard_normal(output.shape), weight.swapaxes(-1, -2)
+    restored = opsc.sparse_conv(back, opsc.inverse_neighbours(table, 60), adjoint)
+    np.testing.assert_allclose(np.vdot(features, restored), np.vdot(output, back))
+    extra = (np.add(grid, 2 * padding) - dilation * (size - 1) - 1) % stride
+    sites, table, shape = opsc.sparse_neighbours(
+        sites, shape, size, *options, transposed=True, output_padding=extra
+    )
+    spread = opsc.sparse_to_dense(opsc.sparse_conv(back, table, adjoint), sites, shape, 2)
+    np.testing.assert_allclose(np.vdot(image, spread), np.vdot(output, back))
+
+
+@pytest.mark.parametrize(("batch", "grid"), [(16, (41, 1600, 1408)), (3, (2**19, 2**19, 2**19))])
+def test_memory_follows_the_sites_and_not_the_grid(batch, grid, random):
+    near = random_sites(random, 300, (5, 5, 5), batch)
+    coords = np.vstack([near, near + np.subtract([0, *grid], [0, 5, 5, 5])])
+    opsc._opsc.read_scratch_peak()
+    found = (
+        opsc.submanifold_neighbours(coords, grid),
+        *opsc.sparse_neighbours(coords, grid, 3, 2, 1),
+    )
+    assert opsc._opsc.read_scratch_peak() < 1000 * len(coords)
+    expected = (
+        references.submanifold_neighbours(coords, grid),
+        *references.sparse_neighbours(coords, grid, 3, 2, 1),
+    )
+    assert_same_bits(found, expected)
+
+
+def test_a_grid_beyond_62_bits_is_refused():
+    with pytest.raises(ValueError, match="62 bits"):
+        opsc.submanifold_neighbours([[0, 1, 1, 1, 1]], [2**20] * 4)
+
+
+def test_a_table_of_floats_is_refused():
+    with pytest.raises(TypeError, match="neighbours must hold integers"):
+        opsc.sparse_max_pool([[1]], [[0.0]])
+
+
+def test_tables_of_a_real_scan(data):
+    points = np.fromfile(data / "kitti/000134.bin", np.float32).reshape(-1, 4)
+    voxels = opsc.voxelization(points, (0.05, 0.05, 0.1), (0, -40, -3, 70.4, 40, 1), 1, None)[1]
+    arguments = np.pad(voxels, [(0, 0), (1, 0)]), (41, 1600, 1408), 3
+    assert_same_bits(
+        [opsc.submanifold_neighbours(*arguments)], [references.submanifold_neighbours(*arguments)]
+    )
+    assert_same_bits(
+        opsc.sparse_neighbours(*arguments, 2, 1), references.sparse_neighbours(*arguments, 2, 1)
+    )

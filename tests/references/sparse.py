@@ -1,0 +1,108 @@
+"""Sites are looked up in a dictionary. tests/ops/test_sparse.py compares layers with dense ones."""
+
+import numpy as np
+
+__all__ = [
+    "inverse_neighbours",
+    "sparse_conv",
+    "sparse_conv_backward",
+    "sparse_max_pool",
+    "sparse_max_pool_backward",
+    "sparse_neighbours",
+    "sparse_to_dense",
+    "sparse_to_dense_backward",
+    "submanifold_neighbours",
+]
+
+
+def submanifold_neighbours(coords, spatial_shape, kernel_size=3, dilation=1):
+    kernel = np.broadcast_to(kernel_size, len(spatial_shape))
+    rows = {tuple(site): row for row, site in enumerate(coords.tolist())}
+    steps = [[0, *(tap - kernel // 2) * dilation] for tap in np.ndindex(*kernel)]
+    table = [[rows.get(tuple(site), -1) for site in (coords + step).tolist()] for step in steps]
+    return np.array(table, np.int32)
+
+
+def sparse_neighbours(
+    coords,
+    spatial_shape,
+    kernel_size=3,
+    stride=1,
+    padding=0,
+    dilation=1,
+    transposed=False,
+    output_padding=0,
+):
+    n, k, s, p, d = np.broadcast_arrays(spatial_shape, kernel_size, stride, padding, dilation)
+    span = d * (k - 1) + 1
+    grid = (
+        (n - 1) * s - 2 * p + span + output_padding if transposed else (n + 2 * p - span) // s + 1
+    )
+    reads = {}
+    for number, tap in enumerate(np.ndindex(*k)):
+        positions = coords[:, 1:]
+        outputs = positions * s - p + tap * d if transposed else (positions + p - tap * d) / s
+        for row in np.flatnonzero(((outputs % 1 == 0) & (outputs >= 0) & (outputs < grid)).all(1)):
+            reads.setdefault((coords[row, 0], *outputs[row]), {})[number] = row
+    sites = sorted(reads)
+    table = [[reads[site].get(number, -1) for site in sites] for number in range(k.prod())]
+    return (
+        np.array(sites, np.int32).reshape(-1, 1 + len(n)),
+        np.array(table, np.int32),
+        grid.astype(np.int32),
+    )
+
+
+def inverse_neighbours(neighbours, num_inputs):
+    inverse = np.full((len(neighbours), num_inputs), -1, np.int32)
+    for tap, output in np.argwhere(neighbours >= 0):
+        inverse[tap, neighbours[tap, output]] = output
+    return inverse
+
+
+def _taps(neighbours):
+    for tap, row in enumerate(neighbours):
+        yield tap, row[row >= 0], np.flatnonzero(row >= 0)
+
+
+def sparse_conv(features, neighbours, weight, bias=None):
+    weights = weight.reshape(len(neighbours), *weight.shape[-2:])
+    output = np.zeros((neighbours.shape[1], weight.shape[-1]))
+    for tap, inputs, outputs in _taps(neighbours):
+        output[outputs] += features[inputs] @ weights[tap]
+    return output if bias is None else output + bias
+
+
+def sparse_conv_backward(grad, features, neighbours, weight, bias=None):
+    weights = weight.reshape(len(neighbours), *weight.shape[-2:])
+    grad_features, grad_weights = np.zeros(features.shape), np.zeros(weights.shape)
+    for tap, inputs, outputs in _taps(neighbours):
+        grad_features[inputs] += grad[outputs] @ weights[tap].T
+        grad_weights[tap] = features[inputs].T @ grad[outputs]
+    return [grad_features, grad_weights.reshape(weight.shape)] + [grad.sum(0)] * (bias is not None)
+
+
+def sparse_max_pool(features, neighbours):
+    output = np.zeros((neighbours.shape[1], features.shape[1]))
+    for _, inputs, outputs in _taps(neighbours):
+        output[outputs] = np.maximum(output[outputs], features[inputs])
+    return output
+
+
+def sparse_max_pool_backward(grad, features, neighbours):
+    output, result = sparse_max_pool(features, neighbours), np.zeros(features.shape)
+    for _, inputs, outputs in _taps(neighbours):
+        result[inputs] += grad[outputs] * (features[inputs] == output[outputs])
+    return [result]
+
+
+def sparse_to_dense(features, coords, spatial_shape, batch_size=1):
+    output = np.zeros((batch_size, features.shape[1], *spatial_shape))
+    for row, (batch, *position) in zip(features, coords):
+        output[batch][(..., *position)] = row
+    return output
+
+
+def sparse_to_dense_backward(grad, features, coords, **options):
+    rows = [grad[batch][(..., *position)] for batch, *position in coords]
+    return [np.reshape(rows, features.shape)]
