@@ -115,10 +115,15 @@ status KERNEL(sparse_conv)(const sparse_conv_args *args, scratch *memory) {
 
 // Rows of `to` are whole vectors, with zeros at the end.
 INLINE void gather_rows(real *to, matrix from, const int32_t *rows, isize count, isize columns) {
-    for (isize i = 0; i < count; i++)
-        for (isize c = 0; c < columns; c += LANES, to += LANES)
-            vec_store(to,
-                      vec_load_first(matrix_at(from, rows[i], c), from.column_stride, columns - c));
+    const isize whole = from.column_stride == 1 ? columns / LANES * LANES : 0;
+    for (isize i = 0; i < count; i++) {
+        const real *row = matrix_at(from, rows[i], 0);
+        for (isize c = 0; c < whole; c += LANES, to += LANES)
+            *(vec *)to = vec_load(row + c);
+        for (isize c = whole; c < columns; c += LANES, to += LANES)
+            *(vec *)to =
+                vec_load_first(row + c * from.column_stride, from.column_stride, columns - c);
+    }
 }
 
 // A task is one tap of one chunk.

@@ -2,17 +2,17 @@
 // the size of the grid.
 //
 // A submanifold tap adds a constant to every key, so its neighbours come from one walk along the
-// sorted keys, which serves a whole row of the kernel. Other layers list the output key of every
-// pair of a site and a tap, and sort those.
+// sorted keys, which serves a whole row of the kernel. An odd kernel needs only half its rows, as
+// its table is symmetric. Other layers list the output key of every pair of a site and a tap, and
+// sort those.
 #include "kernels/sparse/tables.h"
 
 #include "primitives/radix.h"
 #include "runtime/parallel.h"
 
-#include <stdatomic.h>
 #include <string.h>
 
-enum { KEY_BITS = 62, SENTINELS = 3 };
+enum { KEY_BITS = 62, SENTINELS = 3, WALKED_AT_ONCE = 512 };
 
 typedef struct {
     int widths[MOST_SPARSE_AXES], bits;
@@ -69,6 +69,7 @@ typedef struct {
     const sparse_table_args *args;
     const keyed *sorted;
     key_layout layout;
+    isize walked_taps; // the others mirror them
 } walk_job;
 
 // What a tap adds to a key.
@@ -93,32 +94,73 @@ static const keyed *first_from(const keyed *sorted, isize count, int64_t key) {
     return sorted;
 }
 
+typedef struct {
+    const keyed *site, *first_neighbour;
+} meeting;
+
+// Lists the sites that have another from `step` to `step + span` beyond their key. Most have none.
+static isize find_meetings(const walk_job *job, range sites, int64_t step, int64_t span,
+                           meeting *meetings) {
+    const keyed *next = first_from(job->sorted, job->args->coordinates.shape[0],
+                                   (int64_t)job->sorted[sites.begin].key + step);
+    isize count = 0;
+    for (const keyed *site = job->sorted + sites.begin; site < job->sorted + sites.end; site++) {
+        const int64_t wanted = (int64_t)site->key + step;
+        // It moves by one on average, so the first steps take no branch.
+        next += ((int64_t)next[0].key < wanted) + ((int64_t)next[1].key < wanted) +
+                ((int64_t)next[2].key < wanted);
+        while ((int64_t)next->key < wanted)
+            next++;
+        meetings[count] = (meeting){site, next};
+        count += (int64_t)next->key <= wanted + span;
+    }
+    return count;
+}
+
+static void walk_row(const walk_job *job, range sites, isize first_tap) {
+    const isize count = job->args->coordinates.shape[0], taps = job->args->taps;
+    const sparse_axis last = job->args->axes[job->args->coordinates.shape[1] - 2];
+    const int64_t step = step_of(job, first_tap);
+    const int64_t span = (imin(last.kernel, job->walked_taps - first_tap) - 1) * last.dilation;
+    const bool mirrors = job->walked_taps < taps;
+    int32_t *table = job->args->table.data;
+    meeting meetings[WALKED_AT_ONCE];
+    const isize met = find_meetings(job, sites, step, span, meetings);
+    for (isize i = 0; i < met; i++) {
+        const keyed own = *meetings[i].site;
+        const int64_t start = (int64_t)own.key + step;
+        for (const keyed *other = meetings[i].first_neighbour; (int64_t)other->key <= start + span;
+             other++) {
+            const int64_t gap = (int64_t)other->key - start,
+                          t = last.dilation > 1 ? gap / last.dilation : gap;
+            if (t * last.dilation != gap)
+                continue;
+            table[(first_tap + t) * count + own.index] = (int32_t)other->index;
+            if (mirrors)
+                table[(taps - 1 - first_tap - t) * count + other->index] = (int32_t)own.index;
+        }
+    }
+}
+
 static void walk_sites(const void *context, range sites, int worker) {
     const walk_job *job = context;
+    const isize row_size = job->args->axes[job->args->coordinates.shape[1] - 2].kernel;
+    for (isize tap = 0; tap < job->walked_taps; tap += row_size)
+        for (isize first = sites.begin; first < sites.end; first += WALKED_AT_ONCE)
+            walk_row(job, clip_range(first, first + WALKED_AT_ONCE, sites.end), tap);
+}
+
+// The middle tap of an odd kernel is each site itself.
+static void start_rows(const void *context, range taps, int worker) {
+    const walk_job *job = context;
     const isize count = job->args->coordinates.shape[0];
-    const sparse_axis last = job->args->axes[job->args->coordinates.shape[1] - 2];
-    for (isize tap = 0; tap < job->args->taps; tap += last.kernel) {
-        const int64_t step = step_of(job, tap);
-        int32_t *rows = (int32_t *)job->args->table.data + tap * count;
-        const keyed *next =
-            first_from(job->sorted, count, (int64_t)job->sorted[sites.begin].key + step);
-        for (isize i = sites.begin; i < sites.end; i++) {
-            const keyed own = job->sorted[i];
-            int64_t wanted = (int64_t)own.key + step;
-            // It moves by one on average, so the first steps take no branch.
-            next += ((int64_t)next[0].key < wanted) + ((int64_t)next[1].key < wanted) +
-                    ((int64_t)next[2].key < wanted);
-            while ((int64_t)next->key < wanted)
-                next++;
-            const keyed *other = next;
-            for (isize t = 0; t < last.kernel; t++, wanted += last.dilation) {
-                while ((int64_t)other->key < wanted)
-                    other++;
-                const int32_t is_there = (int64_t)other->key == wanted;
-                rows[t * count + own.index] = (int32_t)other->index | (is_there - 1);
-                other += is_there;
-            }
-        }
+    for (isize tap = taps.begin; tap < taps.end; tap++) {
+        int32_t *row = (int32_t *)job->args->table.data + tap * count;
+        if (tap == job->walked_taps)
+            for (isize site = 0; site < count; site++)
+                row[site] = (int32_t)site;
+        else
+            memset(row, -1, (size_t)count * sizeof *row);
     }
 }
 
@@ -128,10 +170,12 @@ status KERNEL(submanifold_table)(const sparse_table_args *args, scratch *memory)
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
     const walk_job job = {args, sort_sites(args, items, items + count + SENTINELS),
-                          layout_of(args, false)};
+                          layout_of(args, false), args->taps % 2 ? args->taps / 2 : args->taps};
     if (!job.sorted)
         return STATUS_BAD_INDEX;
-    parallel_for(parallel_workers(2 * (double)(count * args->taps)), count, walk_sites, &job);
+    const int workers = parallel_workers((double)(count * args->taps));
+    parallel_for(workers, args->taps, start_rows, &job);
+    parallel_for(workers, count, walk_sites, &job);
     return STATUS_OK;
 }
 
