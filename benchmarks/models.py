@@ -17,6 +17,7 @@ import opsc.mmcv
 from opsc._core.call import Call
 
 sys.path.append(str(Path(__file__).parents[1] / "tools"))
+import batches
 import stock_models
 
 HEADER = """\
@@ -72,11 +73,11 @@ def run_model(name: str, on_opsc: bool) -> Outcome:
     model, optimizer = stock_models.build(config)
     watch = Stopwatch()
     training, losses = watch.best_of_two(
-        lambda: model.train_step(stock_models.photograph(*size, "Mask" in name), optimizer)
+        lambda: model.train_step(batches.photograph(*size, "Mask" in name), optimizer)
     )
     with torch.no_grad():
         prediction, samples = watch.best_of_two(
-            lambda: model.eval().test_step(stock_models.photograph(*size))
+            lambda: model.eval().test_step(batches.photograph(*size))
         )
     found = samples[0].pred_instances
     rows = np.column_stack([found.bboxes, found.labels, found.scores])

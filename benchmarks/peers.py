@@ -51,6 +51,12 @@ def mmcv(call: Callable[..., Any], *arrays: Any, **options: Any) -> Rival:
     return torch_rival("mmcv", load, *arrays, **options)
 
 
+def mmcv_function(
+    name: str, arrays: Sequence[Any], arguments: Sequence[Any] = (), **options: Any
+) -> Rival:
+    return mmcv(lambda ops, *tensors: getattr(ops, name)(*tensors, *arguments), *arrays, **options)
+
+
 def torchvision(call: Callable[..., Any], *arrays: Any, **options: Any) -> Rival:
     """`call` takes ``torchvision.ops`` and the tensors."""
 
@@ -342,21 +348,20 @@ def shapely_aligned(boxes1: Floats, boxes2: Floats) -> Rival:
     return Rival("Shapely", prepare)
 
 
+def iou_by_tree(first: Any, second: Any) -> Floats:
+    from shapely import STRtree
+
+    i, j = STRtree(second).query(first, "intersects")
+    iou = np.zeros((len(first), len(second)), np.float32)
+    iou[i, j] = _polygon_iou(first[i], second[j])
+    return iou
+
+
 def shapely_pairwise(boxes1: Floats, boxes2: Floats) -> Rival:
-    def prepare() -> Run:
-        from shapely import STRtree
-
-        first, second = _polygons(boxes1), _polygons(boxes2)
-
-        def run() -> Any:
-            i, j = STRtree(second).query(first, "intersects")
-            iou = np.zeros((len(first), len(second)), np.float32)
-            iou[i, j] = _polygon_iou(first[i], second[j])
-            return iou
-
-        return run
-
-    return Rival("Shapely STRtree", prepare)
+    return Rival(
+        "Shapely STRtree",
+        lambda: functools.partial(iou_by_tree, _polygons(boxes1), _polygons(boxes2)),
+    )
 
 
 def shapely_nms(boxes: Floats, scores: Floats, threshold: float) -> Rival:

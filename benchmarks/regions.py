@@ -67,4 +67,36 @@ def other_roi_pooling(lidar: Lidar) -> Iterator[Workload]:
     yield Workload("deform_roi_pool, backward", backward, [yardstick("forward", forward)])
 
 
-GROUPS = [roi_align, other_roi_pooling]
+def rotated_features(lidar: Lidar) -> Iterator[Workload]:
+    """On 256x128x128, with 2x2 samples in a bin, as in mmrotate's configs."""
+    input, upright = normal(1, 256, 128, 128), scenes.pyramid_rois(1000, 128, 128)
+    low, high = upright[:, 1:3], upright[:, 3:]
+    rois = np.hstack([upright[:, :1], (low + high) / 2, high - low, scenes.objects(1000)[:, 4:]])
+    rows, columns = np.indices((128, 128), np.float32)
+    boxes = np.stack([columns, rows, *np.full((2, 128, 128), 4), rows], -1, dtype=np.float32)
+    boxes = 8 * (boxes + normal(1, 128, 128, 5))
+    for name, options, target in [
+        ("roi_align_rotated", (rois, 7, 1.0, 2), 10),
+        ("rotated_feature_align", (boxes, 0.125, 5), 1),
+    ]:
+        function, arrays = getattr(opsc, name), (input, options[0])
+        forward = partial(function, input, *options)
+        in_mmcv = partial(peers.mmcv_function, name, arrays, options[1:], speedup=target)
+        label = f"{name}, {len(options[0].reshape(-1, options[0].shape[-1])):,} boxes"
+        yield Workload(label, forward, [in_mmcv()])
+        rival = in_mmcv(grad=normal(*forward().shape), constant=[1])
+        yield Workload(f"{label}, backward", backward_of(function, input, *options), [rival])
+    plain = yardstick("roi_align_rotated", partial(opsc.roi_align_rotated, input, rois, 7, 1.0, 2))
+    turned = partial(opsc.riroi_align_rotated, input, rois, 7, 1.0, 2)
+    yield Workload("riroi_align_rotated, 1,000 boxes", turned, [plain])
+
+    turns = np.random.default_rng(0).random((9, 8)).argsort(0).reshape(1, 3, 3, 8)
+    arrays = normal(32, 256, 1, 3, 3), (turns + 1).astype(np.int32)
+    yield Workload(
+        "active_rotated_filter, S2A-Net's",
+        partial(opsc.active_rotated_filter, *arrays),
+        [peers.mmcv_function("active_rotated_filter", arrays)],
+    )
+
+
+GROUPS = [roi_align, other_roi_pooling, rotated_features]

@@ -11,6 +11,7 @@ import losses
 import matching
 import neighbours
 import points
+import polygons
 import regions
 import scaling
 import sparse
@@ -26,6 +27,7 @@ FAMILIES = (
     matching,
     upright,
     boxes,
+    polygons,
     regions,
     convolution,
     losses,

@@ -155,11 +155,30 @@ def soft_nms(
 def sort_vertices(vertices: Array, mask: Array, output: Array, /) -> None: ...
 def boxes_to_corners_forward(boxes: Array, corners: Array, /) -> None: ...
 def boxes_to_corners_backward(boxes: Array, grad_output: Array, grad_boxes: Array, /) -> None: ...
-def corners_to_boxes(
-    corners: Array, lowest: float, highest: float, long_edge: bool, boxes: Array, /
+def fit_rectangles(
+    points: Array, lowest: float, highest: float, long_edge: bool, output: Array, /
 ) -> None: ...
 
 # Regions
+def roi_align_rotated(
+    backward: bool,
+    input: Array,
+    rois: Array,
+    output: Array,
+    spatial_scale: float,
+    rows: int,
+    columns: int,
+    sampling_ratio: int,
+    aligned: bool,
+    clockwise: bool,
+    /,
+) -> None: ...
+def rotated_feature_align(
+    backward: bool, input: Array, boxes: Array, output: Array, spatial_scale: float, points: int, /
+) -> None: ...
+def mix_orientations(
+    input: Array, shifts: Array, fractions: Array, step: int, output: Array, /
+) -> None: ...
 def roi_pool_forward(
     input: Array,
     rois: Array,
@@ -392,3 +411,10 @@ def sparse_max_pool_forward(features: Array, table: Array, output: Array, /) -> 
 def sparse_max_pool_backward(
     features: Array, inverse: Array, output: Array, grad_output: Array, grad_features: Array, /
 ) -> None: ...
+
+# Polygons
+def aligned_quad_iou(firsts: Array, quads: Array, over_first: bool, output: Array, /) -> None: ...
+def quad_iou(firsts: Array, quads: Array, over_first: bool, output: Array, /) -> None: ...
+def convex_iou(sets: Array, quads: Array, output: Array, /) -> None: ...
+def convex_giou(sets: Array, quads: Array, output: Array, slopes: Array, /) -> None: ...
+def points_in_polygons(points: Array, quads: Array, output: Array, /) -> None: ...

@@ -6,9 +6,6 @@
 
 BUILT_FOR(UP_TO_256_BITS);
 
-// Drains the queue into its overlaps, and returns how many there are.
-typedef isize queue_measure(pair_queue *queue, const void *shapes);
-
 // Shapes in groups that do not affect each other. Two whose bounds do not touch need no measure.
 typedef struct {
     const tensor *starts_group; // (N,) bool

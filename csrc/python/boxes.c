@@ -3,6 +3,7 @@
 #include "kernels/boxes/aligned_iou.h"
 #include "kernels/boxes/bbox_overlaps.h"
 #include "kernels/boxes/corners.h"
+#include "kernels/boxes/fit_rectangles.h"
 #include "kernels/boxes/nms.h"
 #include "kernels/boxes/pairwise_iou.h"
 #include "kernels/boxes/sort_vertices.h"
@@ -64,7 +65,8 @@ static nms_args take_rivals(call *call) {
     args.starts_group = take_input(call, "starts_group", BOOL, "n");
     args.threshold = take_double(call, "threshold");
     args.offset = take_double(call, "offset");
-    require(call, args.boxes.shape[1] == 4 || args.boxes.shape[1] == 5, "boxes with 4 or 5 fields");
+    const isize fields = args.boxes.shape[1];
+    require(call, fields == 4 || fields == 5 || fields == 8, "boxes with 4, 5 or 8 fields");
     require_int32_count(call, args.boxes.shape[0]);
     return args;
 }
@@ -108,14 +110,16 @@ WRAPPER(boxes_to_corners_backward) {
     RUN_KERNEL(call, boxes_to_corners_backward, &args);
 }
 
-WRAPPER(corners_to_boxes) {
-    corners_to_boxes_args args = {0};
-    args.corners = take_input(call, "corners", REAL, "n8");
+WRAPPER(fit_rectangles) {
+    fit_rectangles_args args = {0};
+    args.points = take_input(call, "points", REAL, "np");
     args.lowest = take_double(call, "lowest");
     args.highest = take_double(call, "highest");
     args.long_edge = take_flag(call, "long_edge");
-    args.boxes = take_output(call, "boxes", REAL, "n5");
-    RUN_KERNEL(call, corners_to_boxes, &args);
+    args.output = take_output(call, "output", REAL, "nf");
+    require(call, args.points.shape[1] >= 2, "a point in each set");
+    require(call, args.output.shape[1] == 5 || args.output.shape[1] == 8, "boxes or corners");
+    RUN_KERNEL(call, fit_rectangles, &args);
 }
 
 PyMethodDef boxes_methods[] = {
@@ -128,6 +132,6 @@ PyMethodDef boxes_methods[] = {
     METHOD(sort_vertices),
     METHOD(boxes_to_corners_forward),
     METHOD(boxes_to_corners_backward),
-    METHOD(corners_to_boxes),
+    METHOD(fit_rectangles),
     {0},
 };

@@ -1,6 +1,7 @@
 // Wrappers for the kernels that pool regions of an image.
 #include "python/call.h"
 #include "kernels/regions/roi_pool.h"
+#include "kernels/regions/rotated.h"
 
 static roi_pool_args take_pooling(call *call, bool backward) {
     roi_pool_args args = {0};
@@ -40,8 +41,50 @@ WRAPPER(roi_pool_backward) {
     RUN_KERNEL(call, roi_pool_backward, &args);
 }
 
+static rotated_args take_rotated(call *call, const char *box_axes, const char *output_axes) {
+    rotated_args args = {0};
+    args.backward = take_flag(call, "backward");
+    args.input = (args.backward ? take_output : take_input)(call, "input", REAL, "nchw");
+    args.boxes = take_input(call, "boxes", FLOAT64, box_axes);
+    args.output = (args.backward ? take_input : take_output)(call, "output", REAL, output_axes);
+    args.spatial_scale = take_double(call, "spatial_scale");
+    require_sampled_size(call, &args.input);
+    return args;
+}
+
+WRAPPER(roi_align_rotated) {
+    rotated_args args = take_rotated(call, "r6", "rcb");
+    args.bins[0] = take_integer(call, "output_size", 1, OPTION_LIMIT);
+    args.bins[1] = take_integer(call, "output_size", 1, OPTION_LIMIT);
+    args.sampling_ratio = take_integer(call, "sampling_ratio", 0, MOST_SAMPLING_RATIO);
+    args.aligned = take_flag(call, "aligned");
+    args.clockwise = take_flag(call, "clockwise");
+    require(call, args.output.shape[2] == args.bins[0] * args.bins[1], "a result for each bin");
+    RUN_KERNEL(call, sample_rotated, &args);
+}
+
+WRAPPER(rotated_feature_align) {
+    rotated_args args = take_rotated(call, "r5", "ncp");
+    args.points = take_integer(call, "points", 1, 5);
+    const isize *shape = args.input.shape, pixels = args.output.shape[2];
+    require(call,
+            is_product(pixels, shape[2], shape[3]) &&
+                is_product(args.boxes.shape[0], shape[0], pixels),
+            "a box and a result for each pixel");
+    RUN_KERNEL(call, sample_rotated, &args);
+}
+
+WRAPPER(mix_orientations) {
+    mix_orientations_args args = {0};
+    args.input = take_input(call, "input", REAL, "rgob");
+    args.shifts = take_input(call, "shifts", INT64, "r");
+    args.fractions = take_input(call, "fractions", REAL, "r");
+    args.step = take_integer(call, "step", -1, 1);
+    args.output = take_output(call, "output", REAL, "rgob");
+    RUN_KERNEL(call, mix_orientations, &args);
+}
+
 PyMethodDef regions_methods[] = {
-    METHOD(roi_pool_forward),
-    METHOD(roi_pool_backward),
-    {0},
+    METHOD(roi_align_rotated), METHOD(rotated_feature_align), METHOD(mix_orientations),
+    METHOD(roi_pool_forward),  METHOD(roi_pool_backward),     {0},
 };

@@ -15,6 +15,9 @@ from opsc._core.checks import (
 from opsc._ops.losses.focal import Reduction
 from opsc._ops.points.roiaware import Mode
 
+def active_rotated_filter(input: ArrayLike, indices: ArrayLike) -> Array:
+    """Make R turned copies of each filter, by moving its elements."""
+
 def assign_score_withk(
     scores: ArrayLike,
     point_features: ArrayLike,
@@ -38,6 +41,9 @@ def carafe(
 
 def chamfer_distance(points1: ArrayLike, points2: ArrayLike) -> tuple[Array, Array, Array, Array]:
     """Find each point's squared distance to the nearest point of the other cloud."""
+
+def convex_giou(pointsets: ArrayLike, polygons: ArrayLike) -> tuple[Array, Array]:
+    """Return the GIoU of each set's convex hull with its own quadrilateral, and its gradient."""
 
 def correlation(
     input1: ArrayLike,
@@ -131,6 +137,17 @@ def psa_mask(
 ) -> Array:
     """Turn a mask centred on each position into an attention map over all positions."""
 
+def riroi_align_rotated(
+    features: ArrayLike,
+    rois: ArrayLike,
+    out_size: Ints,
+    spatial_scale: Real = 1.0,
+    num_samples: Int = 0,
+    num_orientations: Int = 8,
+    clockwise: bool = False,
+) -> Array:
+    """Run the unaligned `roi_align_rotated`, and turn the orientation channels with each RoI."""
+
 def roi_align(
     input: ArrayLike,
     rois: ArrayLike,
@@ -141,6 +158,17 @@ def roi_align(
     aligned: bool = True,
 ) -> Array:
     """Pool each region of interest to a fixed grid, from bilinear samples."""
+
+def roi_align_rotated(
+    input: ArrayLike,
+    rois: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+) -> Array:
+    """Run the average `roi_align` on rotated regions."""
 
 def roi_pool(
     input: ArrayLike, rois: ArrayLike, output_size: Ints, spatial_scale: Real = 1.0
@@ -180,6 +208,11 @@ def roipoint_pool3d(
     z_origin: ZOrigin = "bottom",
 ) -> tuple[Array, Array]:
     """Gather the first points inside each 3D box, repeating them if there are too few."""
+
+def rotated_feature_align(
+    features: ArrayLike, best_rbboxes: ArrayLike, spatial_scale: Real = 0.125, points: Int = 1
+) -> Array:
+    """Add to each pixel the features at its own box, as R3Det does."""
 
 def rotated_iou_loss(
     pred: ArrayLike,

@@ -15,6 +15,9 @@ from opsc._ops.losses.focal import Reduction
 from opsc._ops.points.roiaware import Mode
 from opsc._ops.points.voxelization import Range, VoxelSize
 
+def active_rotated_filter(input: ArrayLike, indices: ArrayLike) -> jax.Array:
+    """Make R turned copies of each filter, by moving its elements."""
+
 def assign_score_withk(
     scores: ArrayLike,
     point_features: ArrayLike,
@@ -42,6 +45,14 @@ def bbox_overlaps(
     offset: Int = 0,
 ) -> jax.Array:
     """Return the IoU of every pair of upright boxes from two sets."""
+
+def box_iou_quadri(
+    polygons1: ArrayLike,
+    polygons2: ArrayLike,
+    mode: Literal["iou", "iof"] = "iou",
+    aligned: bool = False,
+) -> jax.Array:
+    """Return the IoU of every pair of quadrilaterals from two sets."""
 
 def box_iou_rotated(
     boxes1: ArrayLike,
@@ -75,10 +86,16 @@ def chamfer_distance(
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
     """Find each point's squared distance to the nearest point of the other cloud."""
 
+def convex_giou(pointsets: ArrayLike, polygons: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    """Return the GIoU of each set's convex hull with its own quadrilateral, and its gradient."""
+
+def convex_iou(pointsets: ArrayLike, polygons: ArrayLike) -> jax.Array:
+    """Return the IoU of the convex hull of each set of points with every quadrilateral."""
+
 def corners_to_boxes(
     corners: ArrayLike, convention: Literal["le90", "le135", "oc", "oc_negative"] = "le90"
 ) -> jax.Array:
-    """Return the rectangle of least area around each set of four points."""
+    """Return the rectangle of least area around each set of points."""
 
 def correlation(
     input1: ArrayLike,
@@ -165,6 +182,9 @@ def masked_conv2d(
 ) -> jax.Array:
     """Convolve an image at chosen positions only. It is for inference, and has no gradient."""
 
+def min_area_polygons(pointsets: ArrayLike) -> jax.Array:
+    """Return the corners of the rectangle of least area around each set of points."""
+
 def modulated_deform_conv2d(
     input: ArrayLike,
     offset: ArrayLike,
@@ -208,10 +228,24 @@ def points_in_boxes_part(
 ) -> jax.Array:
     """Return the first 3D box that holds each point, or -1."""
 
+def points_in_polygons(points: ArrayLike, polygons: ArrayLike) -> jax.Array:
+    """Say which quadrilaterals hold each point. The boundary is inside."""
+
 def psa_mask(
     input: ArrayLike, psa_type: Literal["collect", "distribute"] | Int, mask_size: Ints
 ) -> jax.Array:
     """Turn a mask centred on each position into an attention map over all positions."""
+
+def riroi_align_rotated(
+    features: ArrayLike,
+    rois: ArrayLike,
+    out_size: Ints,
+    spatial_scale: Real = 1.0,
+    num_samples: Int = 0,
+    num_orientations: Int = 8,
+    clockwise: bool = False,
+) -> jax.Array:
+    """Run the unaligned `roi_align_rotated`, and turn the orientation channels with each RoI."""
 
 def roi_align(
     input: ArrayLike,
@@ -223,6 +257,17 @@ def roi_align(
     aligned: bool = True,
 ) -> jax.Array:
     """Pool each region of interest to a fixed grid, from bilinear samples."""
+
+def roi_align_rotated(
+    input: ArrayLike,
+    rois: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+) -> jax.Array:
+    """Run the average `roi_align` on rotated regions."""
 
 def roi_pool(
     input: ArrayLike, rois: ArrayLike, output_size: Ints, spatial_scale: Real = 1.0
@@ -250,6 +295,11 @@ def roipoint_pool3d(
     z_origin: ZOrigin = "bottom",
 ) -> tuple[jax.Array, jax.Array]:
     """Gather the first points inside each 3D box, repeating them if there are too few."""
+
+def rotated_feature_align(
+    features: ArrayLike, best_rbboxes: ArrayLike, spatial_scale: Real = 0.125, points: Int = 1
+) -> jax.Array:
+    """Add to each pixel the features at its own box, as R3Det does."""
 
 def rotated_iou_loss(
     pred: ArrayLike,

@@ -35,6 +35,7 @@ from opsc._ops.convolution.carafe import carafe as carafe
 from opsc._ops.convolution.deform_conv import deform_conv2d as deform_conv2d
 from opsc._ops.convolution.deform_conv import masked_conv2d as masked_conv2d
 from opsc._ops.convolution.deform_conv import modulated_deform_conv2d as modulated_deform_conv2d
+from opsc._ops.convolution.rotated_filter import active_rotated_filter as active_rotated_filter
 from opsc._ops.losses.focal import Reduction
 from opsc._ops.losses.focal import sigmoid_focal_loss as sigmoid_focal_loss
 from opsc._ops.losses.focal import softmax_focal_loss as softmax_focal_loss
@@ -64,9 +65,18 @@ from opsc._ops.points.roiaware import roiaware_pool3d_sparse as roiaware_pool3d_
 from opsc._ops.points.roipoint import roipoint_pool3d as roipoint_pool3d
 from opsc._ops.points.scatter import dynamic_scatter as dynamic_scatter
 from opsc._ops.points.voxelization import voxelization as voxelization
+from opsc._ops.polygons.convex import convex_giou as convex_giou
+from opsc._ops.polygons.convex import convex_iou as convex_iou
+from opsc._ops.polygons.convex import min_area_polygons as min_area_polygons
+from opsc._ops.polygons.quadrilaterals import box_iou_quadri as box_iou_quadri
+from opsc._ops.polygons.quadrilaterals import nms_quadri as nms_quadri
+from opsc._ops.polygons.quadrilaterals import points_in_polygons as points_in_polygons
 from opsc._ops.regions.roi_pool import deform_roi_pool as deform_roi_pool
 from opsc._ops.regions.roi_pool import roi_align as roi_align
 from opsc._ops.regions.roi_pool import roi_pool as roi_pool
+from opsc._ops.regions.rotated import riroi_align_rotated as riroi_align_rotated
+from opsc._ops.regions.rotated import roi_align_rotated as roi_align_rotated
+from opsc._ops.regions.rotated import rotated_feature_align as rotated_feature_align
 from opsc._ops.sparse.dense import sparse_to_dense as sparse_to_dense
 from opsc._ops.sparse.layers import sparse_conv as sparse_conv
 from opsc._ops.sparse.layers import sparse_max_pool as sparse_max_pool
@@ -193,6 +203,11 @@ def modulated_deform_conv2d_backward(
 ) -> tuple[Array, Array, Array | None, Array, Array | None]:
     """Return the gradient of `modulated_deform_conv2d` by its float arrays."""
 
+def active_rotated_filter_backward(
+    grad_output: ArrayLike, input: ArrayLike, indices: ArrayLike
+) -> Array:
+    """Return the gradient of `active_rotated_filter` by `input`."""
+
 def sigmoid_focal_loss_backward(
     grad_output: ArrayLike,
     input: ArrayLike,
@@ -291,6 +306,11 @@ def dynamic_scatter_backward(
 ) -> Array:
     """Return the gradient of `dynamic_scatter` by `feats`."""
 
+def convex_giou_backward(
+    grad_output: ArrayLike, pointsets: ArrayLike, polygons: ArrayLike
+) -> Array:
+    """Return the gradient of `convex_giou` by `pointsets`."""
+
 def roi_align_backward(
     grad_output: ArrayLike,
     input: ArrayLike,
@@ -323,6 +343,39 @@ def deform_roi_pool_backward(
     gamma: Real = 0.1,
 ) -> tuple[Array, Array | None]:
     """Return the gradient of `deform_roi_pool` by `input` and `offset`."""
+
+def roi_align_rotated_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    rois: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+) -> Array:
+    """Return the gradient of `roi_align_rotated` by `input`."""
+
+def riroi_align_rotated_backward(
+    grad_output: ArrayLike,
+    features: ArrayLike,
+    rois: ArrayLike,
+    out_size: Ints,
+    spatial_scale: Real = 1.0,
+    num_samples: Int = 0,
+    num_orientations: Int = 8,
+    clockwise: bool = False,
+) -> Array:
+    """Return the gradient of `riroi_align_rotated` by `features`."""
+
+def rotated_feature_align_backward(
+    grad_output: ArrayLike,
+    features: ArrayLike,
+    best_rbboxes: ArrayLike,
+    spatial_scale: Real = 0.125,
+    points: Int = 1,
+) -> Array:
+    """Return the gradient of `rotated_feature_align` by `features`."""
 
 def sparse_to_dense_backward(
     grad_output: ArrayLike,

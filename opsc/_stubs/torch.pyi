@@ -28,11 +28,17 @@ from opsc.torch._functions.neighbours import knn as knn
 from opsc.torch._functions.points import points_in_boxes_all as points_in_boxes_all
 from opsc.torch._functions.points import points_in_boxes_cpu as points_in_boxes_cpu
 from opsc.torch._functions.points import voxelization as voxelization
+from opsc.torch._functions.polygons import box_iou_quadri as box_iou_quadri
+from opsc.torch._functions.polygons import points_in_polygons as points_in_polygons
 from opsc.torch._functions.suppression import batched_nms as batched_nms
 from opsc.torch._functions.suppression import nms as nms
 from opsc.torch._functions.suppression import nms_match as nms_match
+from opsc.torch._functions.suppression import nms_quadri as nms_quadri
 from opsc.torch._functions.suppression import nms_rotated as nms_rotated
 from opsc.torch._functions.suppression import soft_nms as soft_nms
+
+def active_rotated_filter(input: Tensor, indices: Tensor) -> Tensor:
+    """Make R turned copies of each filter, by moving its elements."""
 
 def assign_score_withk(
     scores: Tensor,
@@ -54,10 +60,16 @@ def carafe(
 def chamfer_distance(points1: Tensor, points2: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Find each point's squared distance to the nearest point of the other cloud."""
 
+def convex_giou(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the GIoU of each set's convex hull with its own quadrilateral, and its gradient."""
+
+def convex_iou(pointsets: Tensor, polygons: Tensor) -> Tensor:
+    """Return the IoU of the convex hull of each set of points with every quadrilateral."""
+
 def corners_to_boxes(
     corners: Tensor, convention: Literal["le90", "le135", "oc", "oc_negative"] = "le90"
 ) -> Tensor:
-    """Return the rectangle of least area around each set of four points."""
+    """Return the rectangle of least area around each set of points."""
 
 def correlation(
     input1: Tensor,
@@ -107,6 +119,9 @@ def gather_points(features: Tensor, indices: Tensor) -> Tensor:
 def inverse_neighbours(neighbours: Tensor, num_inputs: Int) -> Tensor:
     """Run a table backwards, for an inverse layer, which restores the sites of an earlier one."""
 
+def min_area_polygons(pointsets: Tensor) -> Tensor:
+    """Return the corners of the rectangle of least area around each set of points."""
+
 def modulated_deform_conv2d(
     input: Tensor,
     offset: Tensor,
@@ -148,6 +163,17 @@ def psa_mask(
 ) -> Tensor:
     """Turn a mask centred on each position into an attention map over all positions."""
 
+def riroi_align_rotated(
+    features: Tensor,
+    rois: Tensor,
+    out_size: Ints,
+    spatial_scale: Real = 1.0,
+    num_samples: Int = 0,
+    num_orientations: Int = 8,
+    clockwise: bool = False,
+) -> Tensor:
+    """Run the unaligned `roi_align_rotated`, and turn the orientation channels with each RoI."""
+
 def roi_align(
     input: Tensor,
     rois: Tensor,
@@ -158,6 +184,17 @@ def roi_align(
     aligned: bool = True,
 ) -> Tensor:
     """Pool each region of interest to a fixed grid, from bilinear samples."""
+
+def roi_align_rotated(
+    input: Tensor,
+    rois: Tensor,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+) -> Tensor:
+    """Run the average `roi_align` on rotated regions."""
 
 def roi_pool(input: Tensor, rois: Tensor, output_size: Ints, spatial_scale: Real = 1.0) -> Tensor:
     """Pool each region of interest to a fixed grid, by the largest pixel that each bin touches."""
@@ -195,6 +232,11 @@ def roipoint_pool3d(
     z_origin: ZOrigin = "bottom",
 ) -> tuple[Tensor, Tensor]:
     """Gather the first points inside each 3D box, repeating them if there are too few."""
+
+def rotated_feature_align(
+    features: Tensor, best_rbboxes: Tensor, spatial_scale: Real = 0.125, points: Int = 1
+) -> Tensor:
+    """Add to each pixel the features at its own box, as R3Det does."""
 
 def rotated_iou_loss(
     pred: Tensor,

@@ -162,3 +162,21 @@ def mmdet_focal_loss(
     return self.loss_weight * on_the_kernel(
         pred, target, weight, self.gamma, self.alpha, reduction, avg_factor
     )
+
+
+def roi_align_rotated(
+    input: Tensor,
+    rois: Tensor,
+    output_size: Any,
+    spatial_scale: float,
+    sampling_ratio: int = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+) -> Tensor:
+    options = spatial_scale, max(sampling_ratio, 0), bool(aligned), bool(clockwise)
+    return opsc.torch.roi_align_rotated(input, rois, output_size, *options)
+
+
+def convex_giou(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
+    """mmcv's has no autograd, and its callers apply the gradient themselves."""
+    return opsc.torch.convex_giou(pointsets.detach(), polygons)

@@ -51,14 +51,22 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "roiaware_pool3d_forward": on_tensors(ext.roiaware_pool3d_forward),
         "softnms": _boxes.softnms,
     },
+    "mmcv.ops.active_rotated_filter": {
+        "active_rotated_filter": Applied(opsc.torch.active_rotated_filter)
+    },
     "mmcv.ops.assign_score_withk": {"assign_score_withk": Applied(opsc.torch.assign_score_withk)},
     "mmcv.ops.ball_query": {"ball_query": Applied(opsc.torch.ball_query)},
+    "mmcv.ops.box_iou_quadri": {"box_iou_quadri": opsc.torch.box_iou_quadri},
     "mmcv.ops.box_iou_rotated": {"box_iou_rotated": _boxes.box_iou_rotated},
     "mmcv.ops.carafe": {
         "carafe": Applied(opsc.torch.carafe),
         "carafe_naive": Applied(opsc.torch.carafe),
     },
     "mmcv.ops.chamfer_distance": {"chamfer_distance": Applied(opsc.torch.chamfer_distance)},
+    "mmcv.ops.convex_iou": {
+        "convex_giou": _layers.convex_giou,
+        "convex_iou": opsc.torch.convex_iou,
+    },
     "mmcv.ops.correlation": {"Correlation.forward": opsc.torch.Correlation.forward},
     "mmcv.ops.deform_conv": {"deform_conv2d": Applied(_layers.deform_conv2d)},
     "mmcv.ops.deform_roi_pool": {"deform_roi_pool": Applied(_layers.deform_roi_pool)},
@@ -88,6 +96,7 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "masked_conv2d": Applied(opsc.torch.masked_conv2d),
         "MaskedConv2d.forward": Around(_layers.masked_conv2d_forward),
     },
+    "mmcv.ops.min_area_polygons": {"min_area_polygons": opsc.torch.min_area_polygons},
     "mmcv.ops.modulated_deform_conv": {
         "modulated_deform_conv2d": Applied(_layers.modulated_deform_conv2d)
     },
@@ -96,6 +105,7 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     },
     "mmcv.ops.nms": {
         "batched_nms": Around(_boxes.batched_nms),
+        "nms_quadri": opsc.torch.nms_quadri,
         "nms_rotated": _boxes.nms_rotated,
     },
     "mmcv.ops.points_in_boxes": {
@@ -103,11 +113,17 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "points_in_boxes_cpu": opsc.torch.points_in_boxes_cpu,
         "points_in_boxes_part": opsc.torch.points_in_boxes_part,
     },
+    "mmcv.ops.points_in_polygons": {"points_in_polygons": opsc.torch.points_in_polygons},
     "mmcv.ops.psa_mask": {"PSAMask.forward": Around(psa_mask_forward)},
+    "mmcv.ops.riroi_align_rotated": {
+        "riroi_align_rotated": Applied(opsc.torch.riroi_align_rotated)
+    },
     "mmcv.ops.roi_align": {"roi_align": Applied(_layers.roi_align)},
+    "mmcv.ops.roi_align_rotated": {"roi_align_rotated": Applied(_layers.roi_align_rotated)},
     "mmcv.ops.roi_pool": {"roi_pool": Applied(opsc.torch.roi_pool)},
     "mmcv.ops.roiaware_pool3d": {"RoIAwarePool3d.forward": opsc.torch.RoIAwarePool3d.forward},
     "mmcv.ops.roipoint_pool3d": {"RoIPointPool3d.forward": opsc.torch.RoIPointPool3d.forward},
+    "mmcv.ops.rotated_feature_align": {"rotated_feature_align": opsc.torch.rotated_feature_align},
     "mmcv.ops.scatter_points": {"dynamic_scatter": Applied(opsc.torch.dynamic_scatter)},
     "mmcv.ops.sparse_conv": {"SparseConvolution.forward": Around(_sparse.convolve)},
     "mmcv.ops.sparse_modules": {"SparseSequential.fused": Around(_sparse.fused)},

@@ -421,6 +421,47 @@ class DynamicScatter(_Module):
         )
 
 
+class RoIAlignRotated(_Module):
+    """`opsc.roi_align_rotated` as a module."""
+
+    def __init__(
+        self,
+        output_size: _checks.Ints,
+        spatial_scale: float,
+        sampling_ratio: int = 0,
+        aligned: bool = True,
+        clockwise: bool = False,
+    ) -> None:
+        super().__init__()
+        self.output_size = _pair("output_size", output_size)
+        self.spatial_scale, self.sampling_ratio = spatial_scale, sampling_ratio
+        self.aligned, self.clockwise = aligned, clockwise
+
+    def forward(self, input: _torch.Tensor, rois: _torch.Tensor) -> _torch.Tensor:
+        options = self.spatial_scale, self.sampling_ratio, self.aligned, self.clockwise
+        return _FUNCTIONS["roi_align_rotated"](input, rois, self.output_size, *options)
+
+
+class RiRoIAlignRotated(_Module):
+    """`opsc.riroi_align_rotated` as a module."""
+
+    def __init__(
+        self,
+        out_size: _checks.Ints,
+        spatial_scale: float,
+        num_samples: int = 0,
+        num_orientations: int = 8,
+        clockwise: bool = False,
+    ) -> None:
+        super().__init__()
+        self.out_size, self.spatial_scale, self.num_samples = out_size, spatial_scale, num_samples
+        self.num_orientations, self.clockwise = num_orientations, clockwise
+
+    def forward(self, features: _torch.Tensor, rois: _torch.Tensor) -> _torch.Tensor:
+        options = self.spatial_scale, self.num_samples, self.num_orientations, self.clockwise
+        return _FUNCTIONS["riroi_align_rotated"](features, rois, self.out_size, *options)
+
+
 class SparseConvTensor:
     """`features` (N, C) at the sites `indices` (N, 1 + D), whose first column is the batch index.
 

@@ -85,15 +85,14 @@ def test_mmcvs_own_python_runs_on_our_entry_points(ops):
     )
 
 
-def test_other_operators_and_devices(ops):
-    quad, elsewhere = torch.tensor([[0, 0, 1, 0, 1, 1, 0, 1.0]]), torch.ones(1, 5, device="meta")
-    if hasattr(importlib.import_module("mmcv._ext"), "__file__"):
-        assert ops.box_iou_quadri(quad, quad).tolist() == [[1]]
+def test_other_entry_points_and_devices(ops):
+    extension, elsewhere = importlib.import_module("mmcv._ext"), torch.ones(1, 5, device="meta")
+    if hasattr(extension, "__file__"):
         with pytest.raises(RuntimeError, match="box_iou_rotated_impl"):  # mmcv's own dispatcher
             ops.box_iou_rotated(elsewhere, elsewhere)
     else:
-        with pytest.raises(NotImplementedError, match="mmcv's box_iou_quadri is not in opsc"):
-            ops.box_iou_quadri(quad, quad)
+        with pytest.raises(NotImplementedError, match="mmcv's upfirdn2d is not in opsc"):
+            extension.upfirdn2d()
         with pytest.raises(ValueError, match="must be on the CPU"):
             ops.box_iou_rotated(elsewhere, elsewhere)
 

@@ -39,6 +39,10 @@ def _by_module(name):
     return run
 
 
+def _function(name):
+    return lambda ops, *arrays: getattr(ops, name)(*arrays)
+
+
 def _layer(name):
     return lambda ops, *arrays, **options: getattr(ops, name)(**options)(*arrays)
 
@@ -51,6 +55,10 @@ WAYS = [(record.name, record.mmcv) for record in RECORDS.values() if record.mmcv
     ("softmax_focal_loss", _by_module("SoftmaxFocalLoss")),
     ("roi_pool", _layer("RoIPool")),
     ("deform_roi_pool", _layer("DeformRoIPool")),
+    ("riroi_align_rotated", _layer("RiRoIAlignRotated")),
+    *[(name, _function(name)) for name in ("convex_iou", "convex_giou", "min_area_polygons")],
+    ("points_in_polygons", lambda ops, *tensors: ops.points_in_polygons(*tensors) == 1.0),
+    ("nms_quadri", RECORDS["nms_quadri"].in_torch),
     ("carafe", _layer("CARAFE")),
     ("carafe", _layer("CARAFENaive")),
 ]
@@ -163,3 +171,9 @@ def test_numpy_boxes_and_old_option_names(ops):
     assert ops.soft_nms(boxes, scores)[0][:, 4].tolist() == [0.75, 0.25]
     tensors = torch.tensor(boxes), torch.tensor(scores), torch.zeros(2)
     assert ops.batched_nms(*tensors, {"type": ops.nms, "iou_thr": 0.4})[1].tolist() == [1]
+
+
+def test_quadrilaterals_may_carry_a_score_as_the_dota_metric_passes_them(ops):
+    scored = torch.tensor([[0, 0, 2, 0, 2, 2, 0, 2, 0.9], [0, 0, 2, 0, 2, 1, 0, 1, 0.3]])
+    assert ops.box_iou_quadri(scored, scored[:1, :8]).tolist() == [[1], [0.5]]
+    assert ops.nms_quadri(scored, scored[:, 8], 0.4)[1].tolist() == [0]

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import references
-from stock_models import IMAGE_DETECTORS, photograph, stock_config
+from batches import photograph
+from stock_models import IMAGE_DETECTORS, stock_config
 
 pytestmark = pytest.mark.clients
 

@@ -5,7 +5,8 @@ import pickle
 import numpy as np
 import pytest
 import references
-from stock_models import kitti_frame, scan, stock_config
+from batches import kitti_frame, scan
+from stock_models import stock_config
 
 pytestmark = pytest.mark.clients
 

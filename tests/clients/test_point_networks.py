@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from stock_models import POINT_NETWORKS, furnished_room, kitti_frame, scan, stock_config
+from batches import furnished_room, kitti_frame, scan
+from stock_models import POINT_NETWORKS, stock_config
 
 pytestmark = pytest.mark.clients
 

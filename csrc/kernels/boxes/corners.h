@@ -8,14 +8,5 @@ typedef struct {
     tensor grad_boxes; // backward only
 } boxes_to_corners_args;
 
-// The angle is put in [lowest, highest]: by half turns with w >= h, or else by quarter turns.
-typedef struct {
-    tensor corners; // (N, 8)
-    tensor boxes;   // (N, 5)
-    double lowest, highest;
-    bool long_edge;
-} corners_to_boxes_args;
-
 DECLARE_KERNEL(boxes_to_corners_forward, boxes_to_corners_args, UP_TO_256_BITS);
 DECLARE_KERNEL(boxes_to_corners_backward, boxes_to_corners_args, UP_TO_256_BITS);
-DECLARE_KERNEL(corners_to_boxes, corners_to_boxes_args, UP_TO_256_BITS);

@@ -3,6 +3,8 @@
 #include "kernels/boxes/nms.h"
 
 #include "primitives/geometry/box_set.h"
+#include "primitives/geometry/polygon.h"
+#include "primitives/geometry/polygon_set.h"
 #include "primitives/geometry/upright.h"
 #include "primitives/suppression.h"
 
@@ -86,6 +88,34 @@ static status suppress_upright(const nms_args *args, scratch *memory) {
     return run_core(args, cores, sizes, measure_upright, args, memory);
 }
 
+static status suppress_quads(const nms_args *args, scratch *memory) {
+    const isize count = args->boxes.shape[0];
+    const quad_pairs quads = {as_matrix(&args->boxes), as_matrix(&args->boxes)};
+    bounds *all = SCRATCH_ARRAY(memory, bounds, count);
+    double *sizes = SCRATCH_ARRAY(memory, double, count);
+    if (memory->exhausted)
+        return STATUS_NO_MEMORY;
+    KERNEL(bound_polygons)(quads.firsts, count, 4, all);
+    for (isize first = 0; first < count; first += DLANES) {
+        isize rows[DLANES];
+        for (int lane = 0; lane < DLANES; lane++)
+            rows[lane] = imin(first + lane, count - 1);
+        point q[4];
+        gather_quads(quads.firsts, rows, q);
+        const frame f = frame_at(q[0], reach_of(q, 4, q[0], (dvec){0}));
+        place_quad(f, q);
+        const dvec size = dvec_sqrt(0.5 * dvec_abs(doubled_area(q))) / f.scale;
+        for (int lane = 0; lane < DLANES; lane++) {
+            sizes[rows[lane]] = size[lane];
+            if (!(size[lane] > 0 && size[lane] < INFINITY))
+                all[rows[lane]] = NO_BOUNDS;
+        }
+    }
+    return run_core(args, all, sizes, KERNEL(measure_quads), &quads, memory);
+}
+
 status KERNEL(nms)(const nms_args *args, scratch *memory) {
+    if (args->boxes.shape[1] == QUAD_FIELDS)
+        return suppress_quads(args, memory);
     return (args->boxes.shape[1] == 4 ? suppress_upright : suppress_rotated)(args, memory);
 }

@@ -13,6 +13,9 @@ typedef struct {
     double overlap[QUEUE_SIZE];
 } pair_queue;
 
+// Drains the queue into its overlaps, and returns how many there are.
+typedef isize queue_measure(pair_queue *queue, const void *shapes);
+
 // Returns whether the queue is now full.
 INLINE bool enqueue(pair_queue *queue, isize first, isize second) {
     queue->first[queue->count] = first;

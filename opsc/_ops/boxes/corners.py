@@ -79,15 +79,16 @@ class CornersToBoxes(Operator):
         return cls(*choice("convention", convention, _CONVENTIONS))
 
     def shapes(self, corners: Shape) -> list[Shape]:
-        check_shape("corners", corners, ..., 4, 2)
+        check_shape("corners", corners, ..., "P", 2)
+        if corners[-2] == 0:
+            raise ValueError(f"corners must have a point in each set, got shape {tuple(corners)}")
         return [(*corners[:-2], 5)]
 
     def forward(self, call: Call, corners: Array) -> Array:
         output = call.empty()
         lowest, highest = _angle_limits(self.start, self.long_edge, call.plan.dtypes[0])
-        _opsc.corners_to_boxes(
-            corners.reshape(-1, 8), lowest, highest, self.long_edge, output.reshape(-1, 5)
-        )
+        points = corners.reshape(-1, 2 * corners.shape[-2])
+        _opsc.fit_rectangles(points, lowest, highest, self.long_edge, output.reshape(-1, 5))
         return output
 
 
@@ -120,11 +121,11 @@ def boxes_to_corners(boxes: ArrayLike) -> Array:
 def corners_to_boxes(
     corners: ArrayLike, convention: Literal["le90", "le135", "oc", "oc_negative"] = "le90"
 ) -> Array:
-    """Return the rectangle of least area around each set of four points.
+    """Return the rectangle of least area around each set of points.
 
     Parameters
     ----------
-    corners : array_like, shape (..., 4, 2)
+    corners : array_like, shape (..., P, 2)
         Every order gives the same box. A point that is not finite gives a box of NaN.
     convention : {"le90", "le135", "oc", "oc_negative"}
         The first two have ``w >= h``, with the angle in ``[-pi/2, pi/2)`` or ``[-pi/4, 3*pi/4)``.

@@ -18,10 +18,10 @@ __all__ = [
 ]
 
 
-def without_scores(boxes: Tensor) -> Tensor:
-    """Detections often carry their score in a sixth column, which mmcv ignores."""
-    scored = isinstance(boxes, Tensor) and boxes.ndim == 2 and boxes.shape[1] == 6
-    return boxes[:, :5] if scored else boxes
+def without_scores(boxes: Tensor, fields: int = 5) -> Tensor:
+    """Detections often carry their score in one more column, which mmcv ignores."""
+    scored = isinstance(boxes, Tensor) and boxes.ndim == 2 and boxes.shape[1] == fields + 1
+    return boxes[:, :fields] if scored else boxes
 
 
 def bbox_overlaps(

@@ -12,7 +12,7 @@ from opsc._core.checks import Real, check_shape, choice
 from opsc.torch._functions.boxes import without_scores
 from opsc.torch._functions.derived import DERIVED
 
-__all__ = ["batched_nms", "nms", "nms_match", "nms_rotated", "soft_nms"]
+__all__ = ["batched_nms", "nms", "nms_match", "nms_quadri", "nms_rotated", "soft_nms"]
 
 
 def with_scores(boxes: Tensor, scores: Tensor, keep: Tensor, fields: int = 5) -> Tensor:
@@ -96,10 +96,19 @@ def nms_rotated(
     return with_scores(dets, scores[keep], keep), keep
 
 
+def nms_quadri(
+    dets: Tensor, scores: Tensor, iou_threshold: Real, labels: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Return the kept corners with their scores, shaped (K, 9), and `opsc.nms_quadri`'s indices."""
+    keep = DERIVED["nms_quadri"](without_scores(dets, 8), scores, iou_threshold, labels)
+    return with_scores(dets.flatten(1) if dets.ndim > 2 else dets, scores[keep], keep, 8), keep
+
+
 BY_LABEL: dict[str, Callable[..., tuple[Tensor, Tensor]]] = {
     "nms": nms,
     "soft_nms": soft_nms,
     "nms_rotated": nms_rotated,
+    "nms_quadri": nms_quadri,
 }
 
 
@@ -112,8 +121,8 @@ def batched_nms(
 ) -> tuple[Tensor, Tensor]:
     """Suppress within each label of `idxs`, and return the boxes with scores, and their indices.
 
-    `nms_cfg` holds a "type" ("nms", "soft_nms" or "nms_rotated") and that function's options, and
-    may hold "max_num". None only sorts by score.
+    `nms_cfg` holds a "type" ("nms", "soft_nms", "nms_rotated" or "nms_quadri") and that function's
+    options, and may hold "max_num". None only sorts by score.
     """
     if nms_cfg is None:
         ranked, keep = scores.sort(descending=True, stable=True)

@@ -1,0 +1,1 @@
+"""Quadrilaterals, and the convex hulls of sets of points."""

@@ -1,0 +1,284 @@
+"""Features sampled at rotated boxes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opsc import _opsc
+from opsc._core.call import Call
+from opsc._core.checks import (
+    Array,
+    Int,
+    Ints,
+    Real,
+    Shape,
+    check_shape,
+    choice,
+    flag,
+    integer,
+    integers,
+    merged,
+    number,
+)
+from opsc._core.description import Arrays, Float, Geometry, Gradients, Needed, Operator
+from opsc._core.registry import described_by
+from opsc._ops.regions.roi_pool import checked_rois, parse_sampling_ratio
+
+
+@dataclass(eq=False, repr=False)
+class RoiAlignRotated(Operator):
+    output_size: tuple[int, ...]
+    spatial_scale: float
+    sampling_ratio: int
+    aligned: bool
+    clockwise: bool
+
+    name = "roi_align_rotated"
+    inputs = {"input": Float(grad=True), "rois": Geometry(row=(6,))}
+    outputs = {"output": Float(grad=True)}
+
+    @classmethod
+    def parse(
+        cls,
+        output_size: Ints,
+        spatial_scale: Real,
+        sampling_ratio: Int,
+        aligned: bool,
+        clockwise: bool,
+    ) -> RoiAlignRotated:
+        return cls(
+            integers("output_size", output_size, 2, 1),
+            number("spatial_scale", spatial_scale),
+            parse_sampling_ratio(sampling_ratio),
+            flag("aligned", aligned),
+            flag("clockwise", clockwise),
+        )
+
+    def shapes(self, input: Shape, rois: Shape) -> list[Shape]:
+        check_shape(next(iter(self.inputs)), input, "N", "C", "H", "W")
+        check_shape("rois", rois, "R", 6)
+        return [(rois[0], input[1], *self.output_size)]
+
+    def _run(self, backward: bool, input: Array, rois: Array, output: Array) -> None:
+        arrays, (rows, columns) = (
+            (input, checked_rois(rois, len(input)), merged(output, 2)),
+            self.output_size,
+        )
+        options = self.sampling_ratio, self.aligned, self.clockwise
+        _opsc.roi_align_rotated(backward, *arrays, self.spatial_scale, rows, columns, *options)
+
+    def forward(self, call: Call, input: Array, rois: Array) -> Array:
+        output = call.empty()
+        self._run(False, input, rois, output)
+        return output
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        result = np.empty(inputs[0].shape, inputs[0].dtype)
+        self._run(True, result, inputs[1], grads[0])
+        return [result, None]
+
+
+@dataclass(eq=False, repr=False)
+class RiroiAlignRotated(RoiAlignRotated):
+    orientations: int
+
+    name = "riroi_align_rotated"
+    inputs = {"features": Float(grad=True), "rois": Geometry(row=(6,))}
+
+    @classmethod
+    def parse(  # type: ignore[override]
+        cls,
+        out_size: Ints,
+        spatial_scale: Real,
+        num_samples: Int,
+        num_orientations: Int,
+        clockwise: bool,
+    ) -> RiroiAlignRotated:
+        return cls(
+            integers("out_size", out_size, 2, 1),
+            number("spatial_scale", spatial_scale),
+            integer("num_samples", num_samples, 0, 2**12),
+            False,
+            flag("clockwise", clockwise),
+            integer("num_orientations", num_orientations, 1),
+        )
+
+    def shapes(self, input: Shape, rois: Shape) -> list[Shape]:
+        shapes = super().shapes(input, rois)
+        if input[1] % self.orientations:
+            raise ValueError(f"num_orientations must divide the {input[1]} channels of features")
+        return shapes
+
+    def _mixed(self, pooled: Array, rois: Array, step: int) -> Array:
+        """The step is 1 going forward, and -1 for the transpose."""
+        angles = np.where(np.isfinite(rois[:, 5]), rois[:, 5], 0).astype(np.float64)
+        whole, fractions = np.divmod(angles / (2 * np.pi) % 1 * self.orientations, 1)
+        count, channels, bins = merged(pooled, 2).shape
+        grouped = pooled.reshape(count, channels // self.orientations, self.orientations, bins)
+        result, shifts = np.empty(grouped.shape, pooled.dtype), -step * whole.astype(np.int64)
+        _opsc.mix_orientations(grouped, shifts, fractions.astype(pooled.dtype), step, result)
+        return result.reshape(pooled.shape)
+
+    def forward(self, call: Call, input: Array, rois: Array) -> Array:
+        return self._mixed(super().forward(call, input, rois), rois, 1)
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        return super().backward([self._mixed(grads[0], inputs[1], -1)], inputs, saved, needed)
+
+
+@dataclass(eq=False, repr=False)
+class RotatedFeatureAlign(Operator):
+    spatial_scale: float
+    points: int
+
+    name = "rotated_feature_align"
+    inputs = {"features": Float(grad=True), "best_rbboxes": Geometry()}
+    outputs = {"output": Float(grad=True)}
+
+    @classmethod
+    def parse(cls, spatial_scale: Real, points: Int) -> RotatedFeatureAlign:
+        return cls(number("spatial_scale", spatial_scale), choice("points", points, {1: 1, 5: 5}))
+
+    def shapes(self, features: Shape, boxes: Shape) -> list[Shape]:
+        check_shape("features", features, "N", "C", "H", "W")
+        pixels = features[0], *features[2:]
+        check_shape("best_rbboxes", boxes, *([math.prod(pixels)] if len(boxes) == 2 else pixels), 5)
+        return [features]
+
+    def _plus_samples(self, backward: bool, given: Array, boxes: Array) -> Array:
+        result, boxes = np.empty(given.shape, given.dtype), boxes.reshape(-1, 5).astype(np.float64)
+        input, output = (result, given) if backward else (given, result)
+        _opsc.rotated_feature_align(
+            backward, input, boxes, merged(output, 2), self.spatial_scale, self.points
+        )
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.add(result, given, out=result)
+
+    def forward(self, call: Call, features: Array, boxes: Array) -> Array:
+        return self._plus_samples(False, features, boxes)
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        return [self._plus_samples(True, grads[0], inputs[1]), None]
+
+
+@described_by(RoiAlignRotated)
+def roi_align_rotated(
+    input: ArrayLike,
+    rois: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+) -> Array:
+    """Run the average `roi_align` on rotated regions.
+
+    Parameters
+    ----------
+    input : array_like, shape (N, C, H, W)
+    rois : array_like, shape (R, 6)
+        ``(image, x, y, w, h, angle)``. One that is not finite gives NaN, and no gradient.
+    output_size : int or (int, int)
+        The bins along h and along w.
+    spatial_scale : float
+    sampling_ratio : int
+    aligned : bool
+    clockwise : bool
+        True for an angle that turns +x towards +y, as the other functions of rotated boxes take it.
+        The default is mmcv's, and the opposite.
+
+    Returns
+    -------
+    ndarray, shape (R, C, rows, columns)
+
+    Examples
+    --------
+    >>> image, rois = [[[[1], [2], [3], [4]]]], [[0, 0.5, 2, 4, 1, np.pi / 2]]
+    >>> opsc.roi_align_rotated(image, rois, (1, 2), clockwise=True).round(6)
+    array([[[[1.5, 3.5]]]])
+    >>> opsc.roi_align_rotated_backward(1.0, image, rois, (1, 2)).round(6).ravel()
+    array([0.5, 0.5, 0.5, 0.5])
+    """
+    op = RoiAlignRotated.parse(output_size, spatial_scale, sampling_ratio, aligned, clockwise)
+    return Call(op, input, rois).forward()
+
+
+@described_by(RiroiAlignRotated)
+def riroi_align_rotated(
+    features: ArrayLike,
+    rois: ArrayLike,
+    out_size: Ints,
+    spatial_scale: Real = 1.0,
+    num_samples: Int = 0,
+    num_orientations: Int = 8,
+    clockwise: bool = False,
+) -> Array:
+    """Run the unaligned `roi_align_rotated`, and turn the orientation channels with each RoI.
+
+    With ``angle * O / (2 * pi) = j + f``, orientation ``o`` is ``1 - f`` of ``o - j`` and ``f`` of
+    ``o - j + 1``. That jumps at each whole ``j``, but weights trained with mmcv depend on it.
+
+    Parameters
+    ----------
+    features : array_like, shape (N, C * O, H, W)
+        The orientation varies fastest.
+    rois : array_like, shape (R, 6)
+        ``(image, x, y, w, h, angle)``.
+    out_size : int or (int, int)
+    spatial_scale : float
+    num_samples : int
+        As `roi_align`'s ``sampling_ratio``.
+    num_orientations : int
+        O.
+    clockwise : bool
+        It changes where the samples lie, but not how the channels turn.
+
+    Returns
+    -------
+    ndarray, shape (R, C * O, rows, columns)
+
+    Examples
+    --------
+    >>> arguments = [[[[1]], [[5]]]], [[0, 0, 0, 1, 1, np.pi / 4]], 1, 1.0, 1, 2
+    >>> opsc.riroi_align_rotated(*arguments).ravel()
+    array([2., 4.])
+    >>> opsc.riroi_align_rotated_backward([[[[1]], [[0]]]], *arguments).ravel()
+    array([0.75, 0.25])
+    """
+    op = RiroiAlignRotated.parse(out_size, spatial_scale, num_samples, num_orientations, clockwise)
+    return Call(op, features, rois).forward()
+
+
+@described_by(RotatedFeatureAlign)
+def rotated_feature_align(
+    features: ArrayLike, best_rbboxes: ArrayLike, spatial_scale: Real = 0.125, points: Int = 1
+) -> Array:
+    """Add to each pixel the features at its own box, as R3Det does.
+
+    Parameters
+    ----------
+    features : array_like, shape (N, C, H, W)
+    best_rbboxes : array_like, shape (N, H, W, 5) or (N * H * W, 5)
+        Read as ``(y, x, w, h, angle)``, with 0 at the first pixel's centre. mmrotate passes x
+        first, but its trained weights depend on this. One that is not finite makes its pixel NaN.
+    spatial_scale : float
+    points : {1, 5}
+        The centre, or the four corners too.
+
+    Returns
+    -------
+    ndarray, shape (N, C, H, W)
+
+    Examples
+    --------
+    >>> features, boxes = [[[[10, 20]]]], [[[[0, 1, 1, 1, 0], [0, 0.5, 1, 1, 0]]]]
+    >>> opsc.rotated_feature_align(features, boxes, 1.0)
+    array([[[[30., 35.]]]])
+    >>> opsc.rotated_feature_align_backward(1.0, features, boxes, 1.0)
+    array([[[[1.5, 2.5]]]])
+    """
+    return Call(RotatedFeatureAlign.parse(spatial_scale, points), features, best_rbboxes).forward()

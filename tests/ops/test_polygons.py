@@ -1,0 +1,138 @@
+"""Polygons on the input where clipping goes wrong: grids, needles and map coordinates."""
+
+import itertools
+
+import numpy as np
+import pytest
+import references
+from draw import random_boxes
+from numpy.testing import assert_allclose, assert_array_equal
+
+import opsc
+
+
+def _needles(random):
+    boxes = random_boxes(random, 300)
+    boxes[:, 2:4] = [1000, 0.01]
+    nearly = boxes + random.standard_normal((300, 5)) * [0.003, 0.003, 1, 0, 1e-6]
+    return opsc.boxes_to_corners([boxes, nearly])
+
+
+def _sliding(random):
+    """Collinear edges, from identical to touching."""
+    quads = opsc.boxes_to_corners(random_boxes(random, 300))
+    return quads, quads + random.choice([0, 0.5, 1], (300, 1, 1)) * (quads[:, :1] - quads[:, 1:2])
+
+
+PAIRS = {
+    "grid": lambda random: random.integers(0, 4, (2, 1500, 4, 2)),
+    "map": lambda random: random.integers(0, 9, (2, 300, 4, 2)) / 2 + [5e5, 5e6],
+    "needles": _needles,
+    "sliding": _sliding,
+    "nearly upright": lambda random: (
+        random.integers(0, 3, (2, 300, 4, 2)) + 1e-7 * random.standard_normal((2, 300, 4, 2))
+    ),
+    "nearly upright in float64": lambda random: (
+        random.integers(0, 2, (2, 300, 4, 2)) * 1e-13 + [[0, 0], [1, 0], [1, 1], [0, 1]]
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", PAIRS)
+def test_overlaps_equal_exact_clipping(kind, dtype, random):
+    first, second = np.asarray(PAIRS[kind](random), dtype)
+    expected = references.box_iou_quadri(first, second, aligned=True)
+    sets, quads = np.hstack([first, second[::-1, :2]])[:300], second[:300]
+    expected_giou = references.convex_giou(sets, quads, slopes=False)[0]
+    tolerance = 1e-6 if dtype == np.float32 else 1e-9
+    for isa in opsc._runtime.INSTRUCTION_SETS:
+        opsc._runtime.select_isa(isa)
+        for a, b in [(first, second), (second[:, ::-1], first)]:
+            found = opsc.box_iou_quadri(a, b, aligned=True)
+            assert_allclose(found, expected, rtol=0, atol=tolerance)
+            assert not found[expected == 0].any()
+        giou, gradient = opsc.convex_giou(sets, quads)
+        assert_allclose(giou, expected_giou, rtol=0, atol=tolerance)
+        assert np.isfinite(gradient).all()
+    assert_allclose(
+        opsc.convex_iou(sets[:20], quads[:20]),
+        references.convex_iou(sets[:20], quads[:20]),
+        rtol=0,
+        atol=tolerance,
+    )
+
+
+@pytest.mark.parametrize("scale", [2.0**-1000, 2.0**1000])
+def test_the_scale_does_not_matter(scale, random):
+    sets, quads = random.standard_normal((50, 9, 2)), random.standard_normal((50, 4, 2))
+    assert_allclose(
+        opsc.box_iou_quadri(scale * quads, scale * quads),
+        opsc.box_iou_quadri(quads, quads),
+        atol=1e-14,
+    )
+    assert_allclose(
+        opsc.convex_iou(scale * sets, scale * quads), opsc.convex_iou(sets, quads), atol=1e-14
+    )
+    assert_allclose(
+        opsc.convex_giou(scale * sets, scale * quads)[0],
+        opsc.convex_giou(sets, quads)[0],
+        atol=1e-14,
+    )
+    assert_allclose(
+        opsc.min_area_polygons(scale * sets) / scale, opsc.min_area_polygons(sets), atol=1e-14
+    )
+
+
+def test_the_parallelogram_that_mmcv_gets_wrong():
+    squares = [[x, 7, x + 2, 7, x + 2, 9, x, 9] for x in (13, 1)]
+    assert_allclose(opsc.box_iou_quadri([[0, 0, 10, 0, 20, 10, 10, 10]], squares), [[0.04, 0]])
+
+
+def test_every_order_of_a_convex_ones_corners_is_the_same_shape():
+    quads = np.array(list(itertools.permutations([[0, 0], [4, 1], [5, 3], [1, 4]])))
+    assert_allclose(opsc.box_iou_quadri(quads, quads), np.ones((24, 24)))
+    points = [[2, 0.5], [5, 3], [2, 3], [3, 1], [-1, 1], [0, 4]]
+    assert_array_equal(opsc.points_in_polygons(points, quads).T, [[1, 1, 1, 1, 0, 0]] * 24)
+
+
+def test_equal_shapes_have_no_gradient():
+    quad = [[[0, 0], [4, 1], [5, 3], [1, 4]]]
+    giou, gradient = opsc.convex_giou([[*quad[0], [2, 2], [0, 0]]], quad)
+    assert_allclose(giou, 1)
+    assert_allclose(gradient, 0, atol=1e-15)
+    assert [part.tolist() for part in opsc.convex_giou([[1, 1]], [[2, 2] * 4])] == [[-1], [[0, 0]]]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 9, 40])
+@pytest.mark.parametrize("kind", ["grid", "nearly collinear"])
+def test_least_rectangles_hold_every_point_in_any_order(kind, count, isa, random):
+    sets = random.integers(-4, 5, (200, count, 2)).astype(float)
+    if kind != "grid":
+        sets = sets[..., :1] * [1, 0.3] + 1e-9 * random.standard_normal(sets.shape)
+    corners = opsc.min_area_polygons(sets)
+    assert_array_equal(opsc.min_area_polygons(sets[:, random.permutation(count)]), corners)
+    x, y, w, h, angle = opsc.corners_to_boxes(sets).T[..., None]
+    local = (sets @ [1, 1j] - x - 1j * y) * np.exp(-1j * angle)
+    assert np.all((abs(local.real) <= w / 2 + 1e-13) & (abs(local.imag) <= h / 2 + 1e-13))
+
+    def areas(corners):
+        return np.linalg.norm(np.diff(corners[:, :3], axis=1), axis=2).prod(1)
+
+    assert_allclose(areas(corners), (w * h).ravel(), atol=1e-12)
+    assert_allclose(areas(corners[:8]), areas(references.min_area_polygons(sets[:8])), atol=1e-12)
+
+
+def test_an_enormous_rotated_roi_is_quick_and_counts_the_zeros_outside():
+    rois = [[0, 0, 0, 1e6, 1e6, 0], [0, 0, 0, 1e30, 1e30, 0.3], [0, 1e300, 0, 1e300, 9, 1]]
+    output = opsc.roi_align_rotated(np.ones((1, 1, 6, 8)), rois, 1, aligned=False).ravel()
+    assert_allclose(output, [7 * 9 / 1e12, 0, 0], atol=1e-50)
+
+
+def test_dense_rotated_samples_equal_upright_ones(random):
+    input, corners = random.standard_normal((1, 3, 9, 12)), np.array([[0, -30.3, 1.2, 7.4, 40.6]])
+    rotated = np.hstack(
+        [[[0]], (corners[:, 1:3] + corners[:, 3:]) / 2, corners[:, 3:] - corners[:, 1:3], [[0]]]
+    )
+    assert_allclose(
+        opsc.roi_align_rotated(input, rotated, 3), opsc.roi_align(input, corners, 3), atol=1e-14
+    )

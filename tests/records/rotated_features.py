@@ -1,0 +1,140 @@
+import numpy as np
+from cases import Record, call
+from draw import AWKWARD
+
+
+def _boxes(random, shape, size, scale):
+    """Some leave the image."""
+    size = np.divide(size, scale)
+    low, high = [*(-0.2 * size), *(0.05 * size), -7], [*(1.1 * size), *size, 7]
+    return random.uniform(low, high, (*shape, 5))
+
+
+def _rois(key, random, shape, count, **options):
+    boxes = _boxes(random, [count], shape[:1:-1], options["spatial_scale"])
+    rois = np.column_stack([random.integers(0, max(shape[0] - 1, 1), count), boxes])
+    return call({key: random.standard_normal(shape), "rois": rois}, **options)
+
+
+def _any_rois(key, draw, channels, **options):
+    shape = draw.int(1, 3), channels, draw.size(7), draw.size(9)
+    options |= {"spatial_scale": draw.one_of(1, 0.25), "clockwise": draw.one_of(False, True)}
+    arrays, options = _rois(key, draw.random, shape, draw.size(4), **options)
+    draw.spoiled(arrays["rois"][:, 1:], [*AWKWARD[:3], -2.3, 21.7])
+    return arrays, options
+
+
+def _any_riroi(draw):
+    count = draw.int(1, 8)
+    options = {
+        "out_size": draw.ints(1, 3),
+        "num_samples": draw.int(0, 2),
+        "num_orientations": count,
+    }
+    return _any_rois("features", draw, count * draw.size(3), **options)
+
+
+def _pixel_boxes(random, shape, **options):
+    boxes = _boxes(random, (shape[0], *shape[2:]), shape[2:], options.get("spatial_scale", 0.125))
+    return call({"features": random.standard_normal(shape), "best_rbboxes": boxes}, **options)
+
+
+def _any_pixel_boxes(draw):
+    shape = draw.size(2), draw.size(20), draw.size(4), draw.size(5)
+    arrays, options = _pixel_boxes(draw.random, shape, points=draw.one_of(1, 5))
+    draw.spoiled(arrays["best_rbboxes"], AWKWARD[:3])
+    if draw.one_of(False, True):
+        arrays["best_rbboxes"] = arrays["best_rbboxes"].reshape(-1, 5)
+    return arrays, options
+
+
+def _filters(random, shape, turns):
+    order = random.random((np.prod(shape[2:]), turns)).argsort(0)
+    indices = 1 + order.reshape(*shape[2:], turns).astype(np.int32)
+    return call({"input": random.standard_normal(shape), "indices": indices})
+
+
+def _any_filters(draw):
+    arrays, _ = _filters(
+        draw.random, (draw.size(3), draw.size(20), *draw.ints(1, 3, 3)), draw.int(1, 4)
+    )
+    draw.spoiled(arrays["indices"], [1])
+    return call(arrays)
+
+
+def _roi_record(name, key, samples, generate, tail_options, module, **more):
+    return Record(
+        name,
+        lambda random: [_rois(key, random, shape, 5, **options) for shape, options in samples],
+        generate,
+        lambda random, n: _rois(key, random, (1, n, 2, 3), 1, spatial_scale=1, **tail_options(n)),
+        errors=[({"rois": np.full((5, 6), bad)}, "image index below 3") for bad in (3, np.nan)],
+        gradients=[key],
+        dtype_from=[key],
+        lists=[{"rois": (6,)}],
+        emptied=lambda arrays: ["rois"],
+        uses_scratch=True,
+        module=lambda modules, **options: getattr(modules, module)(**options),
+        **more,
+    )
+
+
+RECORDS = [
+    _roi_record(
+        "roi_align_rotated",
+        "input",
+        [
+            ((3, 5, 6, 9), {"output_size": (2, 3), "spatial_scale": 1}),
+            (
+                (1, 139, 7, 5),
+                {"output_size": 3, "spatial_scale": 0.25, "sampling_ratio": 2, "clockwise": True},
+            ),
+            ((1, 2, 7, 5), {"output_size": 2, "spatial_scale": 2, "aligned": False}),
+        ],
+        lambda draw: _any_rois(
+            "input",
+            draw,
+            draw.size(20),
+            output_size=draw.ints(1, 3),
+            sampling_ratio=draw.int(0, 3),
+            aligned=draw.one_of(True, False),
+        ),
+        lambda n: {"output_size": (1, n)},
+        "RoIAlignRotated",
+        mmcv=lambda ops, *tensors, **options: ops.RoIAlignRotated(**options)(*tensors),
+    ),
+    _roi_record(
+        "riroi_align_rotated",
+        "features",
+        [((3, 16, 6, 9), {"out_size": (2, 3), "spatial_scale": 0.5, "clockwise": True})],
+        _any_riroi,
+        lambda n: {"out_size": (1, n), "num_orientations": n},
+        "RiRoIAlignRotated",
+    ),
+    Record(
+        "rotated_feature_align",
+        lambda random: [
+            _pixel_boxes(random, (2, 3, 4, 5), points=5),
+            _pixel_boxes(random, (1, 70, 3, 9), spatial_scale=0.5),
+        ],
+        _any_pixel_boxes,
+        lambda random, n: _pixel_boxes(random, (1, n, 1, n)),
+        errors=[({"points": 2}, "points must be one of")],
+        gradients=["features"],
+        dtype_from=["features"],
+        uses_scratch=True,
+        mmcv=lambda ops, *tensors, **options: ops.rotated_feature_align(*tensors, **options),
+    ),
+    Record(
+        "active_rotated_filter",
+        lambda random: [_filters(random, (2, 5, 2, 3, 3), 4)],
+        _any_filters,
+        lambda random, n: _filters(random, (1, n, 1, 1, n), 2),
+        errors=[({"indices": np.full((2, 3, 3, 4), bad)}, "indices must hold") for bad in (0, 19)],
+        gradients=["input"],
+        dtype_from=["input"],
+        emptied=lambda arrays: ["input"],
+        uses_scratch=True,
+        mmcv=lambda ops, *tensors: ops.active_rotated_filter(*tensors),
+    ),
+]

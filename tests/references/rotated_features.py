@@ -1,0 +1,129 @@
+"""Each operator is a list of terms: a place in the output, one in the input, and a weight."""
+
+import math
+
+import numpy as np
+
+from .sampling import clamp_sample
+
+__all__ = [
+    "active_rotated_filter",
+    "active_rotated_filter_backward",
+    "riroi_align_rotated",
+    "riroi_align_rotated_backward",
+    "roi_align_rotated",
+    "roi_align_rotated_backward",
+    "rotated_feature_align",
+    "rotated_feature_align_backward",
+]
+
+ALL = slice(None)
+
+
+def _applied(terms, input, shape):
+    output = np.zeros(shape)
+    for to, source, weight in terms:
+        output[to] += np.nan if source is None else weight * input[source]
+    return output
+
+
+def _transposed(terms, grad, shape):
+    return [_applied([(b, a, weight) for a, b, weight in terms if b is not None], grad, shape)]
+
+
+def _roi_terms(
+    shape, rois, output_size, spatial_scale=1, sampling_ratio=0, aligned=True, clockwise=False
+):
+    bins = np.broadcast_to(output_size, 2)
+    for r, (image, *box, angle) in enumerate(rois):
+        if not np.isfinite(rois[r]).all():
+            yield r, None, None
+            continue
+        x, y, w, h = np.multiply(box, spatial_scale)
+        centre, turn = (
+            complex(x, y) - (0.5 + 0.5j) * aligned,
+            np.exp(1j * (angle if clockwise else -angle)),
+        )
+        size = np.array([h, w]) if aligned else np.maximum([h, w], 1)
+        counts = [sampling_ratio or max(math.ceil(length), 0) for length in size / bins]
+        for p, q, i, j in np.ndindex(*bins, *counts):
+            v, u = size * ((np.add([i, j], 0.5) / counts + [p, q]) / bins - 0.5)
+            at = centre + complex(u, v) * turn
+            for row, column, weight, _, _ in clamp_sample(at.imag, at.real, *shape[2:]):
+                yield (r, ALL, p, q), (int(image), ALL, row, column), weight / math.prod(counts)
+
+
+def roi_align_rotated(input, rois, output_size, **options):
+    shape = (len(rois), input.shape[1], *np.broadcast_to(output_size, 2))
+    return _applied(_roi_terms(input.shape, rois, output_size, **options), input, shape)
+
+
+def roi_align_rotated_backward(grad, input, rois, **options):
+    return _transposed(_roi_terms(input.shape, rois, **options), grad, input.shape)
+
+
+def _orientation_terms(rois, count):
+    for r, angle in enumerate(rois[:, 5]):
+        whole, fraction = divmod(angle * count / (2 * np.pi) if np.isfinite(angle) else 0, 1)
+        for o in range(count):
+            for source, weight in [(o - whole, 1 - fraction), (o - whole + 1, fraction)]:
+                yield (
+                    (r, slice(o, None, count)),
+                    (r, slice(int(source) % count, None, count)),
+                    weight,
+                )
+
+
+def riroi_align_rotated(features, rois, out_size, num_samples=0, num_orientations=8, **options):
+    pooled = roi_align_rotated(
+        features, rois, out_size, sampling_ratio=num_samples, aligned=False, **options
+    )
+    return _applied(_orientation_terms(rois, num_orientations), pooled, pooled.shape)
+
+
+def riroi_align_rotated_backward(
+    grad, features, rois, out_size, num_samples=0, num_orientations=8, **options
+):
+    (grad,) = _transposed(_orientation_terms(rois, num_orientations), grad, grad.shape)
+    options |= {"output_size": out_size, "sampling_ratio": num_samples, "aligned": False}
+    return roi_align_rotated_backward(grad, features, rois, **options)
+
+
+def _pixel_terms(features, boxes, spatial_scale=0.125, points=1):
+    boxes = boxes.reshape(len(features), *features.shape[2:], 5)
+    for n, i, j in np.ndindex(boxes.shape[:3]):
+        own = n, ALL, i, j
+        yield own, own, 1
+        if not np.isfinite(boxes[n, i, j]).all():
+            yield own, None, None
+            continue
+        y, x, w, h = boxes[n, i, j, :4] * spatial_scale
+        for u, v in [(0, 0), (w, h), (-w, h), (-w, -h), (w, -h)][:points]:
+            at = complex(x, y) + complex(u, v) / 2 * np.exp(1j * boxes[n, i, j, 4])
+            for row, column, weight, _, _ in clamp_sample(at.imag, at.real, *boxes.shape[1:3]):
+                yield own, (n, ALL, row, column), weight
+
+
+def rotated_feature_align(features, best_rbboxes, **options):
+    return _applied(_pixel_terms(features, best_rbboxes, **options), features, features.shape)
+
+
+def rotated_feature_align_backward(grad, features, boxes, **options):
+    return _transposed(_pixel_terms(features, boxes, **options), grad, features.shape)
+
+
+def _filter_terms(indices):
+    orientations, turns, moves = len(indices), indices.shape[3], {}
+    for *source, turn in np.ndindex(indices.shape):
+        moves[turn, np.unravel_index(indices[(*source, turn)] - 1, indices.shape[:3])] = source
+    for (turn, (o, y, x)), source in moves.items():
+        yield (slice(turn, None, turns), slice(o, None, orientations), y, x), (ALL, ALL, *source), 1
+
+
+def active_rotated_filter(input, indices):
+    shape = (len(input) * indices.shape[3], input.shape[1] * input.shape[2], *input.shape[3:])
+    return _applied(_filter_terms(indices), input, shape)
+
+
+def active_rotated_filter_backward(grad, input, indices):
+    return _transposed(_filter_terms(indices), grad, input.shape)
