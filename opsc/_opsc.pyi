@@ -179,10 +179,25 @@ def rotated_feature_align(
 def mix_orientations(
     input: Array, shifts: Array, fractions: Array, step: int, output: Array, /
 ) -> None: ...
+def contour_expand(
+    seeds: Array, mask: Array, output: Array, labels: int, min_area: int, /
+) -> None: ...
+def pixel_group(
+    seeds: Array,
+    mask: Array,
+    output: Array,
+    starts: Array,
+    embedding: Array,
+    scores: Array,
+    distance: float,
+    mean_scores: Array,
+    /,
+) -> None: ...
 def roi_pool_forward(
     input: Array,
     rois: Array,
     offset: Array | None,
+    places: Array | None,
     kind: int,
     rows: int,
     columns: int,
@@ -198,6 +213,7 @@ def roi_pool_backward(
     input: Array,
     rois: Array,
     offset: Array | None,
+    places: Array | None,
     kind: int,
     rows: int,
     columns: int,
@@ -209,6 +225,7 @@ def roi_pool_backward(
     argmax: Array | None,
     grad_input: Array | None,
     grad_offset: Array | None,
+    by_second_corner: bool,
     /,
 ) -> None: ...
 
@@ -255,6 +272,7 @@ def deform_conv_backward(
     grad_weight: Array | None,
     /,
 ) -> None: ...
+def tin_shift(input: Array, shifts: Array, backward: bool, output: Array, /) -> None: ...
 def carafe_forward(
     features: Array, masks: Array, kernel_size: int, scale_factor: int, output: Array, /
 ) -> None: ...

@@ -2,6 +2,7 @@
 #include "python/call.h"
 #include "kernels/convolution/carafe.h"
 #include "kernels/convolution/deform_conv.h"
+#include "kernels/convolution/tin_shift.h"
 
 static void take_convolution_axes(call *call, deform_conv_args *args) {
     for (int axis = 0; axis < 2; axis++) {
@@ -96,10 +97,16 @@ WRAPPER(carafe_backward) {
     RUN_KERNEL(call, carafe_backward, &args);
 }
 
+WRAPPER(tin_shift) {
+    tin_shift_args args = {0};
+    args.input = take_input(call, "input", REAL, "ntgcp");
+    args.shifts = take_input(call, "shifts", INT32, "ng");
+    args.backward = take_flag(call, "backward");
+    args.output = take_output(call, "output", REAL, "ntgcp");
+    RUN_KERNEL(call, tin_shift, &args);
+}
+
 PyMethodDef convolution_methods[] = {
-    METHOD(deform_conv_forward),
-    METHOD(deform_conv_backward),
-    METHOD(carafe_forward),
-    METHOD(carafe_backward),
-    {0},
+    METHOD(tin_shift),      METHOD(deform_conv_forward), METHOD(deform_conv_backward),
+    METHOD(carafe_forward), METHOD(carafe_backward),     {0},
 };

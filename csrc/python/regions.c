@@ -1,5 +1,6 @@
-// Wrappers for the kernels that pool regions of an image.
+// Wrappers for the kernels that pool and grow regions of an image.
 #include "python/call.h"
+#include "kernels/regions/grow.h"
 #include "kernels/regions/roi_pool.h"
 #include "kernels/regions/rotated.h"
 
@@ -8,17 +9,19 @@ static roi_pool_args take_pooling(call *call, bool backward) {
     args.input = take_input(call, "input", REAL, "nchw");
     args.rois = take_input(call, "rois", FLOAT64, "r5");
     args.offset = take_optional_input(call, "offset", REAL, "r2b");
-    args.kind = (pool_kind)take_integer(call, "kind", 0, args.offset.data ? 0 : POOL_PIXEL_MAX);
+    args.places = take_optional_input(call, "places", FLOAT64, "r4b");
+    args.kind = (pool_kind)take_integer(call, "kind", 0, args.offset.data ? 0 : POOL_LINE_MAX);
     args.bins[0] = take_integer(call, "output_size", 1, OPTION_LIMIT);
     args.bins[1] = take_integer(call, "output_size", 1, OPTION_LIMIT);
     args.spatial_scale = take_double(call, "spatial_scale");
-    args.sampling_ratio = take_integer(call, "sampling_ratio", 0, MOST_SAMPLING_RATIO);
+    args.sampling_ratio =
+        take_integer(call, "sampling_ratio", args.kind == POOL_LINE_MAX, MOST_SAMPLING_RATIO);
     args.aligned = take_flag(call, "aligned");
     args.gamma = take_double(call, "gamma");
     args.output = (backward ? take_input : take_output)(call, "output", REAL, "rcb");
     require(call, args.output.shape[2] == args.bins[0] * args.bins[1], "a result for each bin");
     require_sampled_size(call, &args.input);
-    if (args.kind == POOL_SAMPLE_MEAN) {
+    if (!is_maximum(args.kind)) {
         require(call, !take_optional_input(call, "argmax", INT32, "rcb").data, "no argmax");
         return args;
     }
@@ -37,7 +40,9 @@ WRAPPER(roi_pool_backward) {
     roi_pool_args args = take_pooling(call, true);
     args.grad_input = take_optional_output(call, "grad_input", REAL, "nchw");
     args.grad_offset = take_optional_output(call, "grad_offset", REAL, "r2b");
-    require(call, args.offset.data || !args.grad_offset.data, "an offset for its gradient");
+    args.by_second_corner = take_flag(call, "by_second_corner");
+    require(call, args.offset.data || args.kind == POOL_INTEGRAL || !args.grad_offset.data,
+            "an offset for its gradient");
     RUN_KERNEL(call, roi_pool_backward, &args);
 }
 
@@ -84,7 +89,39 @@ WRAPPER(mix_orientations) {
     RUN_KERNEL(call, mix_orientations, &args);
 }
 
+static grow_args take_seeds(call *call) {
+    grow_args args = {0};
+    args.seeds = take_input(call, "seeds", INT32, "hw");
+    args.mask = take_input(call, "mask", BOOL, "hw");
+    args.output = take_output(call, "output", INT32, "hw");
+    require(call, imax(args.seeds.shape[0], args.seeds.shape[1]) <= OPTION_LIMIT,
+            "the labels to be at most 2**20 pixels high and wide");
+    return args;
+}
+
+WRAPPER(contour_expand) {
+    grow_args args = take_seeds(call);
+    args.labels = take_integer(call, "labels", 1, (isize)INT32_MAX + 1);
+    args.min_area = take_integer(call, "min_area", 0, INT32_MAX);
+    RUN_KERNEL(call, grow_regions, &args);
+}
+
+WRAPPER(pixel_group) {
+    grow_args args = take_seeds(call);
+    args.starts = take_input(call, "starts", BOOL, "hw");
+    args.embedding = take_input(call, "embedding", REAL, "hwd");
+    args.scores = take_input(call, "scores", REAL, "hw");
+    args.distance = take_double(call, "distance");
+    args.mean_scores = take_output(call, "mean_scores", REAL, "l");
+    args.labels = args.mean_scores.shape[0];
+    require(call, args.embedding.shape[2] <= OPTION_LIMIT && args.labels <= OPTION_LIMIT,
+            "at most 2**20 labels, and as many fields in the embedding");
+    RUN_KERNEL(call, grow_regions, &args);
+}
+
 PyMethodDef regions_methods[] = {
-    METHOD(roi_align_rotated), METHOD(rotated_feature_align), METHOD(mix_orientations),
-    METHOD(roi_pool_forward),  METHOD(roi_pool_backward),     {0},
+    METHOD(contour_expand),    METHOD(pixel_group),
+    METHOD(roi_align_rotated), METHOD(rotated_feature_align),
+    METHOD(mix_orientations),  METHOD(roi_pool_forward),
+    METHOD(roi_pool_backward), {0},
 };

@@ -27,6 +27,19 @@ def assign_score_withk(
 ) -> Array:
     """Combine M versions of each neighbour's features by its scores, as PAConv does."""
 
+def bezier_align(
+    input: ArrayLike,
+    beziers: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    aligned: bool = True,
+) -> Array:
+    """Run the average `roi_align` on regions between two cubic Bezier curves."""
+
+def border_align(input: ArrayLike, boxes: ArrayLike, pool_size: Int) -> Array:
+    """Take the largest of evenly spaced samples along each side of each box."""
+
 def boxes_to_corners(boxes: ArrayLike) -> Array:
     """Return the four corners of each rotated rectangle."""
 
@@ -131,6 +144,11 @@ def multi_scale_deformable_attn(
     attention_weights: ArrayLike,
 ) -> Array:
     """Give each query a weighted sum of bilinear samples from several feature maps."""
+
+def prroi_pool(
+    features: ArrayLike, rois: ArrayLike, output_size: Ints, spatial_scale: Real = 1.0
+) -> Array:
+    """Pool each region of interest to a fixed grid, by the exact mean over each bin."""
 
 def psa_mask(
     input: ArrayLike, psa_type: Literal["collect", "distribute"] | Int, mask_size: Ints
@@ -268,3 +286,6 @@ def stack_group_points(
 
 def three_interpolate(features: ArrayLike, indices: ArrayLike, weight: ArrayLike) -> Array:
     """Give each target a weighted sum of its neighbours' features."""
+
+def tin_shift(input: ArrayLike, shift: ArrayLike) -> Array:
+    """Move each group of channels along time by its own number of frames, and fill with zeros."""

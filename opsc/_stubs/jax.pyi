@@ -46,6 +46,19 @@ def bbox_overlaps(
 ) -> jax.Array:
     """Return the IoU of every pair of upright boxes from two sets."""
 
+def bezier_align(
+    input: ArrayLike,
+    beziers: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    aligned: bool = True,
+) -> jax.Array:
+    """Run the average `roi_align` on regions between two cubic Bezier curves."""
+
+def border_align(input: ArrayLike, boxes: ArrayLike, pool_size: Int) -> jax.Array:
+    """Take the largest of evenly spaced samples along each side of each box."""
+
 def box_iou_quadri(
     polygons1: ArrayLike,
     polygons2: ArrayLike,
@@ -85,6 +98,11 @@ def chamfer_distance(
     points1: ArrayLike, points2: ArrayLike
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
     """Find each point's squared distance to the nearest point of the other cloud."""
+
+def contour_expand(
+    kernel_mask: ArrayLike, internal_kernel_label: ArrayLike, min_kernel_area: Int = 0
+) -> jax.Array:
+    """Grow labelled seeds over a mask, as PSENet does."""
 
 def convex_giou(pointsets: ArrayLike, polygons: ArrayLike) -> tuple[jax.Array, jax.Array]:
     """Return the GIoU of each set's convex hull with its own quadrilateral, and its gradient."""
@@ -218,6 +236,17 @@ def nms_match(
 ) -> jax.Array:
     """Run `nms`, and say which kept box accounts for each box."""
 
+def pixel_group(
+    score: ArrayLike,
+    mask: ArrayLike,
+    embedding: ArrayLike,
+    kernel_label: ArrayLike,
+    kernel_contour: ArrayLike,
+    kernel_region_num: Int,
+    distance_threshold: Real,
+) -> tuple[jax.Array, jax.Array]:
+    """Grow labelled seeds over the pixels of a mask that resemble them, as PAN does."""
+
 def points_in_boxes_all(
     points: ArrayLike, boxes: ArrayLike, *, z_origin: ZOrigin = "bottom"
 ) -> jax.Array:
@@ -230,6 +259,11 @@ def points_in_boxes_part(
 
 def points_in_polygons(points: ArrayLike, polygons: ArrayLike) -> jax.Array:
     """Say which quadrilaterals hold each point. The boundary is inside."""
+
+def prroi_pool(
+    features: ArrayLike, rois: ArrayLike, output_size: Ints, spatial_scale: Real = 1.0
+) -> jax.Array:
+    """Pool each region of interest to a fixed grid, by the exact mean over each bin."""
 
 def psa_mask(
     input: ArrayLike, psa_type: Literal["collect", "distribute"] | Int, mask_size: Ints
@@ -378,6 +412,9 @@ def three_interpolate(features: ArrayLike, indices: ArrayLike, weight: ArrayLike
 
 def three_nn(target: ArrayLike, source: ArrayLike) -> tuple[jax.Array, jax.Array]:
     """Find the three nearest source points to each target: ``knn(source, target, 3)``."""
+
+def tin_shift(input: ArrayLike, shift: ArrayLike) -> jax.Array:
+    """Move each group of channels along time by its own number of frames, and fill with zeros."""
 
 @overload
 def voxelization(

@@ -36,6 +36,7 @@ from opsc._ops.convolution.deform_conv import deform_conv2d as deform_conv2d
 from opsc._ops.convolution.deform_conv import masked_conv2d as masked_conv2d
 from opsc._ops.convolution.deform_conv import modulated_deform_conv2d as modulated_deform_conv2d
 from opsc._ops.convolution.rotated_filter import active_rotated_filter as active_rotated_filter
+from opsc._ops.convolution.tin_shift import tin_shift as tin_shift
 from opsc._ops.losses.focal import Reduction
 from opsc._ops.losses.focal import sigmoid_focal_loss as sigmoid_focal_loss
 from opsc._ops.losses.focal import softmax_focal_loss as softmax_focal_loss
@@ -71,6 +72,11 @@ from opsc._ops.polygons.convex import min_area_polygons as min_area_polygons
 from opsc._ops.polygons.quadrilaterals import box_iou_quadri as box_iou_quadri
 from opsc._ops.polygons.quadrilaterals import nms_quadri as nms_quadri
 from opsc._ops.polygons.quadrilaterals import points_in_polygons as points_in_polygons
+from opsc._ops.regions.bezier import bezier_align as bezier_align
+from opsc._ops.regions.borders import border_align as border_align
+from opsc._ops.regions.growth import contour_expand as contour_expand
+from opsc._ops.regions.growth import pixel_group as pixel_group
+from opsc._ops.regions.precise import prroi_pool as prroi_pool
 from opsc._ops.regions.roi_pool import deform_roi_pool as deform_roi_pool
 from opsc._ops.regions.roi_pool import roi_align as roi_align
 from opsc._ops.regions.roi_pool import roi_pool as roi_pool
@@ -208,6 +214,9 @@ def active_rotated_filter_backward(
 ) -> Array:
     """Return the gradient of `active_rotated_filter` by `input`."""
 
+def tin_shift_backward(grad_output: ArrayLike, input: ArrayLike, shift: ArrayLike) -> Array:
+    """Return the gradient of `tin_shift` by `input`."""
+
 def sigmoid_focal_loss_backward(
     grad_output: ArrayLike,
     input: ArrayLike,
@@ -310,6 +319,31 @@ def convex_giou_backward(
     grad_output: ArrayLike, pointsets: ArrayLike, polygons: ArrayLike
 ) -> Array:
     """Return the gradient of `convex_giou` by `pointsets`."""
+
+def bezier_align_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    beziers: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    aligned: bool = True,
+) -> Array:
+    """Return the gradient of `bezier_align` by `input`."""
+
+def border_align_backward(
+    grad_output: ArrayLike, input: ArrayLike, boxes: ArrayLike, pool_size: Int
+) -> Array:
+    """Return the gradient of `border_align` by `input`."""
+
+def prroi_pool_backward(
+    grad_output: ArrayLike,
+    features: ArrayLike,
+    rois: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+) -> tuple[Array, Array]:
+    """Return the gradient of `prroi_pool` by `features` and `rois`."""
 
 def roi_align_backward(
     grad_output: ArrayLike,

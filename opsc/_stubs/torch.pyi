@@ -16,6 +16,8 @@ from opsc.torch._functions.boxes import box_iou_rotated as box_iou_rotated
 from opsc.torch._functions.boxes import boxes_iou3d as boxes_iou3d
 from opsc.torch._functions.boxes import boxes_overlap_bev as boxes_overlap_bev
 from opsc.torch._functions.boxes import diff_iou_rotated_3d as diff_iou_rotated_3d
+from opsc.torch._functions.growth import contour_expand as contour_expand
+from opsc.torch._functions.growth import pixel_group as pixel_group
 from opsc.torch._functions.layers import carafe_naive as carafe_naive
 from opsc.torch._functions.layers import deform_conv2d as deform_conv2d
 from opsc.torch._functions.layers import masked_conv2d as masked_conv2d
@@ -48,6 +50,19 @@ def assign_score_withk(
     aggregate: Literal["sum", "avg", "max"] = "sum",
 ) -> Tensor:
     """Combine M versions of each neighbour's features by its scores, as PAConv does."""
+
+def bezier_align(
+    input: Tensor,
+    beziers: Tensor,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    aligned: bool = True,
+) -> Tensor:
+    """Run the average `roi_align` on regions between two cubic Bezier curves."""
+
+def border_align(input: Tensor, boxes: Tensor, pool_size: Int) -> Tensor:
+    """Take the largest of evenly spaced samples along each side of each box."""
 
 def boxes_to_corners(boxes: Tensor) -> Tensor:
     """Return the four corners of each rotated rectangle."""
@@ -157,6 +172,11 @@ def nms3d_normal(
 
 def points_in_boxes_part(points: Tensor, boxes: Tensor, *, z_origin: ZOrigin = "bottom") -> Tensor:
     """Return the first 3D box that holds each point, or -1."""
+
+def prroi_pool(
+    features: Tensor, rois: Tensor, output_size: Ints, spatial_scale: Real = 1.0
+) -> Tensor:
+    """Pool each region of interest to a fixed grid, by the exact mean over each bin."""
 
 def psa_mask(
     input: Tensor, psa_type: Literal["collect", "distribute"] | Int, mask_size: Ints
@@ -308,3 +328,6 @@ def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tens
 
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     """Find the three nearest source points to each target: ``knn(source, target, 3)``."""
+
+def tin_shift(input: Tensor, shift: Tensor) -> Tensor:
+    """Move each group of channels along time by its own number of frames, and fill with zeros."""

@@ -6,14 +6,14 @@ __all__ = ["install"]
 
 
 def install() -> None:
-    """Make ``mmcv.ops`` use opsc for the operators that opsc has.
+    """Make ``mmcv.ops`` run on opsc.
 
-    With mmcv-lite, ``mmcv.ops`` becomes importable, and any other operator raises
-    NotImplementedError when it is called. With the full mmcv, only calls on CPU tensors come to
-    opsc. mmdet3d's KITTI metric then needs no CUDA either.
+    With mmcv-lite, all of ``mmcv.ops`` then imports and works. With the full mmcv, only calls on
+    CPU tensors come to opsc. mmdet3d's KITTI metric then needs no CUDA either.
 
     Call it before importing other OpenMMLab packages, and at module level, so that spawned workers
-    make the call too. A second call does nothing.
+    make the call too. A second call does nothing. ``python -m opsc.mmcv SCRIPT`` makes it for a
+    script that cannot be changed.
 
     Examples
     --------
@@ -25,6 +25,8 @@ def install() -> None:
     """
     _extras.require("mmcv", "mmcv")
     _extras.require("torch", "mmcv")
+    import mmcv  # noqa: F401  # under `python -m opsc.mmcv`, this import installs
+
     from opsc.mmcv._installer import install_once
 
     install_once()

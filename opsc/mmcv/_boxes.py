@@ -64,7 +64,7 @@ def batched_nms(
     return opsc.torch.batched_nms(boxes, scores, idxs, options | {"type": kind}, class_agnostic)
 
 
-# The next four are functions of the extension.
+# The next six are functions of the extension.
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
     return DERIVED["nms"](boxes, scores, iou_threshold, offset=int(offset))
 
@@ -97,6 +97,23 @@ def bbox_overlaps(
     found = opsc.torch.bbox_overlaps(bboxes1, bboxes2, name, bool(aligned), int(offset))
     check_shape("ious", ious.shape, *found.shape)
     ious.copy_(found)
+
+
+def iou3d_boxes_overlap_bev_forward(boxes_a: Tensor, boxes_b: Tensor, iou: Tensor) -> None:
+    check_shape("iou", iou.shape, len(boxes_a), len(boxes_b))
+    iou.copy_(opsc.torch.boxes_overlap_bev(boxes_a, boxes_b))
+
+
+def on_ranked_boxes(suppress: Callable[..., Tensor]) -> Callable[..., None]:
+    def entry_point(
+        boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: float
+    ) -> None:
+        check_shape("keep", keep.shape, len(boxes))
+        kept = suppress(boxes, torch.zeros(len(boxes)), nms_overlap_thresh)  # ties keep the order
+        keep[: len(kept)] = kept
+        num_out.fill_(len(kept))
+
+    return entry_point
 
 
 def _rectangles(corners: Tensor) -> Tensor:

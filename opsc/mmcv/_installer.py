@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import torch
 
 from opsc._imports import when_imported
-from opsc.mmcv import _kitti
+from opsc.mmcv import _batch_norm, _kitti
 from opsc.mmcv._extension import is_exporting
 from opsc.mmcv._table import DOWNSTREAM, REPLACEMENTS, Applied, Around, Function, Replacement
 
@@ -118,4 +118,5 @@ def install_once() -> None:
         _replace_all(entries, lite, importlib.import_module(name))
     for name, entries in DOWNSTREAM.items():
         when_imported(name, functools.partial(_replace_all, entries, lite))
+    _batch_norm.install()
     _kitti.install()

@@ -177,6 +177,18 @@ def roi_align_rotated(
     return opsc.torch.roi_align_rotated(input, rois, output_size, *options)
 
 
+def bezier_align(
+    input: Tensor,
+    beziers: Tensor,
+    output_size: Any,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    aligned: bool = True,
+) -> Tensor:
+    options = spatial_scale, max(sampling_ratio, 0), bool(aligned)
+    return opsc.torch.bezier_align(input, beziers, output_size, *options)
+
+
 def convex_giou(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:
     """mmcv's has no autograd, and its callers apply the gradient themselves."""
     return opsc.torch.convex_giou(pointsets.detach(), polygons)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import opsc.torch
 from opsc import ext
-from opsc.mmcv import _boxes, _layers, _sparse, _voxelization
+from opsc.mmcv import _batch_norm, _boxes, _layers, _sparse, _voxelization
 from opsc.mmcv._extension import on_tensors, psa_mask_forward
 
 Function: TypeAlias = Callable[..., Any]
@@ -41,6 +41,9 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "dynamic_point_to_voxel_forward": _voxelization.dynamic_point_to_voxel_forward,
         "dynamic_voxelize_forward": _voxelization.dynamic_voxelize_forward,
         "hard_voxelize_forward": _voxelization.hard_voxelize_forward,
+        "iou3d_boxes_overlap_bev_forward": _boxes.iou3d_boxes_overlap_bev_forward,
+        "iou3d_nms3d_forward": _boxes.on_ranked_boxes(opsc.torch.nms3d),
+        "iou3d_nms3d_normal_forward": _boxes.on_ranked_boxes(opsc.torch.nms3d_normal),
         "ms_deform_attn_backward": on_tensors(_layers.ms_deform_attn_backward),
         "ms_deform_attn_forward": _layers.ms_deform_attn_forward,
         "nms": _boxes.nms,
@@ -56,6 +59,8 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     },
     "mmcv.ops.assign_score_withk": {"assign_score_withk": Applied(opsc.torch.assign_score_withk)},
     "mmcv.ops.ball_query": {"ball_query": Applied(opsc.torch.ball_query)},
+    "mmcv.ops.bezier_align": {"bezier_align": Applied(_layers.bezier_align)},
+    "mmcv.ops.border_align": {"border_align": Applied(opsc.torch.border_align)},
     "mmcv.ops.box_iou_quadri": {"box_iou_quadri": opsc.torch.box_iou_quadri},
     "mmcv.ops.box_iou_rotated": {"box_iou_rotated": _boxes.box_iou_rotated},
     "mmcv.ops.carafe": {
@@ -63,6 +68,7 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "carafe_naive": Applied(opsc.torch.carafe),
     },
     "mmcv.ops.chamfer_distance": {"chamfer_distance": Applied(opsc.torch.chamfer_distance)},
+    "mmcv.ops.contour_expand": {"contour_expand": opsc.torch.contour_expand},
     "mmcv.ops.convex_iou": {
         "convex_giou": _layers.convex_giou,
         "convex_iou": opsc.torch.convex_iou,
@@ -108,12 +114,14 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "nms_quadri": opsc.torch.nms_quadri,
         "nms_rotated": _boxes.nms_rotated,
     },
+    "mmcv.ops.pixel_group": {"pixel_group": opsc.torch.pixel_group},
     "mmcv.ops.points_in_boxes": {
         "points_in_boxes_all": opsc.torch.points_in_boxes_all,
         "points_in_boxes_cpu": opsc.torch.points_in_boxes_cpu,
         "points_in_boxes_part": opsc.torch.points_in_boxes_part,
     },
     "mmcv.ops.points_in_polygons": {"points_in_polygons": opsc.torch.points_in_polygons},
+    "mmcv.ops.prroi_pool": {"prroi_pool": Applied(opsc.torch.prroi_pool)},
     "mmcv.ops.psa_mask": {"PSAMask.forward": Around(psa_mask_forward)},
     "mmcv.ops.riroi_align_rotated": {
         "riroi_align_rotated": Applied(opsc.torch.riroi_align_rotated)
@@ -129,8 +137,10 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     "mmcv.ops.sparse_modules": {"SparseSequential.fused": Around(_sparse.fused)},
     "mmcv.ops.sparse_pool": {"SparseMaxPool.forward": Around(_sparse.max_pool)},
     "mmcv.ops.sparse_structure": {"SparseConvTensor.dense": Around(_sparse.dense)},
+    "mmcv.ops.sync_bn": {"SyncBatchNormFunction.apply": Applied(_batch_norm.sync_batch_norm)},
     "mmcv.ops.three_interpolate": {"three_interpolate": Applied(opsc.torch.three_interpolate)},
     "mmcv.ops.three_nn": {"three_nn": Applied(opsc.torch.three_nn)},
+    "mmcv.ops.tin_shift": {"tin_shift": Applied(opsc.torch.tin_shift)},
     "mmcv.ops.voxelize": {"voxelization": _voxelization.voxelization},
 }
 

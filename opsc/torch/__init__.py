@@ -421,6 +421,54 @@ class DynamicScatter(_Module):
         )
 
 
+class PrRoIPool(_Module):
+    """`opsc.prroi_pool` as a module."""
+
+    def __init__(self, output_size: _checks.Ints, spatial_scale: float = 1.0) -> None:
+        super().__init__()
+        self.output_size, self.spatial_scale = _pair("output_size", output_size), spatial_scale
+
+    def forward(self, features: _torch.Tensor, rois: _torch.Tensor) -> _torch.Tensor:
+        return _FUNCTIONS["prroi_pool"](features, rois, self.output_size, self.spatial_scale)
+
+
+class BezierAlign(_Module):
+    """`opsc.bezier_align` as a module."""
+
+    def __init__(
+        self,
+        output_size: _checks.Ints,
+        spatial_scale: float,
+        sampling_ratio: int,
+        aligned: bool = True,
+    ) -> None:
+        super().__init__()
+        self.output_size, self.spatial_scale = _pair("output_size", output_size), spatial_scale
+        self.sampling_ratio, self.aligned = sampling_ratio, aligned
+
+    def forward(self, input: _torch.Tensor, beziers: _torch.Tensor) -> _torch.Tensor:
+        options = self.spatial_scale, self.sampling_ratio, self.aligned
+        return _FUNCTIONS["bezier_align"](input, beziers, self.output_size, *options)
+
+
+class BorderAlign(_Module):
+    """`opsc.border_align` as a module."""
+
+    def __init__(self, pool_size: int) -> None:
+        super().__init__()
+        self.pool_size = pool_size
+
+    def forward(self, input: _torch.Tensor, boxes: _torch.Tensor) -> _torch.Tensor:
+        return _FUNCTIONS["border_align"](input, boxes, self.pool_size)
+
+
+class TINShift(_torch.nn.Module):
+    """`opsc.tin_shift` as a module."""
+
+    def forward(self, input: _torch.Tensor, shift: _torch.Tensor) -> _torch.Tensor:
+        return _FUNCTIONS["tin_shift"](input, shift)
+
+
 class RoIAlignRotated(_Module):
     """`opsc.roi_align_rotated` as a module."""
 

@@ -1,4 +1,4 @@
-"""Live comparison with the CPU kernels of the full mmcv and of torchvision. See `.ci/peers`."""
+"""Live comparison with the CPU kernels of the full mmcv and torchvision. See `.ci/frameworks`."""
 
 import importlib
 import inspect

@@ -118,7 +118,31 @@ def _any_carafe(draw):
     return {key: draw.spoiled(a, [np.nan, DENORMAL]) for key, a in arrays.items()}, options
 
 
+def _video(random, shape, groups):
+    shift = random.integers(-shape[1] - 1, shape[1] + 2, (shape[0], groups), np.int32)
+    return call({"input": random.standard_normal(shape), "shift": shift})
+
+
+def _any_video(draw):
+    groups = draw.int(1, 3)
+    shape = draw.size(2), draw.size(4), groups * draw.size(3), *draw.ints(1, 5, draw.int(0, 2))
+    arrays, _ = _video(draw.random, shape, groups)
+    draw.spoiled(arrays["input"]), draw.spoiled(arrays["shift"], [2**31 - 1, 1 - 2**31])
+    return call(arrays)
+
+
 RECORDS = [
+    Record(
+        "tin_shift",
+        lambda random: [_video(random, (2, 4, 6, 19), 3)],
+        _any_video,
+        lambda random, n: _video(random, (1, 3, 4, n), 4),
+        errors=[({"shift": np.zeros((2, 4), int)}, "4 groups must divide")],
+        gradients=["input"],
+        dtype_from=["input"],
+        open_ended=["input"],
+        module=lambda modules: modules.TINShift(),
+    ),
     _record(
         "deform_conv2d",
         gradients=NAMES["deform_conv2d"],

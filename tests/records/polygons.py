@@ -75,11 +75,7 @@ def _points(random, count, quads):
 
 def _mmcv_iou(ops, *sets, **options):
     """mmcv is right on rectangles alone, which only the aligned sample has."""
-    return (
-        ops.box_iou_quadri(*[s.float() for s in sets], **options).to(sets[0].dtype)
-        if options.get("aligned")
-        else None
-    )
+    return ops.box_iou_quadri(*sets, **options) if options.get("aligned") else None
 
 
 RECORDS = [

@@ -113,3 +113,15 @@ def carafe_backward(grad, features, masks, **options):
         by_features[pixel] += grad[result] * masks[cell]
         by_masks[cell] = (grad[result] * features[pixel]).sum(1, keepdims=True)
     return [by_features, by_masks]
+
+
+def tin_shift(input, shift):
+    output, size = np.zeros(input.shape), input.shape[2] // shift.shape[1]
+    for n, t, c in np.ndindex(input.shape[:3]):
+        if 0 <= (to := t + int(shift[n, c // size])) < input.shape[1]:
+            output[n, to, c] = input[n, t, c]
+    return output
+
+
+def tin_shift_backward(grad, input, shift):
+    return [tin_shift(grad, -shift)]

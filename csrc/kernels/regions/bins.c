@@ -18,12 +18,26 @@ INLINE double roi_field(const roi_pool_args *args, isize roi, int field) {
         (const double *)args->rois.data)[roi * args->rois.stride[0] + field * args->rois.stride[1]];
 }
 
+INLINE double samples_in(const roi_pool_args *args, double size) {
+    return args->sampling_ratio ? (double)args->sampling_ratio : ceil(size);
+}
+
+static span given_span(const roi_pool_args *args, isize roi, int axis, isize bin) {
+    const isize *stride = args->places.stride;
+    const double *place = (const double *)args->places.data + roi * stride[0] + bin * stride[2];
+    const double low = place[(1 - axis) * stride[1]], size = place[(3 - axis) * stride[1]];
+    return (span){low, low + size, size, samples_in(args, size)};
+}
+
 static span span_of(const roi_pool_args *args, isize roi, int axis, isize list) {
+    if (args->places.data)
+        return given_span(args, roi, axis, list);
     const bool whole_pixels = args->kind == POOL_PIXEL_MAX;
     const double scale = args->spatial_scale, shift = args->aligned ? 0.5 : 0;
     const double start = roi_field(args, roi, 2 - axis) * scale - shift;
     double length = (roi_field(args, roi, 4 - axis) + whole_pixels) * scale - shift - start;
-    if (!args->aligned && !whole_pixels && length < 1 && isfinite(length))
+    if (!args->aligned && !whole_pixels && args->kind != POOL_INTEGRAL && length < 1 &&
+        isfinite(length))
         length = 1;
     const double bins = (double)args->bins[axis], by_offset = args->gamma * length;
     double origin = start, index = (double)list;
@@ -31,9 +45,8 @@ static span span_of(const roi_pool_args *args, isize roi, int axis, isize list) 
         origin += by_offset * *tensor_at(&args->offset, roi, 1 - axis, list, 0);
         index = (double)(axis ? list % args->bins[1] : list / args->bins[1]);
     }
-    return (span){
-        origin + index * length / bins, origin + (index + 1) * length / bins, length / bins,
-        args->sampling_ratio ? (double)args->sampling_ratio : ceil(length / bins), by_offset};
+    return (span){origin + index * length / bins, origin + (index + 1) * length / bins,
+                  length / bins, samples_in(args, length / bins), by_offset};
 }
 
 // Counts taps, and stores those that fit.
@@ -92,24 +105,69 @@ static void write_pixels(tap_writer *w, span s, isize size) {
         append(w, pixel, 1);
 }
 
+// A line has one sample across it.
+static void write_line(tap_writer *w, span s, isize size) {
+    for (isize i = 0; i <= (s.size == 0 ? 0 : (isize)s.samples); i++) {
+        const clamped_sample at = clamp_sample(s.low + s.size * (double)i / s.samples, size);
+        append(w, at.low, 1 - at.weight);
+        append(w, at.high, at.weight);
+    }
+}
+
+// A pixel's weight falls from 1 to 0 on each side of it. This integrates the side from 0 to 1.
+INLINE double under_slope(double from, double to) {
+    from = fmin(fmax(from, 0), 1);
+    to = fmin(fmax(to, 0), 1);
+    return (to - from) * (1 - (from + to) / 2);
+}
+
+// `moves` says how far the bin's two ends move with the RoI's corner.
+static void write_integral(tap_writer *w, span s, isize size, const double moves[2]) {
+    const double end = fmin(ceil(s.high) + 1, (double)size), length = s.high - s.low;
+    for (int32_t pixel = (int32_t)fmin(fmax(floor(s.low), 0), (double)size); pixel < end; pixel++) {
+        const double low = s.low - pixel, high = s.high - pixel;
+        const double weight = (under_slope(low, high) + under_slope(-high, -low)) / length;
+        const double slope = moves[0] * (weight - fmax(1 - fabs(low), 0)) +
+                             moves[1] * (fmax(1 - fabs(high), 0) - weight);
+        merge(w, pixel, weight, slope / length);
+    }
+}
+
+static void write_taps(const roi_pool_args *args, tap_writer *w, span s, int axis, isize list) {
+    const isize size = args->input.shape[2 + axis];
+    if (args->kind == POOL_INTEGRAL) {
+        const double bins = (double)args->bins[axis];
+        double moves[2] = {(double)list / bins, (double)(list + 1) / bins};
+        for (int end = 0; end < 2; end++)
+            moves[end] =
+                args->spatial_scale * (args->by_second_corner ? moves[end] : 1 - moves[end]);
+        if (s.high > s.low)
+            write_integral(w, s, size, moves);
+    } else if (args->kind == POOL_PIXEL_MAX) {
+        write_pixels(w, s, size);
+    } else if (args->kind == POOL_LINE_MAX) {
+        write_line(w, s, size);
+    } else {
+        write_samples(w, s, size, args->kind == POOL_SAMPLE_MAX);
+    }
+}
+
 typedef struct {
     const roi_pool_args *args;
     const bin_table *table; // without taps, the pass only counts
 } table_job;
 
-static void write_list(const table_job *job, span s, isize size, tap_list *list) {
+static void write_list(const table_job *job, isize roi, int axis, isize index) {
     const bin_table *table = job->table;
+    const span s = span_of(job->args, roi, axis, index);
+    tap_list *list = (tap_list *)lists_of(table, roi, axis) + index;
     tap_writer w = {0};
     if (table->taps)
         w = (tap_writer){table->taps + list->first,
                          table->slopes ? table->slopes + list->first : NULL, .room = list->count};
     list->is_finite = isfinite(s.high - s.low);
-    if (list->is_finite && s.samples > 0) {
-        if (job->args->kind == POOL_PIXEL_MAX)
-            write_pixels(&w, s, size);
-        else
-            write_samples(&w, s, size, job->args->kind == POOL_SAMPLE_MAX);
-    }
+    if (list->is_finite && s.samples > 0)
+        write_taps(job->args, &w, s, axis, index);
     list->count = (int32_t)(table->taps ? imin(w.count, w.room) : w.count);
 }
 
@@ -118,14 +176,13 @@ static void write_lists(const void *context, range rois, int worker) {
     for (isize roi = rois.begin; roi < rois.end; roi++)
         for (int axis = 0; axis < 2; axis++)
             for (isize i = 0; i < job->table->lists_per_axis[axis]; i++)
-                write_list(job, span_of(job->args, roi, axis, i), job->args->input.shape[2 + axis],
-                           (tap_list *)lists_of(job->table, roi, axis) + i);
+                write_list(job, roi, axis, i);
 }
 
 status KERNEL(find_bins)(const roi_pool_args *args, bin_table *table, scratch *memory) {
     const isize rois = args->rois.shape[0], bins = args->output.shape[2];
-    *table = (bin_table){.lists_per_axis = {args->offset.data ? bins : args->bins[0],
-                                            args->offset.data ? bins : args->bins[1]},
+    *table = (bin_table){.lists_per_axis = {bins_move_apart(args) ? bins : args->bins[0],
+                                            bins_move_apart(args) ? bins : args->bins[1]},
                          .images = SCRATCH_ARRAY(memory, isize, rois),
                          .by_image = reserve_buckets(rois, args->input.shape[0], memory)};
     const isize lists = rois * (table->lists_per_axis[0] + table->lists_per_axis[1]);

@@ -34,7 +34,11 @@ typedef struct {
 
 status KERNEL(find_bins)(const roi_pool_args *args, bin_table *table, scratch *memory);
 
-// Without an offset, all the bins of a row share their list of rows, and alike for columns.
+// Otherwise all the bins of a row share their list of rows, and alike for columns.
+INLINE bool bins_move_apart(const roi_pool_args *args) {
+    return args->offset.data || args->places.data;
+}
+
 INLINE const tap_list *lists_of(const bin_table *table, isize roi, int axis) {
     const isize *counts = table->lists_per_axis;
     return table->lists + roi * (counts[0] + counts[1]) + axis * counts[0];
@@ -46,8 +50,8 @@ typedef struct {
 
 INLINE bin bin_at(const roi_pool_args *args, const bin_table *table, isize roi, isize p, isize q) {
     const isize own = p * args->bins[1] + q;
-    return (bin){lists_of(table, roi, 0)[args->offset.data ? own : p],
-                 lists_of(table, roi, 1)[args->offset.data ? own : q]};
+    return (bin){lists_of(table, roi, 0)[bins_move_apart(args) ? own : p],
+                 lists_of(table, roi, 1)[bins_move_apart(args) ? own : q]};
 }
 
 // The rest of the family's kernels. Channels go by in blocks of this many vectors.

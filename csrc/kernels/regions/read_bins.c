@@ -157,9 +157,9 @@ static void pool_batch(const read_job *job, const batch *t) {
     isize p = t->bins.begin / args->bins[1], q = t->bins.begin % args->bins[1];
     for (isize i = 0; i < range_size(t->bins); i++) {
         const bin b = bin_at(args, &job->table, t->roi, p, q);
-        if (args->kind == POOL_SAMPLE_MEAN)
+        if (!is_maximum(args->kind))
             sum_block(&t->from, taps, taps, b, results[i]);
-        else if (args->kind == POOL_SAMPLE_MAX)
+        else if (args->kind != POOL_PIXEL_MAX)
             max_block(&t->from, taps, b, 2, results[i], which[i]);
         else
             max_block(&t->from, taps, b, 1, results[i], which[i]);

@@ -1,4 +1,4 @@
-// RoIAlign, RoIPool and deformable RoI pooling differ only in their table of bins.
+// All the poolings of upright regions differ only in their table of bins.
 #include "kernels/regions/roi_pool.h"
 
 #include "kernels/regions/bins.h"

@@ -174,7 +174,7 @@ status KERNEL(spread_bins)(const roi_pool_args *args, const bin_table *table, sc
     spread_job job = {args, *table, ceil_div(shape[1], BLOCK)};
     if (shape[0] * shape[1] * area == 0)
         return STATUS_OK;
-    if (args->kind != POOL_SAMPLE_MEAN) {
+    if (is_maximum(args->kind)) {
         parallel_for(workers, shape[0] * shape[1], spread_planes, &job);
         return job.bad_index ? STATUS_BAD_INDEX : STATUS_OK;
     }

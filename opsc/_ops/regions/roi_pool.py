@@ -1,97 +1,41 @@
-"""RoIAlign, RoIPool and deformable RoI pooling, which share one kernel."""
+"""RoIAlign, RoIPool and deformable RoI pooling."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from opsc import _opsc
-from opsc._core.call import Call, empty_gradients
+from opsc._core.call import Call
 from opsc._core.checks import (
     Array,
     Int,
     Ints,
     Real,
-    Shape,
-    check_shape,
     choice,
     flag,
-    integer,
-    integers,
-    merged,
     number,
 )
-from opsc._core.description import Arrays, Float, Geometry, Gradients, Needed, Operator, Typed
+from opsc._core.description import Float, Typed
 from opsc._core.registry import described_by
-
-_SAMPLE_MEAN, _SAMPLE_MAX, _PIXEL_MAX = range(3)  # pool_kind in csrc/kernels/regions/roi_pool.h
-
-
-def checked_rois(rois: Array, images: int) -> Array:
-    """The RoIs in float64, once their first column is known to hold image indices."""
-    indices = rois[:, 0]
-    bad = indices[~((indices >= 0) & (indices < images) & (indices == np.floor(indices)))]
-    if bad.size:
-        raise ValueError(f"rois must start with an image index below {images}, got {bad[0]}")
-    return rois.astype(np.float64, copy=False)
-
-
-def parse_sampling_ratio(sampling_ratio: Int) -> int:
-    """torchvision writes -1 for mmcv's 0."""
-    return max(integer("sampling_ratio", sampling_ratio, -1, 2**12), 0)
+from opsc._ops.regions.pooling import (
+    PIXEL_MAX,
+    SAMPLE_MAX,
+    SAMPLE_MEAN,
+    Pooling,
+    parse_grid,
+    parse_sampling_ratio,
+)
 
 
 @dataclass(eq=False, repr=False)
-class _Pooling(Operator):
-    output_size: tuple[int, ...]
-    spatial_scale: float
-
-    inputs = {"input": Float(grad=True), "rois": Geometry(row=(5,))}
-    outputs = {"output": Float(grad=True)}
-    kind: ClassVar[int]
-
-    def sampling(self) -> tuple[int, bool, float]:
-        """The kernel's `sampling_ratio`, `aligned` and `gamma`."""
-        return 0, False, 0.0
-
-    def shapes(self, input: Shape, rois: Shape, offset: Shape | None = None) -> list[Shape]:
-        check_shape("input", input, "N", "C", "H", "W")
-        check_shape("rois", rois, "R", 5)
-        if offset is not None:
-            check_shape("offset", offset, rois[0], 2, *self.output_size)
-        return [(rois[0], input[1], *self.output_size)] * (1 + len(self.saved))
-
-    def _arguments(self, input: Array, rois: Array, offset: Array | None = None) -> list[Any]:
-        arrays = input, checked_rois(rois, len(input)), merged(offset, 2)
-        return [*arrays, self.kind, *self.output_size, self.spatial_scale, *self.sampling()]
-
-    def forward(self, call: Call, *inputs: Array) -> tuple[Array, ...]:
-        output, argmax = call.empty(), call.empty(1) if self.saved else None
-        _opsc.roi_pool_forward(*self._arguments(*inputs), *[merged(a, 2) for a in (output, argmax)])
-        return (output,) if argmax is None else (output, argmax)
-
-    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        results = [*empty_gradients(inputs, needed), None]
-        given = [merged(grads[0], 2), merged(saved[0], 2) if saved else None]
-        wanted = [results[0], merged(results[2], 2)]
-        _opsc.roi_pool_backward(*self._arguments(*inputs), *given, *wanted)
-        return results[: len(inputs)]
-
-
-def _parse_grid(output_size: Ints, spatial_scale: Real) -> tuple[Shape, float]:
-    return integers("output_size", output_size, 2, 1), number("spatial_scale", spatial_scale)
-
-
-@dataclass(eq=False, repr=False)
-class RoiAlign(_Pooling):
+class RoiAlign(Pooling):
     sampling_ratio: int
     aligned: bool
 
     name = "roi_align"
-    kind = _SAMPLE_MEAN
+    kind = SAMPLE_MEAN
 
     @classmethod
     def parse(
@@ -103,7 +47,7 @@ class RoiAlign(_Pooling):
         aligned: bool,
     ) -> RoiAlign:
         chosen = choice("pool_mode", pool_mode, {"avg": RoiAlign, "max": RoiAlignMax})
-        grid = _parse_grid(output_size, spatial_scale)
+        grid = parse_grid(output_size, spatial_scale)
         return chosen(*grid, parse_sampling_ratio(sampling_ratio), flag("aligned", aligned))
 
     def sampling(self) -> tuple[int, bool, float]:
@@ -113,33 +57,33 @@ class RoiAlign(_Pooling):
 class RoiAlignMax(RoiAlign):
     name = "roi_align_max"
     saved = {"argmax": Typed()}
-    kind = _SAMPLE_MAX
+    kind = SAMPLE_MAX
 
 
-class RoiPool(_Pooling):
+class RoiPool(Pooling):
     name = "roi_pool"
     saved = {"argmax": Typed()}
-    kind = _PIXEL_MAX
+    kind = PIXEL_MAX
 
     @classmethod
     def parse(cls, output_size: Ints, spatial_scale: Real) -> RoiPool:
-        return cls(*_parse_grid(output_size, spatial_scale))
+        return cls(*parse_grid(output_size, spatial_scale))
 
 
 @dataclass(eq=False, repr=False)
-class DeformRoiPool(_Pooling):
+class DeformRoiPool(Pooling):
     sampling_ratio: int
     gamma: float
 
     name = "deform_roi_pool"
-    inputs = {**_Pooling.inputs, "offset": Float(grad=True, optional=True)}
-    kind = _SAMPLE_MEAN
+    inputs = {**Pooling.inputs, "offset": Float(grad=True, optional=True)}
+    kind = SAMPLE_MEAN
 
     @classmethod
     def parse(
         cls, output_size: Ints, spatial_scale: Real, sampling_ratio: Int, gamma: Real
     ) -> DeformRoiPool:
-        grid = _parse_grid(output_size, spatial_scale)
+        grid = parse_grid(output_size, spatial_scale)
         return cls(*grid, parse_sampling_ratio(sampling_ratio), number("gamma", gamma))
 
     def sampling(self) -> tuple[int, bool, float]:

@@ -26,7 +26,7 @@ from opsc._core.checks import (
 )
 from opsc._core.description import Arrays, Float, Geometry, Gradients, Needed, Operator
 from opsc._core.registry import described_by
-from opsc._ops.regions.roi_pool import checked_rois, parse_sampling_ratio
+from opsc._ops.regions.pooling import checked_rois, parse_sampling_ratio
 
 
 @dataclass(eq=False, repr=False)

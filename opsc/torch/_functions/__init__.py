@@ -5,11 +5,11 @@ The modules here hold those whose arguments or results in mmcv are not those of 
 
 from typing import Any
 
-from opsc.torch._functions import boxes, layers, neighbours, points, polygons, suppression
+from opsc.torch._functions import boxes, growth, layers, neighbours, points, polygons, suppression
 from opsc.torch._functions.derived import DERIVED
 
 FUNCTIONS: dict[str, Any] = DERIVED | {
     name: getattr(module, name)
-    for module in (boxes, layers, neighbours, points, polygons, suppression)
+    for module in (boxes, growth, layers, neighbours, points, polygons, suppression)
     for name in module.__all__
 }

@@ -1,0 +1,169 @@
+"""Seeds that grow over a mask, which text detectors use to part words that touch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opsc import _opsc
+from opsc._core.call import Call
+from opsc._core.checks import (
+    COUNT_LIMIT,
+    OPTION_LIMIT,
+    Array,
+    Int,
+    Real,
+    Shape,
+    check_indices,
+    check_shape,
+    integer,
+    number,
+)
+from opsc._core.description import Float, Index, Operator, Typed, Verbatim
+from opsc._core.registry import described_by
+
+
+@dataclass(eq=False, repr=False)
+class ContourExpand(Operator):
+    min_kernel_area: int
+
+    name = "contour_expand"
+    inputs = {"kernel_mask": Verbatim(), "internal_kernel_label": Index(dtype=np.int32)}
+    outputs = {"labels": Typed()}
+
+    @classmethod
+    def parse(cls, min_kernel_area: Int) -> ContourExpand:
+        return cls(integer("min_kernel_area", min_kernel_area, 0, COUNT_LIMIT))
+
+    def shapes(self, masks: Shape, seeds: Shape) -> list[Shape]:
+        check_shape("kernel_mask", masks, "K", "H", "W")
+        check_shape("internal_kernel_label", seeds, *masks[1:])
+        return [seeds]
+
+    def forward(self, call: Call, masks: Array, seeds: Array) -> Array:
+        largest = int(seeds.max(initial=0))
+        if largest > OPTION_LIMIT:  # each label below it takes memory
+            check_indices("internal_kernel_label", seeds, 0, OPTION_LIMIT, "labels")
+        mask = masks[0].astype(bool) if len(masks) > 1 else np.zeros(seeds.shape, bool)
+        output = call.empty()
+        _opsc.contour_expand(seeds, mask, output, largest + 1, self.min_kernel_area)
+        return output
+
+
+@dataclass(eq=False, repr=False)
+class PixelGroup(Operator):
+    regions: int
+    distance: float
+
+    name = "pixel_group"
+    inputs = {
+        "score": Float(),
+        "mask": Verbatim(),
+        "embedding": Float(),
+        "kernel_label": Index(dtype=np.int32),
+        "kernel_contour": Verbatim(),
+    }
+    outputs = {"labels": Typed(), "scores": Float()}
+
+    @classmethod
+    def parse(cls, kernel_region_num: Int, distance_threshold: Real) -> PixelGroup:
+        return cls(
+            integer("kernel_region_num", kernel_region_num, 1),
+            number("distance_threshold", distance_threshold, 0, finite=False),
+        )
+
+    def shapes(
+        self, score: Shape, mask: Shape, embedding: Shape, seeds: Shape, starts: Shape
+    ) -> list[Shape]:
+        check_shape("score", score, "H", "W")
+        check_shape("embedding", embedding, *score, "D")
+        for name, shape in {"mask": mask, "kernel_label": seeds, "kernel_contour": starts}.items():
+            check_shape(name, shape, *score)
+        return [score, (self.regions,)]
+
+    def forward(
+        self, call: Call, score: Array, mask: Array, embedding: Array, seeds: Array, starts: Array
+    ) -> tuple[Array, Array]:
+        check_indices("kernel_label", seeds, 0, self.regions - 1, "labels")
+        labels, means = call.empty(), call.empty(1)
+        mask, starts = mask.astype(bool, copy=False), starts.astype(bool, copy=False)
+        _opsc.pixel_group(seeds, mask, labels, starts, embedding, score, self.distance, means)
+        return labels, means
+
+
+@described_by(ContourExpand)
+def contour_expand(
+    kernel_mask: ArrayLike, internal_kernel_label: ArrayLike, min_kernel_area: Int = 0
+) -> Array:
+    """Grow labelled seeds over a mask, as PSENet does.
+
+    A pixel goes to the seed that reaches it in the fewest steps along rows and columns. Of two, it
+    goes to the one that starts earlier in the order of the rows.
+
+    Parameters
+    ----------
+    kernel_mask : array_like, shape (K, H, W)
+        Masks from the widest to the seeds' own. As in mmcv, the seeds grow straight over the first,
+        and not at all if it is the only one.
+    internal_kernel_label : array_like of int, shape (H, W)
+        The seeds, with 0 for none.
+    min_kernel_area : int
+        A seed of fewer pixels is dropped.
+
+    Returns
+    -------
+    ndarray of int32, shape (H, W)
+
+    Examples
+    --------
+    >>> opsc.contour_expand([[[1, 1, 1, 1, 0]], [[1, 0, 0, 1, 0]]], [[1, 0, 0, 2, 0]]).tolist()
+    [[1, 1, 2, 2, 0]]
+    """
+    op = ContourExpand.parse(min_kernel_area)
+    return Call(op, kernel_mask, internal_kernel_label).forward()
+
+
+@described_by(PixelGroup)
+def pixel_group(
+    score: ArrayLike,
+    mask: ArrayLike,
+    embedding: ArrayLike,
+    kernel_label: ArrayLike,
+    kernel_contour: ArrayLike,
+    kernel_region_num: Int,
+    distance_threshold: Real,
+) -> tuple[Array, Array]:
+    """Grow labelled seeds over the pixels of a mask that resemble them, as PAN does.
+
+    The order is that of `contour_expand`.
+
+    Parameters
+    ----------
+    score, mask : array_like, shape (H, W)
+    embedding : array_like, shape (H, W, D)
+    kernel_label : array_like of int, shape (H, W)
+        The seeds, with 0 for none.
+    kernel_contour : array_like, shape (H, W)
+        The pixels of the seeds that growth starts from.
+    kernel_region_num : int
+        More than the largest label.
+    distance_threshold : float
+        A pixel joins a seed only if its embedding is strictly nearer than this to the seed's mean.
+
+    Returns
+    -------
+    labels : ndarray of int32, shape (H, W)
+    scores : ndarray, shape (kernel_region_num,)
+        Each label's mean score. It is 0 for label 0, and for one without pixels.
+
+    Examples
+    --------
+    >>> seeds, embedding = [[1, 0, 0]], [[[0], [0.5], [2]]]
+    >>> labels, scores = opsc.pixel_group([[1, 0.5, 1]], [[1, 1, 1]], embedding, seeds, seeds, 2, 1)
+    >>> labels.tolist(), scores.tolist()
+    ([[1, 1, 0]], [0.0, 0.75])
+    """
+    op = PixelGroup.parse(kernel_region_num, distance_threshold)
+    return Call(op, score, mask, embedding, kernel_label, kernel_contour).forward()

@@ -1,0 +1,75 @@
+"""Precise RoI pooling, which integrates the image and has a gradient for the RoIs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opsc import _opsc
+from opsc._core.call import Call, empty_gradients
+from opsc._core.checks import Array, Ints, Real, merged
+from opsc._core.description import Arrays, Float, Gradients, Needed
+from opsc._core.registry import described_by
+from opsc._ops.regions.pooling import INTEGRAL, Pooling, parse_grid
+
+
+class PrroiPool(Pooling):
+    name = "prroi_pool"
+    inputs = {"features": Float(grad=True), "rois": Float(grad=True, row=(5,))}
+    kind = INTEGRAL
+
+    @classmethod
+    def parse(cls, output_size: Ints, spatial_scale: Real) -> PrroiPool:
+        return cls(*parse_grid(output_size, spatial_scale))
+
+    def arguments(self, input: Array, rois: Array, offset: Array | None = None) -> list[Any]:
+        rois = rois.astype(np.float64)
+        with np.errstate(over="ignore"):
+            rois[:, 0] = rois[:, 0].round(3)  # a check by finite differences moves the index too
+        return super().arguments(input, rois)
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        given: list[Any] = [*self.arguments(*inputs), merged(grads[0], 2), None]
+        by_features, by_rois = empty_gradients(inputs, needed)
+        if by_features is not None:
+            _opsc.roi_pool_backward(*given, by_features, None, False)
+        if by_rois is not None:
+            by_bin = np.empty((len(by_rois), 2, given[-2].shape[2]), by_rois.dtype)
+            by_rois[:, 0] = 0
+            for second, corner in ((False, by_rois[:, 1:3]), (True, by_rois[:, 3:])):
+                _opsc.roi_pool_backward(*given, None, by_bin, second)
+                with np.errstate(invalid="ignore", over="ignore"):
+                    corner[...] = by_bin.sum(2)
+        return [by_features, by_rois]
+
+
+@described_by(PrroiPool)
+def prroi_pool(
+    features: ArrayLike, rois: ArrayLike, output_size: Ints, spatial_scale: Real = 1.0
+) -> Array:
+    """Pool each region of interest to a fixed grid, by the exact mean over each bin.
+
+    The image is interpolated bilinearly, with the first pixel's centre at 0 and zeros outside. A
+    RoI without area gives 0, and one that is not finite NaN.
+
+    Parameters
+    ----------
+    features : array_like, shape (N, C, H, W)
+    rois : array_like, shape (R, 5)
+        ``(image, x1, y1, x2, y2)``. The corners have a gradient.
+    output_size : int or (int, int)
+    spatial_scale : float
+
+    Returns
+    -------
+    ndarray, shape (R, C, rows, columns)
+
+    Examples
+    --------
+    >>> image, rois = [[[[0, 2, 4], [0, 2, 4]]]], [[0, 0, 0, 2, 1]]
+    >>> opsc.prroi_pool(image, rois, 1), opsc.prroi_pool_backward(1.0, image, rois, 1)[1]
+    (array([[[[2.]]]]), array([[0., 1., 0., 1., 0.]]))
+    """
+    return Call(PrroiPool.parse(output_size, spatial_scale), features, rois).forward()

@@ -1,0 +1,46 @@
+"""Growing regions in mmcv's form, which takes arrays too and returns lists."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from opsc._core.checks import Array, Real
+from opsc.torch._functions.derived import DERIVED
+
+__all__ = ["contour_expand", "pixel_group"]
+
+
+def contour_expand(
+    kernel_mask: Tensor | Array,
+    internal_kernel_label: Tensor | Array,
+    min_kernel_area: int,
+    kernel_num: int,
+) -> list[list[int]]:
+    """`opsc.contour_expand`, as a list of rows. `kernel_num` has no effect."""
+    tensors = map(torch.as_tensor, (kernel_mask, internal_kernel_label))
+    return DERIVED["contour_expand"](*tensors, max(min_kernel_area, 0)).tolist()
+
+
+def pixel_group(
+    score: Tensor | Array,
+    mask: Tensor | Array,
+    embedding: Tensor | Array,
+    kernel_label: Tensor | Array,
+    kernel_contour: Tensor | Array,
+    kernel_region_num: int,
+    distance_threshold: Real,
+) -> list[list[float]]:
+    """`opsc.pixel_group`, as a list for each label: its score, its area, then x, y, x, y, ..."""
+    tensors = map(torch.as_tensor, (score, mask, embedding, kernel_label, kernel_contour))
+    labels, scores = DERIVED["pixel_group"](*tensors, kernel_region_num, distance_threshold)
+    pixels = np.flatnonzero(labels.numpy() > 0)
+    owners = labels.numpy().ravel()[pixels]
+    y, x = np.divmod(pixels[owners.argsort(kind="stable")], labels.shape[1])
+    ends = np.bincount(owners, minlength=kernel_region_num).cumsum()
+    regions = np.split(np.column_stack([x, y]).astype(float), ends[:-1])
+    return [
+        [mean, float(len(places)), *places.ravel().tolist()]
+        for mean, places in zip(scores.tolist(), regions)
+    ]

@@ -1,0 +1,154 @@
+"""Pooling along curves and sides, precise pooling, and growing regions."""
+
+import math
+
+import numpy as np
+
+from .rotated_features import ALL, _applied, _transposed
+from .sampling import clamp_sample
+
+__all__ = [
+    "bezier_align",
+    "bezier_align_backward",
+    "border_align",
+    "border_align_backward",
+    "contour_expand",
+    "pixel_group",
+    "prroi_pool",
+    "prroi_pool_backward",
+]
+
+
+def _on_curve(points, t):
+    """By de Casteljau's construction."""
+    while len(points) > 1:
+        points = (1 - t) * points[:-1] + t * points[1:]
+    return points[0]
+
+
+def _curve_terms(shape, beziers, output_size, spatial_scale=1, sampling_ratio=0, aligned=True):
+    bins = np.broadcast_to(output_size, 2)
+    for r, row in enumerate(beziers):
+        if not np.isfinite(row).all():
+            yield r, None, None
+            continue
+        points = spatial_scale * row[1:].reshape(8, 2)[:, ::-1]
+        reach = np.maximum(abs(points[0] - points[3]), abs(points[4] - points[7]))
+        size = (reach if aligned else np.maximum(reach, 1)) / bins
+        counts = [sampling_ratio or math.ceil(length) for length in size]
+        for p, q, i, j in np.ndindex(*bins, *counts):
+            ends = [_on_curve(curve, q / bins[1]) for curve in (points[:4], points[:3:-1])]
+            centre = _on_curve(np.array(ends), p / bins[0]) - 0.5 * aligned
+            at = centre + size * (np.add([i, j], 0.5) / counts - 0.5)
+            for y, x, weight, _, _ in clamp_sample(*at, *shape[2:]):
+                yield (r, ALL, p, q), (int(row[0]), ALL, y, x), weight / math.prod(counts)
+
+
+def bezier_align(input, beziers, output_size, **options):
+    shape = (len(beziers), input.shape[1], *np.broadcast_to(output_size, 2))
+    return _applied(_curve_terms(input.shape, beziers, output_size, **options), input, shape)
+
+
+def bezier_align_backward(grad, input, beziers, **options):
+    return _transposed(_curve_terms(input.shape, beziers, **options), grad, input.shape)
+
+
+def _border_terms(input, boxes, pool_size):
+    channels = input.shape[1] // 4
+    for n, k, side in np.ndindex(*boxes.shape):
+        x1, y1, x2, y2 = boxes[n, k]
+        start, end = np.array([(y1, x1), (y2, x2)][side // 2]), [(y1, x2), (y2, x1)][side in (1, 2)]
+        if not np.isfinite([start, end]).all():
+            yield (n, ALL, k, side), None, None
+            continue
+        places = [start + (end - start) * i / pool_size for i in range(pool_size + 1)]
+        samples = [clamp_sample(*place, *input.shape[2:]) for place in places]
+        for c in range(channels):
+            plane = n, side * channels + c
+            values = [sum(w * input[plane][y, x] for y, x, w, *_ in taps) for taps in samples]
+            for y, x, weight, *_ in samples[np.argmax(values)]:
+                yield (n, c, k, side), (*plane, y, x), weight
+
+
+def border_align(input, boxes, pool_size):
+    shape = (len(input), input.shape[1] // 4, *boxes.shape[1:])
+    return _applied(_border_terms(input, boxes, pool_size), input, shape)
+
+
+def border_align_backward(grad, input, boxes, pool_size):
+    return _transposed(_border_terms(input, boxes, pool_size), grad, input.shape)
+
+
+def _mean_weights(low, high, bins, pixels):
+    """(bins, pixels), from the antiderivative of a pixel's tent. It takes complex ends too."""
+    if not high.real > low.real:
+        return np.zeros((bins, pixels))
+    t = (low + (high - low) * np.arange(bins + 1) / bins)[:, None] - np.arange(pixels)
+    below = np.select(
+        [t.real < -1, t.real < 0, t.real < 1], [0, (1 + t) ** 2 / 2, 1 - (1 - t) ** 2 / 2], 1
+    )
+    return np.diff(below, axis=0) * bins / (high - low)
+
+
+def _precise_weights(roi, shape, output_size, spatial_scale=1):
+    x1, y1, x2, y2 = roi[1:] * spatial_scale
+    rows, columns = np.broadcast_to(output_size, 2)
+    return _mean_weights(y1, y2, rows, shape[2]), _mean_weights(x1, x2, columns, shape[3])
+
+
+def prroi_pool(features, rois, output_size, **options):
+    shape = len(rois), features.shape[1], *np.broadcast_to(output_size, 2)
+    output = np.full(shape, np.nan, rois.dtype)
+    for r in np.flatnonzero(np.isfinite(rois).all(1)):
+        rows, columns = _precise_weights(rois[r], features.shape, output_size, **options)
+        output[r] = rows @ features[round(rois[r, 0].real)] @ columns.T
+    return output
+
+
+def prroi_pool_backward(grad, features, rois, **options):
+    """The RoIs' gradient is by complex steps."""
+    by_features, by_rois = np.zeros(features.shape), np.zeros(rois.shape)
+    for r, roi in enumerate(rois):
+        if not np.isfinite(roi).all():
+            by_rois[r, 1:] = np.nan
+            continue
+        rows, columns = _precise_weights(roi, features.shape, **options)
+        by_features[round(roi[0])] += rows.T @ grad[r] @ columns
+        moved = prroi_pool(features, roi + 1e-30j * np.eye(5)[1:], **options)
+        by_rois[r, 1:] = (moved.imag * grad[r]).sum((1, 2, 3)) / 1e-30
+    return [by_features, by_rois]
+
+
+def _grown(labels, starts, may_join):
+    """In rounds. Each pixel of the front remembers the place that its growth started from."""
+    front = {place: place for place in map(tuple, np.argwhere(starts & (labels > 0)))}
+    while front:
+        reached = {}
+        for y, x in np.argwhere(labels == 0):
+            beside = [(y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)]
+            if origins := [front[p] for p in beside if p in front and may_join(y, x, labels[p])]:
+                reached[y, x] = min(origins)
+        for place, origin in reached.items():
+            labels[place] = labels[origin]
+        front = reached
+    return labels
+
+
+def contour_expand(kernel_mask, internal_kernel_label, min_kernel_area=0):
+    labels = internal_kernel_label.astype(np.int32)
+    for label in np.unique(labels):
+        if (labels == label).sum() < min_kernel_area:
+            labels[labels == label] = 0
+    return _grown(labels, len(kernel_mask) > 1, lambda y, x, _: kernel_mask[0, y, x])
+
+
+def pixel_group(
+    score, mask, embedding, kernel_label, kernel_contour, kernel_region_num, distance_threshold
+):
+    def may_join(y, x, label):
+        gap = embedding[y, x] - embedding[kernel_label == label].mean(0)
+        return mask[y, x] and np.linalg.norm(gap) < distance_threshold
+
+    labels = _grown(kernel_label.astype(np.int32), kernel_contour != 0, may_join)
+    owned = [score[labels == label] for label in range(1, kernel_region_num)]
+    return labels, np.array([0.0, *[part.mean() if part.size else 0 for part in owned]])
