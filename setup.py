@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import subprocess
+import sysconfig
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
@@ -29,6 +30,7 @@ VARIANTS = {
 
 # Contraction is off because a fused a*b - c*d of equal products is not 0.
 FLAGS = ["-std=c11", "-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-pthread", "-Icsrc"]
+STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")  # free-threaded Python has none
 BUILDERS_FLAGS = shlex.split(os.environ.get("CFLAGS", ""))  # given last, so that they win
 KERNELS = sorted(glob("csrc/kernels/*/*.c") + glob("csrc/primitives/**/*.c", recursive=True))
 MODULE = sorted(glob("csrc/python/*.c") + glob("csrc/runtime/*.c"))
@@ -83,7 +85,8 @@ class BuildVariants(build_ext):
         compiler = [*self.compiler.compiler_so, *FLAGS]
         isas = flags_by_instruction_set(compiler)
         python = [f"-I{folder}" for folder in self.include_dirs]
-        python += ["-isystem", numpy.get_include(), "-DPy_LIMITED_API=0x030A0000"]
+        python += ["-isystem", numpy.get_include()]
+        python += ["-DPy_LIMITED_API=0x030A0000"] * STABLE_ABI
         jobs = [(source, *variant) for source in KERNELS for variant in variants_of(source, isas)]
         jobs += [(source, "module", python) for source in MODULE]
         # Not in build_temp, which pip throws away after an editable install.
@@ -108,9 +111,9 @@ if __name__ == "__main__":
                 sources=[],
                 extra_link_args=["-pthread"],
                 libraries=["m"],
-                py_limited_api=True,
+                py_limited_api=STABLE_ABI,
             )
         ],
         cmdclass={"build_ext": BuildVariants},
-        options={"bdist_wheel": {"py_limited_api": "cp310"}},
+        options={"bdist_wheel": {"py_limited_api": "cp310"}} if STABLE_ABI else {},
     )

@@ -1,4 +1,4 @@
-"""Deformable and masked 3x3 convolution, and CARAFE."""
+"""Deformable and masked 3x3 convolution, CARAFE and temporal shifts."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -99,4 +99,24 @@ def carafe(lidar: Lidar) -> Iterator[Workload]:
     )
 
 
-GROUPS = [deform_conv2d, masked_conv2d, carafe]
+def _shift_by_slices(torch: Any, video: Any, shift: Any) -> Any:
+    output, frames = torch.empty_like(video), video.shape[1]
+    source, target = (t.unflatten(2, (shift.shape[1], -1)) for t in (video, output))
+    for (clip, group), step in np.ndenumerate(shift.numpy()):
+        first, last = max(step, 0), frames + min(step, 0)
+        target[clip, first:last, group] = source[clip, first - step : last - step, group]
+        target[clip, :first, group] = target[clip, last:, group] = 0
+    return output
+
+
+def tin_shift(lidar: Lidar) -> Iterator[Workload]:
+    """The backward pass is the same kernel."""
+    arrays = normal(6, 8, 64, 56 * 56), np.tile(np.int32([1, 2, -1, -2]), (6, 1))
+    rivals = [
+        peers.pytorch("PyTorch's slices", _shift_by_slices, *arrays),
+        yardstick("a copy", arrays[0].copy),
+    ]
+    yield Workload("6 clips of 8x64x56x56", partial(opsc.tin_shift, *arrays), rivals)
+
+
+GROUPS = [deform_conv2d, masked_conv2d, carafe, tin_shift]

@@ -20,6 +20,12 @@ sys.path.append(str(Path(__file__).parents[1] / "tools"))
 import batches
 import stock_models
 
+MODELS = {
+    **{name: ("mmdet", config) for name, config in stock_models.IMAGE_DETECTORS.items()},
+    "VoteNet": ("mmdet3d", stock_models.POINT_NETWORKS["VoteNet"]),
+    "Part-A2": ("mmdet3d", stock_models.SPARSE_NETWORKS["Part-A2"]),
+    "Oriented R-CNN": ("mmrotate", stock_models.AERIAL_DETECTORS["Oriented R-CNN"]),
+}
 HEADER = """\
 | Model | Prediction, s | In opsc | On mmcv, s | Training step, s | In opsc | On mmcv, s \
 | Losses differ by | Same detections |
@@ -61,26 +67,33 @@ class Stopwatch:
         return min(times), results[0]
 
 
-def run_model(name: str, on_opsc: bool) -> Outcome:
+def batch_of(name: str, kitti: Path) -> Any:
+    """One sample of the model's usual size."""
+    if name == "VoteNet":
+        return batches.room_with_heights()
+    if name == "Part-A2":
+        return batches.kitti_frame(kitti, batches.KITTI_CLASSES)
+    if name == "Oriented R-CNN":
+        return batches.aerial_tile(1024)
+    return batches.photograph(*(640, 640) if name == "RTMDet" else (800, 1216), "Mask" in name)
+
+
+def run_model(name: str, kitti: Path, on_opsc: bool) -> Outcome:
     import torch
     from mmengine import MMLogger
 
     if on_opsc:
         opsc.mmcv.install()
     MMLogger.get_instance("models", log_level="ERROR")
-    config = stock_models.stock_config("mmdet", stock_models.IMAGE_DETECTORS[name])
-    size = (640, 640) if name == "RTMDet" else (800, 1216)
-    model, optimizer = stock_models.build(config)
+    model, optimizer = stock_models.build(stock_models.stock_config(*MODELS[name]))
     watch = Stopwatch()
-    training, losses = watch.best_of_two(
-        lambda: model.train_step(batches.photograph(*size, "Mask" in name), optimizer)
-    )
+    training, losses = watch.best_of_two(lambda: model.train_step(batch_of(name, kitti), optimizer))
     with torch.no_grad():
         prediction, samples = watch.best_of_two(
-            lambda: model.eval().test_step(batches.photograph(*size))
+            lambda: model.eval().test_step(batch_of(name, kitti))
         )
     found = samples[0].pred_instances
-    rows = np.column_stack([found.bboxes, found.labels, found.scores])
+    rows = np.column_stack([found.bboxes, found.labels, found.scores]) if found else None
     return Outcome(prediction, training, np.array([x.item() for x in losses.values()]), rows)
 
 
@@ -89,10 +102,10 @@ def in_new_process(*arguments: Any) -> Outcome:
         return pool.submit(run_model, *arguments).result()
 
 
-def row_of(name: str) -> str:
-    ours = in_new_process(name, True)
+def row_of(name: str, kitti: Path) -> str:
+    ours = in_new_process(name, kitti, True)
     try:
-        theirs = in_new_process(name, False)
+        theirs = in_new_process(name, kitti, False)
     except (ImportError, RuntimeError, AssertionError) as error:  # no extension, or no CPU kernel
         tqdm.write(f"{name} does not run on mmcv: {error}")
         theirs = None
@@ -103,7 +116,7 @@ def row_of(name: str) -> str:
         cells += [f"{whole:.2f}", f"{inside / whole:.1%}", beside]
     if theirs:
         gaps = np.abs(ours.detections[:, None] - theirs.detections)
-        same = (gaps <= [0.05] * 4 + [0, 1e-4]).all(2).any(1)
+        same = (gaps <= [0.05] * (gaps.shape[2] - 2) + [0, 1e-4]).all(2).any(1)
         gap = np.abs(ours.losses - theirs.losses) / np.maximum(np.abs(theirs.losses), 1e-6)
         cells += [f"{gap.max():.0e}", f"{same.sum()} of {len(same)}"]
     return f"| {' | '.join(cells if theirs else [*cells, '', ''])} |"
@@ -112,11 +125,14 @@ def row_of(name: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("filters", nargs="*", default=[""], help="parts of the models' names")
-    filters = parser.parse_args().filters
-    names = [name for name in stock_models.IMAGE_DETECTORS if any(f in name for f in filters)]
+    parser.add_argument("--kitti", type=Path, help="folder of KITTI files, which Part-A2 needs")
+    arguments = parser.parse_args()
+    names = [name for name in MODELS if any(part in name for part in arguments.filters)]
+    if "Part-A2" in names and not arguments.kitti:
+        parser.error("Part-A2 needs --kitti; see docs/testing.md")
     print(HEADER)
     for name in tqdm(names, unit="model", leave=False):
-        tqdm.write(row_of(name))
+        tqdm.write(row_of(name, arguments.kitti))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""Pooling of RoIs to 7x7, each of the size that a feature pyramid gives its level."""
+"""RoIs are pooled to 7x7, and have the size that a feature pyramid gives their level."""
 
+import importlib
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 import peers
 import scenes
-from harness import Workload, backward_of, yardstick
+from harness import Workload, assert_close, backward_of, yardstick
 from scenes import Lidar, normal
 
 import opsc
@@ -99,4 +100,100 @@ def rotated_features(lidar: Lidar) -> Iterator[Workload]:
     )
 
 
-GROUPS = [roi_align, other_roi_pooling, rotated_features]
+def _precise_by_products(torch: Any, features: Any, rois: Any) -> Any:
+    """The integral is separable: two products for each RoI, on windows gathered in one call."""
+    height, width = features.shape[2:]
+    low, high = rois[:, 1:3, None], rois[:, 3:, None]
+    first = low.detach().floor().long().clamp(min=0)
+    last = high.detach().ceil().long().minimum(torch.tensor([[width - 1], [height - 1]]))
+    spans = last + 1 - first
+    steps = torch.arange(spans.max())
+    edges = low + (high - low) * torch.linspace(0, 1, 8)
+    gaps = (edges[..., None] - (first + steps)[:, :, None]).clamp(-1, 1)
+    weights = (gaps - gaps * gaps.abs() / 2).diff(dim=2) * (7 / (high - low))[..., None]
+    (x, y), (in_x, in_y) = (first + steps).unbind(1), (steps < spans).unbind(1)
+    pixels = (y[:, :, None] * width + x[:, None])[in_y[:, :, None] & in_x[:, None]]
+    windows = features[0].flatten(1).T.contiguous().index_select(0, pixels)
+    pooled = [
+        weight[0, :, :columns] @ (weight[1, :, :rows] @ window.view(rows, -1)).view(7, columns, -1)
+        for weight, window, (columns, rows) in zip(
+            weights, windows.split(spans.prod(1)[:, 0].tolist()), spans[..., 0].tolist()
+        )
+    ]
+    return torch.stack(pooled).permute(0, 3, 1, 2).contiguous()
+
+
+def _borders_by_grid_sample(torch: Any, input: Any, boxes: Any) -> Any:
+    corners = boxes[0][:, torch.tensor([[0, 1], [0, 1], [2, 3], [2, 3], [2, 1], [0, 3]])]
+    starts, ends = corners[:, :4, None], corners[:, [4, 5, 5, 4], None]
+    samples = starts + (ends - starts) * torch.linspace(0, 1, 11)[:, None]
+    sides = input.view(4, -1, *input.shape[2:])
+    values = peers.grid_sample("border")(sides, samples.permute(1, 3, 0, 2))
+    return values.max(3).values.permute(1, 2, 0).contiguous()[None]
+
+
+def other_regions(lidar: Lidar) -> Iterator[Workload]:
+    """Precise pooling, BorderDet's box at each pixel, and ABCNet's lines of text."""
+    input, small = normal(1, 256, 100, 152), normal(1, 1024, 50, 76)
+    centres = np.indices((50, 76), np.float32)[::-1].reshape(2, -1).T
+    reach = 1 + 3 * abs(normal(3800, 4))
+    boxes = np.hstack([centres - reach[:, :2], centres + reach[:, 2:]])
+    boxes = boxes.clip(0, np.float32([75, 49] * 2))[None]
+    outline = np.float32([[0, 12, 24, 36, 36, 24, 12, 0], [0, 0, 0, 2, 8, 6, 6, 6]]).T
+    controls = outline + normal(100, 8, 2) + scenes.pyramid_rois(100, 90, 110)[:, None, 1:3]
+    curves = np.pad(controls.reshape(100, 16), [(0, 0), (1, 0)])
+    for name, arrays, options, peer, backward in [
+        (
+            "prroi_pool, 1,000 RoIs on 256x100x152",
+            (input, scenes.pyramid_rois(1000, 100, 152)),
+            (7,),
+            partial(peers.pytorch, "PyTorch's batched products", _precise_by_products),
+            {"check": lambda ours, theirs: assert_close(ours, theirs, 1e-3)},
+        ),
+        (
+            "border_align, 1024x50x76",
+            (small, boxes),
+            (10,),
+            partial(peers.pytorch, "grid_sample and max", _borders_by_grid_sample),
+            {"constant": [1], "check": None},  # near a tie, rounding chooses the winner
+        ),
+        (
+            "bezier_align, 100 lines to 256x8x32",
+            (input, curves),
+            ((8, 32), 1.0, 1),
+            partial(peers.mmcv, lambda ops, *a: ops.bezier_align(*a, (8, 32), 1.0, 1)),
+            {"constant": [1]},
+        ),
+    ]:
+        function = getattr(opsc, name.partition(",")[0])
+        forward = partial(function, *arrays, *options)
+        yield Workload(name, forward, [peer(*arrays)])
+        rival = peer(*arrays, grad=normal(*forward().shape), **backward)
+        yield Workload(f"{name}, backward", backward_of(function, *arrays, *options), [rival])
+
+
+def growing_regions(lidar: Lidar) -> Iterator[Workload]:
+    """60 words on 736x1280. mmcv returns lists, so the rows with lists compare like with like."""
+    masks, seeds = np.zeros((2, 736, 1280), np.uint8), np.zeros((736, 1280), np.int32)
+    for label, (row, column) in enumerate(np.ndindex(10, 6), 1):
+        top, left = 70 * row + 20, 210 * column + 20
+        masks[0, top : top + 40, left : left + 160] = 1
+        seeds[top + 10 : top + 30, left + 10 : left + 150] = label
+    masks[1] = seeds > 0
+    edges = masks[1] * (masks[1] != np.roll(masks[1], 1, 0) * np.roll(masks[1], -1, 0))
+    score, embedding = abs(normal(736, 1280)), normal(736, 1280, 4)
+    for name, arrays, options, unused in [
+        ("contour_expand", (masks, seeds), (16,), (61,)),
+        ("pixel_group", (score, masks[0] > 0, embedding, seeds, edges), (61, 3.0), ()),
+    ]:
+        rival = partial(peers.mmcv_function, name, arrays, options + unused)
+        yield Workload(name, partial(getattr(opsc, name), *arrays, *options), [rival(check=None)])
+        as_lists = partial(_as_lists, name, *arrays, *options, *unused)
+        yield Workload(f"{name}, as lists", as_lists, [rival()])
+
+
+def _as_lists(name: str, *arguments: Any) -> Any:
+    return getattr(importlib.import_module("opsc.torch"), name)(*arguments)
+
+
+GROUPS = [roi_align, other_roi_pooling, rotated_features, other_regions, growing_regions]

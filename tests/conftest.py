@@ -109,7 +109,7 @@ def python(tmp_path):
             text=True,
             timeout=600,
         )
-        assert (result.returncode != 0) == fails, result.stdout + result.stderr
+        assert (result.returncode != 0) == fails, result.stdout[-2000:] + result.stderr
         return result.stderr if fails else result.stdout
 
     return run

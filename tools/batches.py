@@ -85,3 +85,15 @@ def furnished_room(count: int) -> tuple[Any, Any, Any]:
     things = np.vstack([boxes, [1.4, 1.4, -0.03, 2.8, 2.8, 0.02, 0]])[owners]
     within = random.uniform([-0.5, -0.5, 0], [0.5, 0.5, 1], (count, 3))
     return (things[:, :3] + within * things[:, 3:6]).astype(np.float32), boxes, owners
+
+
+def room_with_heights() -> dict[str, Any]:
+    """A batch of that room as SUN RGB-D's loader gives one: 20,000 points, each with its height."""
+    from mmdet3d.structures import DepthInstance3DBoxes
+
+    points, boxes, _ = furnished_room(20_000)
+    batch = scan(points[:, [0, 1, 2, 2]], boxes, [0, 1, 2])
+    sample = batch["data_samples"][0]
+    sample.gt_instances_3d.bboxes_3d = DepthInstance3DBoxes(boxes)
+    sample.set_metainfo({"box_type_3d": DepthInstance3DBoxes})
+    return batch

@@ -4,6 +4,7 @@ Call `opsc.mmcv.install()` first, or these run on mmcv's own kernels.
 """
 
 import importlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,9 +44,18 @@ AERIAL_DETECTORS = {
 }
 
 
-def _for_random_weights(node: Any) -> None:
-    """Downloads nothing, and lets every score through, so that NMS has work."""
+def nodes(node: Any) -> Iterator[dict[str, Any]]:
+    """Every dictionary in a config, at any depth."""
     if isinstance(node, dict):
+        yield node
+        node = list(node.values())
+    for child in node if isinstance(node, list | tuple) else []:
+        yield from nodes(child)
+
+
+def _for_random_weights(model: Any) -> None:
+    """Downloads nothing, and lets every score through, so that NMS has work."""
+    for node in nodes(model):
         start = node.get("init_cfg")
         if isinstance(start, dict) and start.get("type") == "Pretrained":
             node["init_cfg"] = None
@@ -53,9 +63,6 @@ def _for_random_weights(node: Any) -> None:
             node[key] = None
         for key in {"score_thr", "score_threshold"} & set(node):
             node[key] = node[key] and 0.0  # None stays
-        node = list(node.values())
-    for child in node if isinstance(node, list | tuple) else []:
-        _for_random_weights(child)
 
 
 def configs_of(package: str) -> Path:
@@ -87,4 +94,5 @@ def build(config: Any) -> tuple[Any, Any]:
     optimizer = build_optim_wrapper(model, config.optim_wrapper)
     for group in optimizer.param_groups:
         group["lr"] *= 1e-3
-    return model.train(), optimizer
+    model.train()
+    return model, optimizer

@@ -18,7 +18,7 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import yaml
-from stock_models import build, configs_of, stock_config
+from stock_models import build, configs_of, nodes, stock_config
 from tqdm import tqdm
 from zoo_batches import SIZE, batch_for
 
@@ -31,6 +31,7 @@ CHOSEN = {
     "mmdet/fast_rcnn": "fast-rcnn_r50_fpn_1x_coco.py",
     "mmdet3d/free_anchor": "pointpillars_hv_fpn_head-free-anchor_sbn-all_8xb4-2x_nus-3d.py",
     "mmdet3d/imvotenet": "imvotenet_stage2_8xb16_sunrgbd-3d.py",
+    "mmdet3d/imvoxelnet": "imvoxelnet_2xb4_sunrgbd-3d-10class.py",
 }
 
 
@@ -48,12 +49,16 @@ def config_of(family: str) -> Path | None:
 
 def train_and_predict(package: str, path: Path) -> None:
     import torch
+    from mmengine import MessageHub
 
+    MessageHub.get_current_instance().update_info("iter", 0)  # as a runner does
     config = stock_config(package, path)
     if "teacher_config" in config.model:  # a path from the root of mmdet's repository
         os.chdir(configs_of(package).parent)
     if package == "mmseg" and "img_size" not in config.model.get("backbone", {}):
         config.model.data_preprocessor.size = (SIZE, SIZE)  # it pads each image to this
+    for node in nodes(config.model):  # a small input needs few proposals
+        node.update({key: min(node[key], 32) for key in ("num", "max_per_img") if node.get(key)})
     model, optimizer = build(config)
     if getattr(model, "detector", None) is not None and not hasattr(model, "track_head"):
         # Such trackers have no loss of their own.
@@ -63,7 +68,8 @@ def train_and_predict(package: str, path: Path) -> None:
     assert losses["loss"].isfinite(), f"the loss is not finite: {losses}"
     assert all(p.isfinite().all() for p in model.parameters()), "a gradient is not finite"
     with torch.no_grad():
-        assert model.eval().test_step(batch_for(package, config, "test")), "no prediction"
+        model.eval()
+        assert model.test_step(batch_for(package, config, "test")), "no prediction"
 
 
 def outcome_of(family: str, verbose: bool) -> str:

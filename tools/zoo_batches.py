@@ -1,26 +1,18 @@
 """A small batch of two samples for any stock config, with the labels that its pipeline loads."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import batches
 import numpy as np
+from stock_models import nodes
 
 Batch = dict[str, Any]
 SIZE = 256
 
 
-def _nodes(node: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(node, dict):
-        yield node
-        node = list(node.values())
-    for child in node if isinstance(node, list | tuple) else []:
-        yield from _nodes(child)
-
-
 def _setting(node: Any, key: str, default: Any = None) -> Any:
     """The last value of this key, at any depth."""
-    return [default, *(part[key] for part in _nodes(node) if part.get(key) is not None)][-1]
+    return [default, *(part[key] for part in nodes(node) if part.get(key) is not None)][-1]
 
 
 def _joined(first: Batch, second: Batch) -> Batch:
@@ -64,6 +56,7 @@ def _detection(config: Any) -> Batch:
     if config.model.type == "FastRCNN":
         sample.proposals = InstanceData(bboxes=objects.bboxes + 3, scores=torch.ones(2))
     sample.set_metainfo({"homography_matrix": np.eye(3, dtype=np.float32), "text": "person"})
+    sample.set_metainfo({"border": np.float32([0, size, 0, size])})
     return batch
 
 
@@ -108,15 +101,17 @@ def _cloud(config: Any) -> Batch:
     if not indoors:
         points, boxes[:, :3] = (part * [4, 3, 2] + [8, -4, -1.7] for part in (points, boxes[:, :3]))
         boxes[:, 3:6] *= [4, 3, 2]
-    loaded = next(part for part in _nodes(loading) if part.get("type") == "LoadPointsFromFile")
+    loaded = next(part for part in nodes(loading) if part.get("type") == "LoadPointsFromFile")
     fields = loaded.get("use_dim", 3)
     fields = (fields if isinstance(fields, int) else len(fields)) + loaded.get("shift_height", 0)
-    sweeps = [part for part in _nodes(loading) if part.get("type") == "LoadPointsFromMultiSweeps"]
+    sweeps = [part for part in nodes(loading) if part.get("type") == "LoadPointsFromMultiSweeps"]
     fields = len(sweeps[0].get("use_dim", range(4))) if sweeps else fields
     extra = np.random.default_rng(0).random((len(points), fields - 3))
     points = np.hstack([points, extra]).astype(np.float32)
     velocity = 2 * ("NuScenes" in str(loading))
-    batch = batches.scan(points, np.pad(boxes, [(0, 0), (0, velocity)]), [0, 0, 0], owners)
+    floor = _setting(config.model.get("roi_head"), "num_classes", 3)  # H3DNet's background
+    classes = np.where(owners < 3, owners, floor)
+    batch = batches.scan(points, np.pad(boxes, [(0, 0), (0, velocity)]), [0, 0, 0], classes)
     sample = batch["data_samples"][0]
     if indoors:
         rotated = "SUNRGBD" in str(loading)
@@ -139,7 +134,7 @@ def _block(config: Any, training: bool) -> Batch:
 
 CAMERA = np.float32([[200, 0, 128, 0], [0, 200, 128, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
 LIDAR_TO_CAMERA = np.float32([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]])
-DEPTH_TO_CAMERA = np.float32([[1, 0, 0, -1.4], [0, 0, -1, 1], [0, 1, 0, 2], [0, 0, 0, 1]])
+DEPTH_TO_CAMERA = np.float32([[1, 0, 0, 0], [0, 0, -1, 0], [0, 1, 0, 0], [0, 0, 0, 1]])
 
 
 def _with_camera(batch: Batch, views: int = 0) -> Batch:
@@ -153,7 +148,7 @@ def _with_camera(batch: Batch, views: int = 0) -> Batch:
         {
             "cam2img": CAMERA,
             "lidar2img": [to_image] * views if views else to_image,
-            "depth2img": CAMERA @ DEPTH_TO_CAMERA,
+            "depth2img": (CAMERA @ DEPTH_TO_CAMERA)[:3, :3],
             "trans_mat": np.eye(3, dtype=np.float32),
             "affine_aug": False,
             "num_views": views,
@@ -187,10 +182,12 @@ def _scene(config: Any, training: bool) -> Batch:
         return _monocular(config)
     if kind == "EncoderDecoder3D":
         return _block(config, training)
-    if kind in ("ImVoxelNet", "MultiViewDfM"):
+    if kind == "ImVoxelNet":
+        return _with_camera(batches.room_with_heights() | {"inputs": {}})
+    if kind == "MultiViewDfM":
         boxes = np.float32([[10, 0, -1.7, 4, 1.8, 1.5, 0], [20, 4, -1.7, 4, 1.8, 1.5, 1]])
         batch = batches.scan(np.zeros((0, 4)), boxes, [0, 0]) | {"inputs": {}}
-        return _with_camera(batch, 2 * (kind == "MultiViewDfM"))
+        return _with_camera(batch, views=2)
     return _with_camera(_cloud(config)) if "img_backbone" in config.model else _cloud(config)
 
 

@@ -14,5 +14,9 @@ __attribute__((visibility("default"))) PyObject *PyInit__opsc(void) {
     for (PyMethodDef **family = families; module && *family; family++)
         if (PyModule_AddFunctions(module, *family) < 0)
             Py_CLEAR(module);
+#ifdef Py_GIL_DISABLED // kernels run without it anyway, and wrappers share nothing
+    if (module && PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED) < 0)
+        Py_CLEAR(module);
+#endif
     return module;
 }

@@ -1,8 +1,10 @@
 """`python -m opsc.mmcv`, and SyncBatchNorm with and without a process group."""
 
-import importlib.util
+from pathlib import Path
 
 import pytest
+
+import opsc
 
 pytest.importorskip("torch")
 pytest.importorskip("mmcv")
@@ -64,9 +66,7 @@ def test_the_command_keeps_pythons_options_and_the_users_sitecustomize(python, t
     (tmp_path / "script.py").write_text(
         "import sitecustomize; print(sitecustomize.OWNER, __debug__)"
     )
-    path = (
-        f"{tmp_path / 'site'}:{importlib.util.find_spec('opsc').submodule_search_locations[0]}/.."
-    )
+    path = f"site:{Path(opsc.__file__).parents[1]}"
     assert python("-O", "-m", "opsc.mmcv", "-m", "script", PYTHONPATH=path) == "the user False\n"
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from batches import furnished_room, kitti_frame, scan
+from batches import furnished_room, kitti_frame, room_with_heights, scan
 from stock_models import POINT_NETWORKS, stock_config
 
 pytestmark = pytest.mark.clients
@@ -34,13 +34,7 @@ def test_detectors_on_kitti(name, kernels, torch, trained, kernel_calls, data):
 
 
 def test_votenet(torch, trained, kernel_calls):
-    from mmdet3d.structures import DepthInstance3DBoxes
-
-    points, boxes, _ = furnished_room(20_000)
-    batch = scan(points[:, [0, 1, 2, 2]], boxes, [0, 1, 2])  # the fourth column is the height
-    sample = batch["data_samples"][0]
-    sample.gt_instances_3d.bboxes_3d = DepthInstance3DBoxes(boxes)
-    sample.set_metainfo({"box_type_3d": DepthInstance3DBoxes})
+    batch = room_with_heights()
     model = trained(stock_config("mmdet3d", POINT_NETWORKS["VoteNet"]), batch)
     assert_detects(model, batch, torch)
     assert set(kernel_calls) >= {*GROUPING, "find_in_balls", "find_nearest"}

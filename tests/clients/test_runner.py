@@ -50,14 +50,14 @@ def kitti(folder):
         "lidar2cam": [[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]],
     }
     label = {"bbox": [540, 190, 700, 330], "bbox_3d": [0, 1.7, 10, 4, 1.5, 2, -1.57]}
-    label |= dict.fromkeys(["bbox_label", "bbox_label_3d", "truncated", "occluded"], 0)
+    label |= {"bbox_label": 2, "bbox_label_3d": 2, "truncated": 0.0, "occluded": 0}
     frame = {
         "lidar_points": {"lidar_path": "0.bin", "num_pts_feats": 4},
         "images": {"CAM2": {**camera, "height": 375, "width": 1242}},
         "instances": [{**label, "alpha": 0.0, "score": 0.0}],
     }
     frames = [{"sample_idx": index, **frame} for index in range(SAMPLES)]
-    infos = {"metainfo": {"categories": {"Car": 0}}, "data_list": frames}
+    infos = {"metainfo": {"categories": {"Car": 2}}, "data_list": frames}
     (folder / "infos.pkl").write_bytes(pickle.dumps(infos))
     config = stock_config("mmdet3d", "second/second_hv_secfpn_8xb6-80e_kitti-3d-car.py")
     config.train_dataloader.dataset = train = config.train_dataloader.dataset.dataset

@@ -88,9 +88,7 @@ def _any_embedded(draw):
 
 def _on_tensors(name):
     """The public forms return lists, which no graph can hold."""
-    return lambda ops, *tensors, **options: ops._functions.derived.DERIVED[name](
-        *tensors, **options
-    )
+    return lambda ops, *args, **options: ops._functions.derived.DERIVED[name](*args, **options)
 
 
 def _expanded(ops, masks, seeds, min_kernel_area=0):

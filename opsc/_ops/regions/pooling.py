@@ -73,9 +73,9 @@ class Pooling(Operator):
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         results = [*empty_gradients(inputs, needed), None]
-        given = [merged(grads[0], 2), merged(saved[0], 2) if saved else None]
-        wanted = [results[0], merged(results[2], 2)]
-        _opsc.roi_pool_backward(*self.arguments(*inputs), *given, *wanted, False)
+        given: list[Any] = [merged(grads[0], 2), merged(saved[0], 2) if saved else None]
+        wanted: list[Any] = [results[0], merged(results[2], 2), False]
+        _opsc.roi_pool_backward(*self.arguments(*inputs), *given, *wanted)
         return results[: len(inputs)]
 
 

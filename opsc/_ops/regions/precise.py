@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,15 +32,16 @@ class PrroiPool(Pooling):
         return super().arguments(input, rois)
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        given: list[Any] = [*self.arguments(*inputs), merged(grads[0], 2), None]
+        grad = merged(grads[0], 2)
+        spread = partial(_opsc.roi_pool_backward, *[*self.arguments(*inputs), grad, None])
         by_features, by_rois = empty_gradients(inputs, needed)
         if by_features is not None:
-            _opsc.roi_pool_backward(*given, by_features, None, False)
+            spread(by_features, None, False)
         if by_rois is not None:
-            by_bin = np.empty((len(by_rois), 2, given[-2].shape[2]), by_rois.dtype)
+            by_bin = np.empty((len(by_rois), 2, grad.shape[2]), by_rois.dtype)
             by_rois[:, 0] = 0
             for second, corner in ((False, by_rois[:, 1:3]), (True, by_rois[:, 3:])):
-                _opsc.roi_pool_backward(*given, None, by_bin, second)
+                spread(None, by_bin, second)
                 with np.errstate(invalid="ignore", over="ignore"):
                     corner[...] = by_bin.sum(2)
         return [by_features, by_rois]

@@ -90,7 +90,7 @@ class RiroiAlignRotated(RoiAlignRotated):
     inputs = {"features": Float(grad=True), "rois": Geometry(row=(6,))}
 
     @classmethod
-    def parse(  # type: ignore[override]
+    def parse(
         cls,
         out_size: Ints,
         spatial_scale: Real,

@@ -38,9 +38,7 @@ def pixel_group(
     pixels = np.flatnonzero(labels.numpy() > 0)
     owners = labels.numpy().ravel()[pixels]
     y, x = np.divmod(pixels[owners.argsort(kind="stable")], labels.shape[1])
-    ends = np.bincount(owners, minlength=kernel_region_num).cumsum()
-    regions = np.split(np.column_stack([x, y]).astype(float), ends[:-1])
-    return [
-        [mean, float(len(places)), *places.ravel().tolist()]
-        for mean, places in zip(scores.tolist(), regions)
-    ]
+    areas = np.bincount(owners, minlength=kernel_region_num)
+    regions = np.split(np.column_stack([x, y]).ravel(), 2 * areas.cumsum()[:-1])
+    heads = np.column_stack([scores.tolist(), areas])
+    return [np.concatenate(parts).tolist() for parts in zip(heads, regions)]
