@@ -1,6 +1,7 @@
 """Inputs beside the fast path, each timed against the usual one."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -154,4 +155,30 @@ def torch_adapter(lidar: Lidar) -> Iterator[Workload]:
             yield Workload(f"{name}, tiny{', requires_grad' * recording}", run, plain)
 
 
-GROUPS = [dtypes_and_layouts, threads_and_baseline, growth, torch_adapter]
+def _in_turns(*calls: Run) -> None:
+    for call in calls * 8:
+        call()
+
+
+def beside_pytorch(lidar: Lidar) -> Iterator[Workload]:
+    """Eight plain and eight deformable convolutions. With no fight, 1 / a + 1 / b would be 1."""
+    try:
+        import torch
+
+        import opsc.torch
+    except ImportError as error:
+        print(f"skipped the calls beside PyTorch: {error}")
+        return
+    for channels, *size in [(64, 25, 38), (256, 50, 76)]:
+        image, weight = torch.randn(1, channels, *size), torch.randn(channels, channels, 3, 3)
+        plain = partial(torch.nn.functional.conv2d, image, weight, padding=1)
+        ours = partial(opsc.torch.deform_conv2d, image, torch.randn(1, 18, *size), weight, 1, 1)
+        alone = [
+            replace(yardstick(name, partial(_in_turns, call)), spins=True)
+            for name, call in [("a, PyTorch's alone", plain), ("b, opsc's alone", ours)]
+        ]
+        name = f"Alternating, {channels}x{size[0]}x{size[1]}"
+        yield Workload(name, partial(_in_turns, plain, ours), alone)
+
+
+GROUPS = [dtypes_and_layouts, threads_and_baseline, growth, torch_adapter, beside_pytorch]

@@ -60,7 +60,7 @@ def _for_random_weights(model: Any) -> None:
         if isinstance(start, dict) and start.get("type") == "Pretrained":
             node["init_cfg"] = None
         for key in {"pretrained", "teacher_ckpt"} & set(node):
-            node[key] = None
+            del node[key]
         for key in {"score_thr", "score_threshold"} & set(node):
             node[key] = node[key] and 0.0  # None stays
 

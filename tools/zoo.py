@@ -59,6 +59,9 @@ def train_and_predict(package: str, path: Path) -> None:
         config.model.data_preprocessor.size = (SIZE, SIZE)  # it pads each image to this
     for node in nodes(config.model):  # a small input needs few proposals
         node.update({key: min(node[key], 32) for key in ("num", "max_per_img") if node.get(key)})
+    if config.optim_wrapper.get("type") == "AmpOptimWrapper":  # which refuses a CPU
+        config.optim_wrapper.update(type="OptimWrapper")
+        config.optim_wrapper.pop("loss_scale", None)
     model, optimizer = build(config)
     if getattr(model, "detector", None) is not None and not hasattr(model, "track_head"):
         # Such trackers have no loss of their own.
@@ -103,6 +106,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     opsc.mmcv.install()
+    importlib.import_module("torch._dynamo")  # or each process would, for its optimizer
     for package in PACKAGES:
         importlib.import_module(f"{package}.utils").register_all_modules(False)
     names = [f"{p}/{f.name}" for p in PACKAGES for f in sorted(configs_of(p).iterdir())]

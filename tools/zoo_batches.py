@@ -148,6 +148,8 @@ def _with_camera(batch: Batch, views: int = 0) -> Batch:
         {
             "cam2img": CAMERA,
             "lidar2img": [to_image] * views if views else to_image,
+            "lidar2cam": [LIDAR_TO_CAMERA] * views,
+            "ori_cam2img": [CAMERA] * views,
             "depth2img": (CAMERA @ DEPTH_TO_CAMERA)[:3, :3],
             "trans_mat": np.eye(3, dtype=np.float32),
             "affine_aug": False,

@@ -194,3 +194,9 @@ def choice(name: str, value: object, choices: Mapping[Any, T]) -> T:
 
 def is_z_at_centre(z_origin: object) -> bool:
     return choice("z_origin", z_origin, {"bottom": False, "center": True})
+
+
+def summed(array: Array, axes: int | tuple[int, ...]) -> Array:
+    """Added in float64, and like a kernel: in one order for any layout, and without warnings."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.ascontiguousarray(array).sum(axes, np.float64).astype(array.dtype)

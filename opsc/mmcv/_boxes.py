@@ -58,10 +58,12 @@ def batched_nms(
     options = {{"iou_thr": "iou_threshold"}.get(k, k): v for k, v in (nms_cfg or {}).items()}
     kind = options.get("type", "nms")
     if getattr(kind, "__module__", "").startswith("mmcv."):
-        kind = kind.__name__
+        kind = options["type"] = kind.__name__
     if nms_cfg is None or kind not in BY_LABEL:
         return theirs(boxes, scores, idxs, nms_cfg, class_agnostic)
-    return opsc.torch.batched_nms(boxes, scores, idxs, options | {"type": kind}, class_agnostic)
+    read = _first_fields(boxes, 5) if kind == "nms_rotated" else boxes
+    dets, keep = opsc.torch.batched_nms(read, scores, idxs, options, class_agnostic)
+    return dets if read.shape == boxes.shape else with_scores(boxes, dets[:, -1], keep), keep
 
 
 # The next six are functions of the extension.

@@ -184,6 +184,8 @@ def test_columns_after_the_box_are_ignored(ops, columns):
     assert ops.box_iou_rotated(dets, dets[:1, :5]).tolist() == [[1], [0.5]]
     kept, keep = ops.nms_rotated(dets, dets[:, 5], 0.3)
     assert keep.tolist() == [0] and torch.equal(kept, dets[:1, [*range(columns), 5]])
+    config = {"type": "nms_rotated", "iou_threshold": 0.3}
+    assert torch.equal(ops.batched_nms(dets, dets[:, 5], torch.zeros(2).long(), config)[0], kept)
 
 
 def test_tensors_as_options_and_no_boxes(ops):

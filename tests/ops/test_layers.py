@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import references
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose
 
@@ -68,3 +69,18 @@ def test_focal_loss_with_gamma_0_is_cross_entropy(logit, dtype, isa):
     loss, pullback = opsc.vjp(opsc.softmax_focal_loss, dtype([[logit, 0]]), [1], **options)
     assert_allclose(2 * loss, [logit], rtol=1e-6)
     assert_allclose(2 * pullback(1.0)[0], [[1, -1]], rtol=1e-6)
+
+
+def test_precise_pooling_of_a_thin_roi():
+    assert_allclose(opsc.prroi_pool(RAMP + 100, [[0, 0.3, 1, 0.3 + 6e-17, 2]], 1), 115.3)
+    slopes = opsc.prroi_pool_backward(1.0, RAMP + 100, [[0, 0.3, 1, 0.3 + 1e-8, 2]], 1)[1]
+    assert_allclose(slopes, [[0, 0.5, 5, 0.5, 5]], atol=1e-4)
+
+
+@pytest.mark.parametrize("angle", [0, 0.3, np.pi / 2, -2])
+@pytest.mark.parametrize("sampling_ratio", [0, 50])
+def test_a_rotated_roi_far_larger_than_a_long_image(angle, sampling_ratio, random):
+    arguments = random.random((1, 1, 2, 30)), np.array([[0, 9.2, 3.1, 70, 60, angle]]), 1
+    expected = references.roi_align_rotated(*arguments, sampling_ratio=sampling_ratio)
+    assert expected.any()
+    assert_allclose(opsc.roi_align_rotated(*arguments, sampling_ratio=sampling_ratio), expected)

@@ -136,3 +136,12 @@ def test_dense_rotated_samples_equal_upright_ones(random):
     assert_allclose(
         opsc.roi_align_rotated(input, rotated, 3), opsc.roi_align(input, corners, 3), atol=1e-14
     )
+
+
+def test_shapes_on_one_line_up_to_rounding_have_no_area(isa, random):
+    x = random.integers(0, 100, (2, 500, 4)) / 10
+    first, second = np.stack([x, 3 * x + 1], -1)
+    assert not opsc.box_iou_quadri(first, second, aligned=True).any()
+    assert not opsc.convex_iou(first, second[:9]).any()
+    giou, slopes = opsc.convex_giou(first, second)
+    assert (giou == -1).all() and not slopes.any()

@@ -95,3 +95,17 @@ def test_tables_of_a_real_scan(data):
     assert_same_bits(
         opsc.sparse_neighbours(*arguments, 2, 1), references.sparse_neighbours(*arguments, 2, 1)
     )
+
+
+def test_a_kernel_as_large_as_the_grid_takes_scratch_for_one_output():
+    coords = np.argwhere(np.ones((1, 60, 60)))
+    opsc._opsc.read_scratch_peak()
+    sites, table, _ = opsc.sparse_neighbours(coords, (60, 60), 60)
+    assert opsc._opsc.read_scratch_peak() < 1000 * len(coords)
+    assert sites.tolist() == [[0, 0, 0]] and table.ravel().tolist() == list(range(3600))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_gradient_of_the_bias_overflows_quietly():
+    ones, grad = np.ones((2, 1), np.float32), np.full((2, 1), 3e38, np.float32)
+    assert opsc.sparse_conv_backward(grad, ones, [[0, 1]], ones[None, :1], ones[0])[-1] == np.inf

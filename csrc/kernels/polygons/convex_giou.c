@@ -85,7 +85,8 @@ static double measure_giou(vertex *points, isize count, point corners[4], vertex
         points[k] = hull[k];
     }
     const isize joint_size = KERNEL(convex_hull)(points, size + 4, joint);
-    const double own = area_of(hull, size), common = common_area(&sums, dvec_splat(own))[0];
+    const double own = without_noise(dvec_splat(fmax(area_of(hull, size), 0)), sums.own_noise)[0];
+    const double common = common_area(&sums, dvec_splat(own))[0];
     const double either = own + fabs(sums.quad_area[0]) - common;
     const double enclosure = fmax(area_of(joint, joint_size), either);
     if (!(either > 0x1p-500))

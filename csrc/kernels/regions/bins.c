@@ -114,11 +114,12 @@ static void write_line(tap_writer *w, span s, isize size) {
     }
 }
 
-// A pixel's weight falls from 1 to 0 on each side of it. This integrates the side from 0 to 1.
-INLINE double under_slope(double from, double to) {
-    from = fmin(fmax(from, 0), 1);
-    to = fmin(fmax(to, 0), 1);
-    return (to - from) * (1 - (from + to) / 2);
+// A pixel's weight falls from 1 to 0 on each side of it. This integrates the side above it. The
+// width comes from the ends themselves, which keeps it exact in a thin bin.
+INLINE double under_slope(double from, double to, double pixel) {
+    from = fmin(fmax(from, pixel), pixel + 1);
+    to = fmin(fmax(to, pixel), pixel + 1);
+    return (to - from) * (1 - ((from - pixel) + (to - pixel)) / 2);
 }
 
 // `moves` says how far the bin's two ends move with the RoI's corner.
@@ -126,7 +127,8 @@ static void write_integral(tap_writer *w, span s, isize size, const double moves
     const double end = fmin(ceil(s.high) + 1, (double)size), length = s.high - s.low;
     for (int32_t pixel = (int32_t)fmin(fmax(floor(s.low), 0), (double)size); pixel < end; pixel++) {
         const double low = s.low - pixel, high = s.high - pixel;
-        const double weight = (under_slope(low, high) + under_slope(-high, -low)) / length;
+        const double weight =
+            (under_slope(s.low, s.high, pixel) + under_slope(-s.high, -s.low, -pixel)) / length;
         const double slope = moves[0] * (weight - fmax(1 - fabs(low), 0)) +
                              moves[1] * (fmax(1 - fabs(high), 0) - weight);
         merge(w, pixel, weight, slope / length);

@@ -99,6 +99,14 @@ static sample_line line_in_bin(const rotated_args *args, double size, isize bins
     return (sample_line){start + (skipped + 0.5) * step, step, total, count > 0 ? (isize)count : 0};
 }
 
+// Narrows `js` to the samples whose coordinate, origin + slope * u, is near an axis of this size.
+static range near_image(range js, sample_line us, double origin, double slope, isize size) {
+    const double first = origin + slope * us.first, step = slope * us.step;
+    const double a = (-2 - first) / step, b = ((double)size + 1 - first) / step;
+    const double begin = fmin(fmax(fmin(a, b) - 1, (double)js.begin), (double)js.end);
+    return (range){(isize)begin, (isize)fmin(fmax(fmax(a, b) + 2, begin), (double)js.end)};
+}
+
 static void visit_roi(const rotated_args *args, bundle b, isize roi) {
     placed_box box = place_box(args, roi, 1);
     if (!box.is_finite) {
@@ -122,9 +130,14 @@ static void visit_roi(const rotated_args *args, bundle b, isize roi) {
                 line_in_bin(args, box.size[0], args->bins[1], q, u0 - radius, u0 + radius);
             const double scale = 1 / fmax(us.total * vs.total, 1);
             for (isize i = 0; i < vs.count; i++) {
-                for (isize j = 0; j < us.count; j++) {
-                    const double v = vs.first + (double)i * vs.step,
-                                 u = us.first + (double)j * us.step;
+                const double v = vs.first + (double)i * vs.step;
+                range js = {0, us.count};
+                if (us.count > 16) { // fewer are cheaper to visit
+                    js = near_image(js, us, x + v * sin, cos, b.width);
+                    js = near_image(js, us, y + v * cos, -sin, b.height);
+                }
+                for (isize j = js.begin; j < js.end; j++) {
+                    const double u = us.first + (double)j * us.step;
                     visit_sample(&b, row, x + u * cos + v * sin, y - u * sin + v * cos, scale);
                 }
             }

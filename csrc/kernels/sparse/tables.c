@@ -184,7 +184,7 @@ static isize most_reached(const sparse_axis *axis, bool transposed) {
     isize period = 1;
     while (!transposed && period < axis->kernel && period * axis->dilation % axis->stride)
         period++;
-    return ceil_div(axis->kernel, period);
+    return imin(ceil_div(axis->kernel, period), imax(axis->output_size, 1));
 }
 
 // A pair's key is its output site, and its index the input site above TAP_BITS of the tap. This

@@ -100,16 +100,31 @@ INLINE edge edge_between(point from, point to) {
                   dvec_select(run < 0, to.y, from.y), slope, run};
 }
 
+// An edge's share of the rounding in its shape's area. float32 corners leave none that matters.
+INLINE dvec noise_of(point from, point to) {
+    if (REAL_BITS == 32)
+        return (dvec){0};
+    return 4 * DBL_EPSILON *
+           (dvec_abs(from.x * (to.y - from.y)) + dvec_abs(from.y * (to.x - from.x)));
+}
+
+// An area that is only rounding becomes 0. One that is not finite stays so.
+INLINE dvec without_noise(dvec area, dvec noise) {
+    return REAL_BITS == 32 ? area : dvec_select(dvec_abs(area) <= noise, 0 * area, area);
+}
+
 // Sums over the polygon's edges, each doubled.
 typedef struct {
     edge quad[4];
-    dvec quad_area, between, magnitude;
+    dvec quad_area, between, magnitude, own_noise;
 } polygon_overlap;
 
 INLINE polygon_overlap overlap_with(const point q[4]) {
+    const dvec noise =
+        noise_of(q[0], q[1]) + noise_of(q[1], q[2]) + noise_of(q[2], q[3]) + noise_of(q[3], q[0]);
     return (polygon_overlap){{edge_between(q[0], q[1]), edge_between(q[1], q[2]),
                               edge_between(q[2], q[3]), edge_between(q[3], q[0])},
-                             doubled_area(q)};
+                             without_noise(doubled_area(q), noise)};
 }
 
 INLINE void add_edge(polygon_overlap *sums, point from, point to) {
@@ -132,6 +147,7 @@ INLINE void add_edge(polygon_overlap *sums, point from, point to) {
         sums->magnitude += area;
     }
     sums->between += dvec_times_sign(between, e.run);
+    sums->own_noise += noise_of(from, to);
 }
 
 // Twice the common area, given twice the polygon's own. What is within rounding of 0 is 0.
@@ -143,6 +159,7 @@ INLINE dvec common_area(const polygon_overlap *sums, dvec own_area) {
 
 // The IoU, or the share of the polygon. It is 0 without area, and NaN if a corner is not finite.
 INLINE dvec overlap_ratio(const polygon_overlap *sums, dvec own_area, bool over_own) {
+    own_area = without_noise(own_area, sums->own_noise);
     const dvec common = common_area(sums, own_area),
                both = dvec_abs(own_area) + dvec_abs(sums->quad_area);
     return dvec_keep(common > 0, common / (over_own ? dvec_abs(own_area) : both - common)) +

@@ -6,12 +6,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
 from opsc._core.call import Call, empty_gradients
-from opsc._core.checks import Array, Int, Ints, Shape, check_shape, integer, integers, merged
+from opsc._core.checks import (
+    Array,
+    Int,
+    Ints,
+    Shape,
+    check_shape,
+    integer,
+    integers,
+    merged,
+    summed,
+)
 from opsc._core.description import Arrays, Float, Gradients, Needed, Operator, Verbatim
 from opsc._core.registry import described_by
 
@@ -106,7 +115,7 @@ class ModulatedDeformConv2d(Convolution):
         flat = [merged(result, 2) for result in results[1:]]
         _opsc.deform_conv_backward(*self.arguments(arrays, upstream, results[0], *flat))
         # NumPy's order of sums follows the layout.
-        results.append(np.ascontiguousarray(upstream).sum((0, 2)) if for_bias else None)
+        results.append(summed(upstream, (0, 2)) if for_bias else None)
         named = dict(zip(ModulatedDeformConv2d.inputs, results))
         return [named[name] for name in self.inputs]
 

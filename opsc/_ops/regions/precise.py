@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from opsc import _opsc
 from opsc._core.call import Call, empty_gradients
-from opsc._core.checks import Array, Ints, Real, merged
+from opsc._core.checks import Array, Ints, Real, merged, summed
 from opsc._core.description import Arrays, Float, Gradients, Needed
 from opsc._core.registry import described_by
 from opsc._ops.regions.pooling import INTEGRAL, Pooling, parse_grid
@@ -33,7 +32,11 @@ class PrroiPool(Pooling):
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         grad = merged(grads[0], 2)
-        spread = partial(_opsc.roi_pool_backward, *[*self.arguments(*inputs), grad, None])
+        given: list[Any] = [*self.arguments(*inputs), grad, None]
+
+        def spread(*wanted: Any) -> None:
+            _opsc.roi_pool_backward(*given, *wanted)
+
         by_features, by_rois = empty_gradients(inputs, needed)
         if by_features is not None:
             spread(by_features, None, False)
@@ -42,8 +45,7 @@ class PrroiPool(Pooling):
             by_rois[:, 0] = 0
             for second, corner in ((False, by_rois[:, 1:3]), (True, by_rois[:, 3:])):
                 spread(None, by_bin, second)
-                with np.errstate(invalid="ignore", over="ignore"):
-                    corner[...] = by_bin.sum(2)
+                corner[...] = summed(by_bin, 2)
         return [by_features, by_rois]
 
 

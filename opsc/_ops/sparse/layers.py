@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from opsc import _opsc
 from opsc._core.call import Call
-from opsc._core.checks import Array, Shape, check_shape
+from opsc._core.checks import Array, Shape, check_shape, summed
 from opsc._core.description import Arrays, Float, Gradients, Needed, Operator, Verbatim
 from opsc._core.registry import described_by
 from opsc._ops.sparse.sites import checked_table
@@ -61,14 +61,7 @@ class SparseConv(Operator):
             grad_weights = np.empty(weights.shape, weights.dtype)
             with checked_table(table, len(features)) as checked:
                 _opsc.sparse_weight_gradient(features, checked, grad, grad_weights)
-        # NumPy's order of sums follows the layout, and down a column it is not pairwise.
-        grad_bias = np.ascontiguousarray(grad).sum(0, np.float64) if needed[3] else None
-        return [
-            grad_features,
-            None,
-            grad_weights,
-            None if grad_bias is None else grad_bias.astype(grad.dtype),
-        ]
+        return [grad_features, None, grad_weights, summed(grad, 0) if needed[3] else None]
 
 
 def _pooled(features: Array, table: Array) -> Array:

@@ -47,7 +47,7 @@ def checking_sites(coords: Array, grid: Shape) -> Iterator[None]:
     except ValueError:
         refuse_off_grid(coords, grid)
         refuse_repeats(coords)
-        raise ValueError("coords' batch and spatial_shape must fit in 62 bits together") from None
+        raise ValueError("coords' batch and the padded spatial_shape must fit in 62 bits") from None
 
 
 @contextlib.contextmanager
