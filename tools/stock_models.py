@@ -57,7 +57,7 @@ def _for_random_weights(model: Any) -> None:
     """Downloads nothing, and lets every score through, so that NMS has work."""
     for node in nodes(model):
         start = node.get("init_cfg")
-        if isinstance(start, dict) and start.get("type") == "Pretrained":
+        if isinstance(start, dict) and "checkpoint" in start:
             node["init_cfg"] = None
         for key in {"pretrained", "teacher_ckpt"} & set(node):
             del node[key]

@@ -16,8 +16,8 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
+from typing import Any
 
-import yaml
 from stock_models import build, configs_of, nodes, stock_config
 from tqdm import tqdm
 from zoo_batches import SIZE, batch_for
@@ -33,6 +33,16 @@ CHOSEN = {
     "mmdet3d/imvotenet": "imvotenet_stage2_8xb16_sunrgbd-3d.py",
     "mmdet3d/imvoxelnet": "imvoxelnet_2xb4_sunrgbd-3d-10class.py",
 }
+# Where a stock config cannot run here, whatever its operators.
+CHANGED = {
+    "mmdet/nas_fcos": {"model.backbone.norm_cfg.eps": 1e-5},  # PyTorch refuses 0
+    "mmdet3d/mvfcos3d": {"model.voxel_size": (2.5, 2.5, 0.5)},  # its own grid takes 18 GB
+    "mmseg/mobilenet_v3": {"model.data_preprocessor.size": (400, 400)},  # it pools 49 at stride 8
+    "mmrotate/sasm_reppoints": {  # its own loss calls .cuda()
+        "model.bbox_head.loss_bbox_init.type": "ConvexGIoULoss",
+        "model.bbox_head.loss_bbox_refine.type": "ConvexGIoULoss",
+    },
+}
 
 
 def config_of(family: str) -> Path | None:
@@ -41,27 +51,33 @@ def config_of(family: str) -> Path | None:
     folder = configs_of(package) / name
     listed = [CHOSEN[family]] if family in CHOSEN else []
     for metafile in folder.glob("metafile.y*ml"):
-        models = yaml.safe_load(metafile.read_text()).get("Models") or []
-        listed += [Path(model["Config"]).name for model in models if "Config" in model]
+        listed += re.findall(r"Config: *\S*/(\S+\.py)", metafile.read_text())
     present = {path.name: path for path in sorted(folder.rglob("*.py"))}
     return next((present[name] for name in [*listed, *present] if name in present), None)
 
 
-def train_and_predict(package: str, path: Path) -> None:
+def small_config(family: str, path: Path) -> Any:
+    config = stock_config(family.split("/")[0], path)
+    if family.startswith("mmseg"):
+        config.model.data_preprocessor.size = (SIZE, SIZE)  # it pads each image to this
+        if "img_size" in config.model.get("backbone", {}):
+            config.model.backbone.img_size = (SIZE, SIZE)
+    config.merge_from_dict(CHANGED.get(family, {}))
+    # A small input needs few proposals, unless they are learned.
+    for node in nodes(config.model) if "num_proposals" not in str(config.model) else []:
+        node.update({key: min(node[key], 32) for key in ("num", "max_per_img") if node.get(key)})
+    # Some trackers have no optimizer, and mmengine refuses mixed precision on a CPU.
+    wrapper = config.get("optim_wrapper") or {"optimizer": {"type": "SGD", "lr": 0.01}}
+    config.optim_wrapper = {k: v for k, v in wrapper.items() if k not in ("type", "loss_scale")}
+    return config
+
+
+def train_and_predict(package: str, config: Any) -> None:
     import torch
     from mmengine import MessageHub
 
-    MessageHub.get_current_instance().update_info("iter", 0)  # as a runner does
-    config = stock_config(package, path)
-    if "teacher_config" in config.model:  # a path from the root of mmdet's repository
-        os.chdir(configs_of(package).parent)
-    if package == "mmseg" and "img_size" not in config.model.get("backbone", {}):
-        config.model.data_preprocessor.size = (SIZE, SIZE)  # it pads each image to this
-    for node in nodes(config.model):  # a small input needs few proposals
-        node.update({key: min(node[key], 32) for key in ("num", "max_per_img") if node.get(key)})
-    if config.optim_wrapper.get("type") == "AmpOptimWrapper":  # which refuses a CPU
-        config.optim_wrapper.update(type="OptimWrapper")
-        config.optim_wrapper.pop("loss_scale", None)
+    MessageHub.get_current_instance().update_info_dict({"iter": 0, "epoch": 0})  # as a runner does
+    os.chdir(configs_of(package).parent)  # a teacher's config is a path from there
     model, optimizer = build(config)
     if getattr(model, "detector", None) is not None and not hasattr(model, "track_head"):
         # Such trackers have no loss of their own.
@@ -79,7 +95,7 @@ def outcome_of(family: str, verbose: bool) -> str:
     if (path := config_of(family)) is None:
         return "the package ships no config"
     try:
-        train_and_predict(family.split("/")[0], path)
+        train_and_predict(family.split("/")[0], small_config(family, path))
     except Exception as error:
         if verbose:
             traceback.print_exc(limit=-4)

@@ -46,7 +46,7 @@ def _detection(config: Any) -> Batch:
 
     size = _setting(config.model, "input_size", SIZE)
     size = size if isinstance(size, int) else SIZE
-    batch = batches.photograph(size, size, with_masks=True)
+    batch = batches.photograph(size, size, with_masks="mask" in str(config.model).lower())
     sample = batch["data_samples"][0]
     objects = sample.gt_instances
     objects.labels, objects.instances_ids = torch.zeros(2, dtype=torch.long), torch.arange(2)
@@ -62,7 +62,8 @@ def _detection(config: Any) -> Batch:
 
 def _aerial(config: Any) -> Batch:
     mapping = _setting(config.train_dataloader, "box_type_mapping", {"gt_bboxes": "qbox"})
-    return batches.aerial_tile(SIZE, mapping["gt_bboxes"] == "qbox")
+    size = 384 if "SASAssigner" in str(config.model) else SIZE  # it takes 9 points from each level
+    return batches.aerial_tile(size, mapping["gt_bboxes"] == "qbox")
 
 
 def _video(config: Any, training: bool) -> Batch:

@@ -31,7 +31,7 @@ def test_sasm_trains_with_a_loss_that_does_not_call_cuda(trained, kernel_calls):
     config = stock_config("mmrotate", "sasm_reppoints/sasm-reppoints-qbox_r50_fpn_1x_dota.py")
     for name in ("loss_bbox_init", "loss_bbox_refine"):
         config.model.bbox_head[name].type = "ConvexGIoULoss"
-    trained(config, aerial_tile(256, True))
+    trained(config, aerial_tile(384, True))
     assert kernel_calls["points_in_polygons"]
 
 
