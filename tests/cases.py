@@ -4,11 +4,14 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import references
 
 import opsc
+
+ROOT = Path(__file__).parents[1]
 
 
 def call(arrays, **options):

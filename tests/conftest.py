@@ -7,6 +7,7 @@ from pathlib import Path
 import hypothesis
 import numpy as np
 import pytest
+from cases import ROOT
 
 import opsc
 import opsc.mmcv
@@ -22,8 +23,6 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("opsc")
-
-ROOT = Path(__file__).parents[1]
 
 
 def pytest_addoption(parser):

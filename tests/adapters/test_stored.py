@@ -9,8 +9,7 @@ import pickle
 
 import numpy as np
 import pytest
-from cases import as_tuple, assert_matches
-from conftest import ROOT
+from cases import ROOT, as_tuple, assert_matches
 
 import opsc
 

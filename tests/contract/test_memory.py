@@ -211,7 +211,7 @@ def test_100000_calls_leak_no_memory_and_no_references():
                     result, pullback = opsc.vjp(case.function, **inputs, **case.options)
                     pullback(float_output(result))
                 with pytest.raises(ValueError):
-                    case.function(**dict.fromkeys(inputs, 1.0), **case.options)
+                    case.function(**dict.fromkeys(inputs, 1), **case.options)
                 with pytest.raises((TypeError, ValueError)):
                     _opsc.find_hits(*inputs.values())
         gc.collect()

@@ -2,8 +2,7 @@ import re
 
 import numpy as np
 import pytest
-from cases import assert_matches, assert_same_bits
-from conftest import ROOT
+from cases import ROOT, assert_matches, assert_same_bits
 from records import case_of
 
 import opsc

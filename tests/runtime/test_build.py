@@ -5,7 +5,7 @@ import runpy
 import shutil
 
 import pytest
-from conftest import ROOT
+from cases import ROOT
 
 pytestmark = pytest.mark.native
 

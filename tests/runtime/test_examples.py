@@ -3,7 +3,7 @@ import runpy
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from cases import ROOT
 
 import opsc
 

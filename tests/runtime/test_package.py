@@ -8,7 +8,7 @@ import shutil
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from cases import ROOT
 
 import opsc
 

@@ -6,7 +6,7 @@ import re
 import typing
 
 import pytest
-from conftest import ROOT
+from cases import ROOT
 from numpy.typing import ArrayLike
 
 import opsc
