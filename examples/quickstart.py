@@ -1,4 +1,4 @@
-"""The four core operators, forward and backward, on inputs small enough to check by eye."""
+"""Four operators, forward and backward, on inputs small enough to check by eye."""
 
 import numpy as np
 

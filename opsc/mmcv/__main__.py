@@ -1,5 +1,6 @@
 """usage: python -m opsc.mmcv SCRIPT [ARGUMENTS]
        python -m opsc.mmcv -m MODULE [ARGUMENTS]
+       python -m opsc.mmcv -c CODE [ARGUMENTS]
 
 Runs unmodified OpenMMLab code on opsc. In this and in every Python process that it starts,
 opsc.mmcv.install() is called as soon as mmcv is imported.

@@ -1,4 +1,4 @@
-"""Everything in mmcv that `install` replaces for CPU tensors.
+"""What `install` replaces for CPU tensors. mmdet3d's KITTI overlaps are in `_kitti.py`.
 
 The extension alone would not be enough: mmcv builds its IoU in Python, and some of its wrappers
 call CUDA whatever the device. Nor would the wrappers: downstream code calls the extension itself.

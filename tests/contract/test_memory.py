@@ -8,11 +8,11 @@ import sys
 
 import numpy as np
 import pytest
-from cases import assert_matches, assert_same_bits, float_output
+from cases import Case, assert_matches, assert_same_bits, float_output
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from layouts import LAYOUTS, channels_last
-from records import CASES, ONE_EACH, RECORDS
+from records import CASES, RECORDS
 
 import opsc
 from opsc import _opsc
@@ -192,11 +192,10 @@ def _resident_bytes():
 
 @linux_only
 @pytest.mark.native
-def test_100000_calls_leak_no_memory_and_no_references():
+def test_100000_calls_leak_no_memory_and_no_references(random):
     opsc.set_num_threads(1)
-    small = [
-        (case, {key: array[:2].copy() for key, array in case.arrays.items()}) for case in ONE_EACH
-    ]
+    cases = [Case(record, *record.tail(random, 2)) for record in RECORDS.values()]
+    small = [(case, case.arrays) for case in cases]
     watched = [array for _, inputs in small for array in inputs.values()]
 
     def run(calls):
@@ -209,7 +208,7 @@ def test_100000_calls_leak_no_memory_and_no_references():
                 result = case.function(**inputs, **case.options)
                 if case.differentiable:
                     result, pullback = opsc.vjp(case.function, **inputs, **case.options)
-                    pullback(float_output(result))
+                    pullback(case.upstream(float_output(result)))
                 with pytest.raises(ValueError):
                     case.function(**dict.fromkeys(inputs, 1), **case.options)
                 with pytest.raises((TypeError, ValueError)):
