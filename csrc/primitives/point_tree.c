@@ -14,9 +14,9 @@ typedef struct {
 INLINE void set_branch(point_node *nodes, isize branch, const real *lows, const real *highs,
                        const int32_t *indices, int count) {
     point_node *node = &nodes[branch / BRANCHES];
-    for (int axis = 0; axis < 3; axis++) {
+    for (isize axis = 0; axis < 3; axis++) {
         vec low[LEAF_VECS], high[LEAF_VECS];
-        for (int v = 0; v < count / LANES; v++) {
+        for (isize v = 0; v < count / LANES; v++) {
             low[v] = vec_load(lows + axis * count + v * LANES);
             high[v] = -vec_load(highs + axis * count + v * LANES);
         }
@@ -32,7 +32,7 @@ INLINE void set_branch(point_node *nodes, isize branch, const real *lows, const 
 static void pad_branches(point_node *nodes, isize count) {
     point_node *last = &nodes[(count - 1) / BRANCHES];
     for (isize branch = (count - 1) % BRANCHES + 1; branch < BRANCHES; branch++) {
-        for (int axis = 0; axis < 3; axis++) {
+        for (isize axis = 0; axis < 3; axis++) {
             last->low[axis][branch] = INFINITY;
             last->high[axis][branch] = -INFINITY;
         }
@@ -51,7 +51,7 @@ static void fill_leaves(const void *context, range leaves, int worker) {
             const kd_item item = job->items[leaf * LEAF + i];
             indices[i] = item.index;
             UNROLL
-            for (int axis = 0; axis < 3; axis++)
+            for (isize axis = 0; axis < 3; axis++)
                 rows[axis * LEAF + i] = item.at[axis];
             for (isize axis = 3; axis < tree->axes; axis++)
                 rows[axis * LEAF + i] =

@@ -64,7 +64,7 @@ typedef struct {
 INLINE probe probe_of(const tensor *points, isize row) {
     probe p = {.row = tensor_at(points, row, 0, 0, 0), .stride = points->stride[1]};
     UNROLL
-    for (int axis = 0; axis < 3; axis++)
+    for (isize axis = 0; axis < 3; axis++)
         p.at[axis] = vec_splat(axis < points->shape[1] ? p.row[axis * p.stride] : 0);
     real zero = 0;
     for (isize axis = 0; axis < points->shape[1]; axis++)
@@ -75,9 +75,9 @@ INLINE probe probe_of(const tensor *points, isize row) {
 
 INLINE void measure_branches(const point_node *node, const probe *p, vec squares[NODE_VECS]) {
     UNROLL
-    for (int v = 0; v < NODE_VECS; v++) {
+    for (isize v = 0; v < NODE_VECS; v++) {
         UNROLL
-        for (int axis = 0; axis < 3; axis++) {
+        for (isize axis = 0; axis < 3; axis++) {
             const vec below = vec_load(node->low[axis] + v * LANES) - p->at[axis];
             const vec above = p->at[axis] - vec_load(node->high[axis] + v * LANES);
             const vec gap = vec_max(vec_max(below, above), (vec){0});
@@ -90,16 +90,16 @@ INLINE void measure_leaf(const point_tree *tree, isize leaf, const probe *p,
                          vec squares[LEAF_VECS]) {
     const real *rows = tree->coordinates + leaf * tree->axes * LEAF;
     UNROLL
-    for (int v = 0; v < LEAF_VECS; v++) {
+    for (isize v = 0; v < LEAF_VECS; v++) {
         UNROLL
-        for (int axis = 0; axis < 3; axis++) {
+        for (isize axis = 0; axis < 3; axis++) {
             const vec gap = vec_load(rows + axis * LEAF + v * LANES) - p->at[axis];
             squares[v] = axis ? squares[v] + gap * gap : gap * gap;
         }
     }
     for (isize axis = 3; axis < tree->axes; axis++) {
         UNROLL
-        for (int v = 0; v < LEAF_VECS; v++) {
+        for (isize v = 0; v < LEAF_VECS; v++) {
             const vec gap = vec_load(rows + axis * LEAF + v * LANES) - p->row[axis * p->stride];
             squares[v] += gap * gap;
         }
@@ -110,7 +110,7 @@ INLINE void measure_leaf(const point_tree *tree, isize leaf, const probe *p,
 INLINE unsigned at_most(const vec *values, int vecs, vec limit) {
     unsigned bits = 0;
     UNROLL
-    for (int v = 0; v < vecs; v++)
+    for (isize v = 0; v < vecs; v++)
         bits |= vec_bits(values[v] <= limit) << (v * LANES);
     return bits;
 }
@@ -119,7 +119,7 @@ INLINE unsigned at_most(const vec *values, int vecs, vec limit) {
 INLINE vec least_of(const vec *values, int vecs) {
     vec least = vec_splat(INFINITY);
     UNROLL
-    for (int v = 0; v < vecs; v++)
+    for (isize v = 0; v < vecs; v++)
         least = vec_min(values[v], least);
     return vec_least(least);
 }

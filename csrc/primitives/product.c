@@ -23,7 +23,7 @@ INLINE void multiply_tile(const product *p, isize row, isize column, range depth
         for (int i = 0; i < TILE_ROWS; i++) {
             const vec element = vec_splat(left[i][k]);
             UNROLL
-            for (int v = 0; v < vecs; v++)
+            for (isize v = 0; v < vecs; v++)
                 sums[i][v] = vec_fma(element, vec_load(right + v * LANES), sums[i][v]);
         }
         k += p->left.column_stride;
@@ -36,7 +36,7 @@ INLINE void multiply_tile(const product *p, isize row, isize column, range depth
         const isize own = p->result_rows ? p->result_rows[row + i] : row + i;
         real *to = p->result.data + own * p->result.row_stride + column;
         UNROLL
-        for (int v = 0; v < vecs; v++)
+        for (isize v = 0; v < vecs; v++)
             vec_store(to + v * LANES, adds ? vec_load(to + v * LANES) + sums[i][v] : sums[i][v]);
     }
 }

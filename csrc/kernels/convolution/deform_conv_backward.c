@@ -101,7 +101,7 @@ static void visit_weights(const void *context, range tasks, int worker) {
     }
 }
 
-// `sums` has no data if the input's gradient is not needed, and `share` is NULL if no other is.
+// `share` is NULL if only the input's gradient is needed.
 static void visit_samples(const convolution *conv, const chunk *c, range strip, matrix grads,
                           pixel_list sums, real *share) {
     const pixel_list image = share ? KERNEL(packed_strip)(conv, c->n, strip) : (pixel_list){0};
@@ -111,7 +111,7 @@ static void visit_samples(const convolution *conv, const chunk *c, range strip, 
             const matrix own = matrix_from(grads, i, tap * range_size(strip));
             quads q;
             KERNEL(locate_tap)(conv, c, strip, tap, i, &q);
-            for (isize lane = 0; lane < count && sums.data; lane++)
+            for (isize lane = 0; lane < count && conv->args->grad_input.data; lane++)
                 spread_quad(&sums, &q, lane, matrix_at(own, lane, 0));
             if (!share)
                 continue;
@@ -136,8 +136,8 @@ static void find_data_gradients(const backward_job *job, isize n, range strip, r
     for (isize o = 0; o < outputs; o++)
         copy_matrix((matrix){matrix_at(w.by_output, o, 0), channels, 1},
                     filter_of(conv, &conv->args->weight, strip, o), conv->taps, channels);
-    const pixel_list sums = {grad_input->data ? w.rest + STRIP : NULL, w.rest, channels, channels};
-    if (sums.data)
+    const pixel_list sums = {w.rest + STRIP, w.rest, channels, channels};
+    if (grad_input->data)
         zero_row(w.rest, STRIP + conv->area * channels);
     for (chunk c = {n}; next_chunk(job, &c);) {
         const matrix upstream = {w.upstream, outputs, 1};
@@ -150,7 +150,7 @@ static void find_data_gradients(const backward_job *job, isize n, range strip, r
                                     outputs});
         visit_samples(conv, &c, strip, w.by_position, sums, share);
     }
-    if (sums.data)
+    if (grad_input->data)
         copy_matrix((matrix){tensor_at(grad_input, n, strip.begin, 0, 0), conv->area, 1},
                     (matrix){sums.data, 1, channels}, channels, conv->area);
 }

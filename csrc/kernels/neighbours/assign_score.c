@@ -65,7 +65,7 @@ INLINE void combine(const score_job *given, const slot_view *s, vec *result, vec
                 result[v] += term;
                 continue;
             }
-            const vec_mask better = ~(term <= result[v]) & (result[v] == result[v]);
+            const vec_mask better = vec_beats(term, result[v]);
             result[v] = vec_select(better, term, result[v]);
             if (winners)
                 winners[v] = vec_select(better, vec_splat((real)kernel), winners[v]);

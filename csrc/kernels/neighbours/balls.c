@@ -50,7 +50,7 @@ INLINE void search_leaf(ball_search *s, isize leaf) {
     measure_leaf(s->tree, leaf, &s->centre, squares);
     unsigned hits = 0;
     UNROLL
-    for (int v = 0; v < LEAF_VECS; v++) {
+    for (isize v = 0; v < LEAF_VECS; v++) {
         const vec_mask inside =
             (squares[v] == 0) | ((squares[v] >= s->inner) & (squares[v] < s->outer));
         hits |= (vec_bits(inside) & before_limit(s, indices + v * LANES)) << (v * LANES);

@@ -67,7 +67,7 @@ INLINE void maximum_of(const pool_job *job, range hits, isize channel, isize cou
         const real *row = tensor_at(&features, point, channel, 0, 0);
         for (isize v = 0, stride = features.stride[1]; v * LANES < count; v++) {
             const vec value = vec_load_first(row + v * LANES * stride, stride, count - v * LANES);
-            const vec_mask better = ~(value <= best[v]) & (best[v] == best[v]);
+            const vec_mask better = vec_beats(value, best[v]);
             best[v] = vec_select(better, value, best[v]);
             winners[v] = (better & (int32_t)point) | (~better & winners[v]);
         }

@@ -101,8 +101,7 @@ INLINE void max_bin(const source *s, const tap *all, bin b, const int taps, vec 
             read_sample(s, all + b.rows.first + i, all + b.columns.first + j, taps, values, width);
             UNROLL
             for (int k = 0; k < width; k++) {
-                const vec_mask wins =
-                    (~(values[k] <= best[k]) & (best[k] == best[k])) | (number == 0);
+                const vec_mask wins = vec_beats(values[k], best[k]) | (number == 0);
                 best[k] = vec_select(wins, values[k], best[k]);
                 winner[k] = (vec_mask)vec_select(wins, (vec)number, (vec)winner[k]);
             }

@@ -92,6 +92,11 @@ INLINE void V(_swap)(V(_mask) mask, V() * a, V() * b) {
     *b = V(_select)(mask, first, *b);
 }
 
+// Where `value` replaces a running maximum: it is larger, or it is the first NaN.
+INLINE V(_mask) V(_beats)(V() value, V() best) {
+    return ~(value <= best) & (best == best); // NOLINT(misc-redundant-expression)
+}
+
 // NaN becomes `low`.
 INLINE V() V(_clamp)(V() value, V() low, V() high) {
     return V(_min)(V(_max)(value, low), high);
