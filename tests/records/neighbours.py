@@ -21,9 +21,9 @@ def _any_batch(draw):
     return draw.one_of((), (1,), (3,), (2, 2), (0,))
 
 
-def _any_cloud(draw, *shape):
-    """On a grid, where ties are the rule and both dtypes are exact."""
-    grid = draw.random.integers(-4, 5, shape) / 2 + draw.one_of(0, 4096)
+def _any_cloud(draw, *shape, places=(0, 4096)):
+    """On a grid, where ties are the rule. Within one place, both dtypes are exact."""
+    grid = draw.random.integers(-4, 5, shape) / 2 + draw.one_of(*places)
     return draw.spoiled(grid, AWKWARD[:3])
 
 
@@ -35,7 +35,8 @@ def _clouds(name, random, sizes, axes=3, batch=2, **options):
 def _any_clouds(name, draw, **options):
     batch, axes = _any_batch(draw), draw.int(1, 5)
     sizes = draw.size(draw.one_of(5, 40, 400)), draw.size(draw.one_of(4, 40))
-    arrays = [_any_cloud(draw, *batch, size, axes) for size in sizes]
+    places = [draw.one_of(0, 4096)] if name == "chamfer_distance" else [0, 4096]
+    arrays = [_any_cloud(draw, *batch, size, axes, places=places) for size in sizes]
     return call(dict(zip(QUERIES[name], arrays)), **options)
 
 

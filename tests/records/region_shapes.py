@@ -2,6 +2,8 @@ import numpy as np
 from cases import Record, call
 from draw import AWKWARD
 
+from records.neighbours import derived
+
 
 def _curves(random, shape, count, **options):
     """Some leave the image. The last image has none."""
@@ -84,11 +86,6 @@ def _any_embedded(draw):
     arrays, options = _embedded(draw.random, shape, draw.one_of(0, 1.5, 1e30))
     draw.spoiled(arrays["embedding"]), draw.spoiled(arrays["score"], [np.nan])
     return arrays, options
-
-
-def _on_tensors(name):
-    """The public forms return lists, which no graph can hold."""
-    return lambda ops, *args, **options: ops._functions.derived.DERIVED[name](*args, **options)
 
 
 def _expanded(ops, masks, seeds, min_kernel_area=0):
@@ -176,7 +173,7 @@ RECORDS = [
         ],
         emptied=lambda arrays: ["kernel_mask"],
         uses_scratch=True,
-        in_torch=_on_tensors("contour_expand"),
+        in_torch=derived("contour_expand"),
         mmcv=_expanded,
     ),
     Record(
@@ -187,7 +184,7 @@ RECORDS = [
         errors=[({"kernel_region_num": 3}, "kernel_label must hold labels from 0 to 2")],
         dtype_from=["score", "embedding"],
         uses_scratch=True,
-        in_torch=_on_tensors("pixel_group"),
+        in_torch=derived("pixel_group"),
         mmcv=_grouped,
     ),
 ]
