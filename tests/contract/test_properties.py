@@ -25,7 +25,7 @@ def test_any_call(record, data):
     expected = case.expected_in(dtype)
     if record.sums_infinities:
         actual, expected = without_infinities(actual), without_infinities(expected)
-    assert_matches(actual, expected, dtype, cancelling=1)
+    assert_matches(actual, expected, dtype, cancelling=16)  # float32 sums of hundreds of terms
 
 
 @every_record
