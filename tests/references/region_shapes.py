@@ -110,7 +110,7 @@ def prroi_pool_backward(grad, features, rois, **options):
     by_features, by_rois = np.zeros(features.shape), np.zeros(rois.shape)
     for r, roi in enumerate(rois):
         if not np.isfinite(roi).all():
-            by_rois[r, 1:] = np.nan
+            by_rois[r, 1:] = np.nan if grad.size else 0
             continue
         rows, columns = _precise_weights(roi, features.shape, **options)
         by_features[round(roi[0])] += rows.T @ grad[r] @ columns

@@ -125,4 +125,4 @@ def deform_roi_pool_backward(
         input, rois, offset, output_size, spatial_scale, sampling_ratio, True, gamma
     )
     by_input, by_shift = _pool_backward(grad, input, bins, False)
-    return [by_input, gamma * by_shift]
+    return [by_input, gamma * by_shift if grad.size else np.zeros(by_shift.shape)]
