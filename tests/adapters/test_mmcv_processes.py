@@ -46,7 +46,7 @@ def compare(rank):
         torch.testing.assert_close(ours.running_mean, plain.running_mean)
         if mode == "default":
             torch.testing.assert_close(ours.running_var, plain.running_var)
-    dist.destroy_process_group()
+    dist.barrier()  # the group is left alive, as PyTorch 2.1 can deadlock in freeing one
 
 if __name__ == "__main__":
     torch.multiprocessing.start_processes(compare, nprocs=2, start_method="fork")
