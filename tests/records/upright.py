@@ -120,7 +120,10 @@ RECORDS = [
         _any_crowd,
         static_shapes=False,
         in_torch=partial(_in_mmcvs_form, "nms"),
-        mmcv=partial(_in_mmcvs_form, "nms"),
+        # mmcv's labels collide at negative coordinates.
+        mmcv=lambda ops, boxes, *rest, **options: _in_mmcvs_form(
+            "nms", ops, boxes + 32, *rest, **options
+        ),
         torchvision=lambda ops, boxes, scores, *labels, iou_threshold, offset=0: (
             None if labels else ops.nms(boxes, scores, iou_threshold)
         ),
