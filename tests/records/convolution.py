@@ -68,6 +68,8 @@ def _any_convolution(name, draw):
     if "offset" in arrays:
         arrays["offset"] *= draw.one_of(0, 1, 3)
         draw.spoiled(arrays["offset"], [np.nan, np.inf, -np.inf, 0.0, -1.0, 3e9, -1e30])
+        if not arrays["weight"].size:  # nothing is sampled, so the reference's NaN is no result
+            arrays["offset"][np.isnan(arrays["offset"])] = 0
     draw.spoiled(arrays["input"], [DENORMAL] if "offset" in arrays else [np.nan, np.inf])
     return arrays, options
 
