@@ -1,3 +1,4 @@
+import contextlib
 import os
 import re
 import subprocess
@@ -27,6 +28,13 @@ hypothesis.settings.load_profile("opsc")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
+
+
+def pytest_configure():
+    # mmcv imports yapf, whose first import on a machine writes a cache. Parallel workers would read
+    # it half written, so it is written here, before they start.
+    with contextlib.suppress(ImportError):
+        import yapf  # noqa: F401
 
 
 def _fail_if_skipped(report, config):
