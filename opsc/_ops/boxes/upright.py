@@ -143,6 +143,18 @@ class SoftNms(Operator):
     def forward(
         self, call: Call, boxes: Array, scores: Array, labels: Array | None
     ) -> tuple[Array, Array]:
+        if self.method == _METHODS["naive"] and self.min_score > 0:
+            # A score of 0 is then dropped, so this is hard suppression, which runs in parallel.
+            keep = suppress(boxes, scores, labels, self._least_overlap(), float(self.offset))
+            left = scores[keep].astype(np.float64)
+        else:
+            decayed = self._decayed(boxes, scores, labels)
+            keep = rank(decayed)
+            left = decayed[keep]
+        count = max(np.count_nonzero(left >= self.min_score), 1)
+        return keep[:count], left[:count].astype(scores.dtype)
+
+    def _decayed(self, boxes: Array, scores: Array, labels: Array | None) -> Array:
         order, starts_group = group_by_label(np.arange(len(scores)), labels)
         in_order, decayed = scores[order].astype(np.float64), np.empty(len(scores))
         _opsc.soft_nms(
@@ -156,8 +168,7 @@ class SoftNms(Operator):
             in_order,
         )
         decayed[order] = in_order
-        keep = rank(decayed)[: max(np.count_nonzero(decayed >= self.min_score), 1)]
-        return keep, decayed[keep].astype(scores.dtype)
+        return decayed
 
 
 @described_by(BboxOverlaps)
