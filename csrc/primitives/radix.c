@@ -6,7 +6,9 @@
 enum { MOST_DIGIT_BITS = 11 };
 
 keyed *radix_sort(keyed *items, keyed *spare, isize count, int bits) {
-    const int width = (int)ceil_div(bits, imax(ceil_div(bits, MOST_DIGIT_BITS), 1));
+    // Each pass also clears and sums a count for every digit, so a few items get narrow ones.
+    const isize widest = imin(imax(bits_for((uint64_t)count) - 2, 4), MOST_DIGIT_BITS);
+    const int width = (int)ceil_div(bits, imax(ceil_div(bits, widest), 1));
     const uint64_t digit = ((uint64_t)1 << width) - 1;
     for (int shift = 0; shift < bits; shift += width) {
         isize next[(1 << MOST_DIGIT_BITS) + 1];

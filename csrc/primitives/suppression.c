@@ -13,7 +13,7 @@
 
 #include <stdatomic.h>
 
-enum { WAVE = SIEVE_SIZE, SIFTS_PER_TREE_ITEM = 16 };
+enum { WAVE = SIEVE_SIZE, SIFTED_TOGETHER = 128, SIFTS_PER_TREE_ITEM = 16 };
 
 _Static_assert(WAVE % FAN == 0, "the survivors' bounds are whole blocks");
 
@@ -48,11 +48,16 @@ INLINE int64_t leader_of(const wave_job *job, isize index) {
 // The earliest survivor wins, whichever thread comes first.
 static void suppress_queued(const wave_job *job, pair_queue *queue) {
     const isize count = queue->count ? job->rivals.measure(queue, job->rivals.shapes) : 0;
+    isize hits[QUEUE_SIZE], hit_count = 0; // listed first, to spare a branch that is a coin toss
     for (isize i = 0; i < count; i++) {
-        int64_t leader = leader_of(job, queue->second[i]);
-        while (queue->overlap[i] > job->rivals.threshold && queue->first[i] < leader)
-            if (atomic_compare_exchange_weak(&job->leaders[queue->second[i]], &leader,
-                                             queue->first[i]))
+        hits[hit_count] = i;
+        hit_count += queue->overlap[i] > job->rivals.threshold;
+    }
+    for (isize i = 0; i < hit_count; i++) {
+        const isize survivor = queue->first[hits[i]], other = queue->second[hits[i]];
+        int64_t leader = leader_of(job, other);
+        while (survivor < leader)
+            if (atomic_compare_exchange_weak(&job->leaders[other], &leader, survivor))
                 break;
     }
 }
@@ -86,27 +91,48 @@ INLINE cuboid with_size(const wave_job *job, isize index) {
     return (cuboid){{b.low[0], b.low[1], size * job->least_size}, {b.high[0], b.high[1], size}};
 }
 
+// A word of the sieve's answer for one shape. Bit b stands for survivor `first` + b.
+typedef struct {
+    uint64_t bits;
+    int32_t first, shape;
+} suspects;
+
+// How many survivors a shape meets cannot be predicted, so nothing here branches on it: each round
+// takes one bit from every word, and keeps the words that have more. Returns the number of pairs.
+static isize enqueue_suspects(const wave_job *job, suspects *words, isize count,
+                              pair_queue *queue) {
+    isize pairs = 0;
+    for (isize left = 0; count > 0; pairs += count, count = left, left = 0) {
+        for (isize i = 0; i < count; i++) {
+            suspects word = words[i];
+            if (enqueue(queue, job->survivors[word.first + __builtin_ctzll(word.bits)], word.shape))
+                suppress_queued(job, queue);
+            word.bits &= word.bits - 1;
+            words[left] = word;
+            left += word.bits != 0;
+        }
+    }
+    return pairs;
+}
+
 static void sift_later(const void *context, range live, int worker) {
     const wave_job *job = context;
     pair_queue queue;
     queue.count = 0;
     isize sifts = range_size(live);
-    for (isize i = live.begin; i < live.end; i++) {
-        const isize other = job->live[i];
-        sieve_members found;
-        sift(job->sieve, with_size(job, other), &found);
-        unsigned words = 0;
-        UNROLL
-        for (int word = 0; word < SIEVE_WORDS; word++)
-            words |= (unsigned)(found[word] != 0) << word;
-        for (; words; sifts++) { // one loop, as each is a branch that cannot be predicted
-            const int word = __builtin_ctz(words);
-            const isize survivor = job->survivors[64 * word + __builtin_ctzll(found[word])];
-            found[word] &= found[word] - 1;
-            words &= words - (found[word] == 0);
-            if (enqueue(&queue, survivor, other))
-                suppress_queued(job, &queue);
+    for (isize first = live.begin; first < live.end; first += SIFTED_TOGETHER) {
+        suspects words[SIFTED_TOGETHER * SIEVE_WORDS];
+        isize count = 0;
+        for (isize i = first; i < imin(first + SIFTED_TOGETHER, live.end); i++) {
+            sieve_members found;
+            sift(job->sieve, with_size(job, job->live[i]), &found);
+            UNROLL
+            for (int word = 0; word < SIEVE_WORDS; word++) {
+                words[count] = (suspects){found[word], 64 * word, job->live[i]};
+                count += found[word] != 0;
+            }
         }
+        sifts += enqueue_suspects(job, words, count, &queue);
     }
     suppress_queued(job, &queue);
     atomic_fetch_add(job->sifts, sifts);

@@ -6,6 +6,7 @@
 #include "kernels/boxes/fit_rectangles.h"
 #include "kernels/boxes/nms.h"
 #include "kernels/boxes/pairwise_iou.h"
+#include "kernels/boxes/rank.h"
 #include "kernels/boxes/sort_vertices.h"
 
 static void require_box_fields(call *call, isize fields) {
@@ -57,6 +58,13 @@ WRAPPER(bbox_overlaps) {
     args.output = take_output(call, "output", REAL, args.aligned ? "1k" : "mk");
     require(call, !args.aligned || args.boxes1.shape[0] == args.boxes2.shape[0], "equal counts");
     RUN_KERNEL(call, bbox_overlaps, &args);
+}
+
+WRAPPER(rank_scores) {
+    rank_args args = {0};
+    args.scores = take_input(call, "scores", REAL, "n");
+    args.order = take_output(call, "order", INT64, "n");
+    RUN_KERNEL(call, rank_scores, &args);
 }
 
 static nms_args take_rivals(call *call) {
@@ -127,6 +135,7 @@ PyMethodDef boxes_methods[] = {
     METHOD(aligned_iou_backward),
     METHOD(pairwise_iou),
     METHOD(bbox_overlaps),
+    METHOD(rank_scores),
     METHOD(nms),
     METHOD(soft_nms),
     METHOD(sort_vertices),

@@ -28,6 +28,30 @@ def test_scores_of_zero_or_less_are_scores():
     assert opsc.nms(boxes, [-1, -3, 0, -np.inf], 0.5).tolist() == [2, 0, 3]
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", ">f4"])
+@pytest.mark.parametrize("count", [20, 300, 9000])  # the sort's digits widen with the count
+def test_scores_of_every_sign_and_size_are_ranked(dtype, count, random):
+    limits = np.finfo(dtype)
+    special = [0, limits.smallest_subnormal, 1, 1 + limits.eps, limits.max, np.inf]
+    sizes = np.where(
+        random.random(count) < 0.5, random.choice(special, count), random.random(count)
+    )
+    scores = (sizes * random.choice([-1, 1], count)).astype(dtype)
+    apart = np.arange(count)[:, None] + [0, 0, 1, 1]
+    expected = sorted(range(count), key=lambda i: -float(scores[i]))
+    assert opsc.nms(apart, scores, 0.5).tolist() == expected
+
+
+@pytest.mark.parametrize("min_score", [-1, 0, 0.4, 2])
+def test_naive_soft_nms_drops_zeros_only_below_the_least_score(min_score, dtype, random):
+    boxes, scores = upright_boxes(random, 400, 30), random.uniform(-0.2, 1, 400).astype(dtype)
+    options = {"min_score": min_score, "method": "naive", "labels": random.integers(0, 2, 400)}
+    kept, left = opsc.soft_nms(boxes, scores, **options)
+    expected = references.soft_nms(boxes, scores, **options)
+    np.testing.assert_array_equal(kept, expected[0])
+    np.testing.assert_array_equal(left, expected[1])
+
+
 def test_float16_areas_do_not_overflow():
     boxes = np.float16([[0, 0, 400, 400], [0, 0, 400, 380], [0, 0, 400, 100]])
     assert opsc.nms(boxes, np.float16([3, 2, 1]), 0.5).tolist() == [0, 2]

@@ -33,10 +33,13 @@ def _with_ties_by_index(order: Array, values: Array) -> Array:
 
 def rank(scores: Array) -> Array:
     """The indices by falling score, with ties by lower index."""
-    order = scores.argsort()[::-1].copy()
-    if len(order) and math.isnan(scores[order[0]]):  # they sort last
+    if len(scores) and math.isnan(scores[scores.argmax()]):
         raise ValueError("scores must not hold NaN")
-    return _with_ties_by_index(order, scores)
+    if scores.dtype not in (np.float32, np.float64):
+        return _with_ties_by_index(scores.argsort()[::-1].copy(), scores)
+    order = np.empty(len(scores), np.int64)
+    _opsc.rank_scores(scores, order)
+    return order
 
 
 def group_by_label(order: Array, labels: Array | None) -> tuple[Array, Array]:
