@@ -66,13 +66,6 @@ def for_kernel(array: Array, dtype: np.dtype[Any]) -> Array:
     return array if array.dtype == dtype and array.flags.aligned else array.astype(dtype)
 
 
-def merged(array: Array | None, axis: int) -> Any:
-    """With all axes from this one as one: a view, where the strides allow. None stays None."""
-    if array is None:
-        return None
-    return array.reshape(*array.shape[:axis], math.prod(array.shape[axis:]))
-
-
 def check_shape(name: str, shape: Shape, *pattern: int | str | EllipsisType) -> None:
     """In the pattern, a string matches any size and a first ``...`` any leading axes."""
     open_ended = bool(pattern) and pattern[0] is ...
@@ -194,9 +187,3 @@ def choice(name: str, value: object, choices: Mapping[Any, T]) -> T:
 
 def is_z_at_centre(z_origin: object) -> bool:
     return choice("z_origin", z_origin, {"bottom": False, "center": True})
-
-
-def summed(array: Array, axes: int | tuple[int, ...]) -> Array:
-    """Added in float64, and like a kernel: in one order for any layout, and without warnings."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        return np.ascontiguousarray(array).sum(axes, np.float64).astype(array.dtype)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import summed
 from opsc._core.call import Call, empty_gradients
 from opsc._core.checks import (
     Array,
@@ -59,9 +60,7 @@ def _sum_to_shape(grad: Array, shape: Shape) -> Array:
         return grad
     padded = (1,) * (grad.ndim - len(shape)) + shape
     axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
-    with np.errstate(all="ignore"):
-        total: Array = grad.sum(axes, np.float64)
-    return total.reshape(shape)
+    return summed(grad, axes).reshape(shape)
 
 
 @dataclass(eq=False, repr=False)

@@ -9,18 +9,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import merged, summed
 from opsc._core.call import Call, empty_gradients
-from opsc._core.checks import (
-    Array,
-    Int,
-    Ints,
-    Shape,
-    check_shape,
-    integer,
-    integers,
-    merged,
-    summed,
-)
+from opsc._core.checks import Array, Int, Ints, Shape, check_shape, integer, integers
 from opsc._core.description import Arrays, Float, Gradients, Needed, Operator, Verbatim
 from opsc._core.registry import described_by
 

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import merged
 from opsc._core.call import Call
-from opsc._core.checks import Array, Shape, check_indices, check_shape, merged
+from opsc._core.checks import Array, Shape, check_indices, check_shape
 from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
 from opsc._core.registry import described_by
 

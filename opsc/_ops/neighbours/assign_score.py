@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import merged
 from opsc._core.call import Call, empty_gradients
-from opsc._core.checks import Array, Shape, check_shape, choice, merged
+from opsc._core.checks import Array, Shape, check_shape, choice
 from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
 from opsc._core.registry import described_by
 from opsc._ops.neighbours.clouds import batched, check_batch

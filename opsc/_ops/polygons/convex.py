@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import merged
 from opsc._core.call import Call
-from opsc._core.checks import Array, Shape, merged
+from opsc._core.checks import Array, Shape
 from opsc._core.description import Arrays, Float, Gradients, Needed, Operator
 from opsc._core.registry import described_by
 from opsc._ops.polygons.shapes import check_quads, check_sets

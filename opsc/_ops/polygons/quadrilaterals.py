@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import merged
 from opsc._core.call import Call
-from opsc._core.checks import Array, Real, Shape, check_shape, choice, flag, merged
+from opsc._core.checks import Array, Real, Shape, check_shape, choice, flag
 from opsc._core.description import Float, Operator, OutputShape, Typed, Unknown, Verbatim
 from opsc._core.registry import described_by
 from opsc._ops.boxes.suppression import check_detections, parse_threshold, suppress

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from opsc._core.arrays import merged
 from opsc._core.call import Call
-from opsc._core.checks import Array, Int, Ints, Real, flag, merged
+from opsc._core.checks import Array, Int, Ints, Real, flag
 from opsc._core.description import Float, Geometry
 from opsc._core.registry import described_by
 from opsc._ops.regions.pooling import (

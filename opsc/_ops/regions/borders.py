@@ -17,7 +17,7 @@ from opsc._core.call import Call
 from opsc._core.checks import OPTION_LIMIT, Array, Int, Shape, check_shape, integer
 from opsc._core.description import Arrays, Float, Geometry, Gradients, Needed, Operator, Typed
 from opsc._core.registry import described_by
-from opsc._ops.regions.pooling import LINE_MAX
+from opsc._ops.regions.pooling import LINE_MAX, SAMPLING_LIMIT
 
 
 def _sides(boxes: Array) -> Array:
@@ -40,7 +40,7 @@ class BorderAlign(Operator):
 
     @classmethod
     def parse(cls, pool_size: Int) -> BorderAlign:
-        return cls(integer("pool_size", pool_size, 1, 2**12))
+        return cls(integer("pool_size", pool_size, 1, SAMPLING_LIMIT))
 
     def shapes(self, input: Shape, boxes: Shape) -> list[Shape]:
         check_shape("input", input, "N", "4 * C", "H", "W")

@@ -8,23 +8,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from opsc import _opsc
+from opsc._core.arrays import merged
 from opsc._core.call import Call, empty_gradients
-from opsc._core.checks import (
-    Array,
-    Int,
-    Ints,
-    Real,
-    Shape,
-    check_shape,
-    integer,
-    integers,
-    merged,
-    number,
-)
+from opsc._core.checks import Array, Int, Ints, Real, Shape, check_shape, integer, integers, number
 from opsc._core.description import Arrays, Float, Geometry, Gradients, Needed, Operator
 
 # pool_kind in csrc/kernels/regions/roi_pool.h
 SAMPLE_MEAN, SAMPLE_MAX, PIXEL_MAX, INTEGRAL, LINE_MAX = range(5)
+
+SAMPLING_LIMIT = 2**12  # samples along a bin, as in csrc/kernels/regions/roi_pool.h
 
 
 def checked_rois(rois: Array, images: int, name: str = "rois") -> Array:
@@ -38,7 +30,7 @@ def checked_rois(rois: Array, images: int, name: str = "rois") -> Array:
 
 def parse_sampling_ratio(sampling_ratio: Int) -> int:
     """torchvision writes -1 for mmcv's 0."""
-    return max(integer("sampling_ratio", sampling_ratio, -1, 2**12), 0)
+    return max(integer("sampling_ratio", sampling_ratio, -1, SAMPLING_LIMIT), 0)
 
 
 @dataclass(eq=False, repr=False)

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import merged, summed
 from opsc._core.call import Call, empty_gradients
-from opsc._core.checks import Array, Ints, Real, merged, summed
+from opsc._core.checks import Array, Ints, Real
 from opsc._core.description import Arrays, Float, Gradients, Needed
 from opsc._core.registry import described_by
 from opsc._ops.regions.pooling import INTEGRAL, Pooling, parse_grid

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import merged
 from opsc._core.call import Call
 from opsc._core.checks import (
     Array,
@@ -21,12 +22,11 @@ from opsc._core.checks import (
     flag,
     integer,
     integers,
-    merged,
     number,
 )
 from opsc._core.description import Arrays, Float, Geometry, Gradients, Needed, Operator
 from opsc._core.registry import described_by
-from opsc._ops.regions.pooling import checked_rois, parse_sampling_ratio
+from opsc._ops.regions.pooling import SAMPLING_LIMIT, checked_rois, parse_sampling_ratio
 
 
 @dataclass(eq=False, repr=False)
@@ -101,7 +101,7 @@ class RiroiAlignRotated(RoiAlignRotated):
         return cls(
             integers("out_size", out_size, 2, 1),
             number("spatial_scale", spatial_scale),
-            integer("num_samples", num_samples, 0, 2**12),
+            integer("num_samples", num_samples, 0, SAMPLING_LIMIT),
             False,
             flag("clockwise", clockwise),
             integer("num_orientations", num_orientations, 1),

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from opsc._core.arrays import merged
 from opsc._core.call import Call
-from opsc._core.checks import COUNT_LIMIT, Array, Int, Ints, Shape, check_shape, integer, merged
+from opsc._core.checks import COUNT_LIMIT, Array, Int, Ints, Shape, check_shape, integer
 from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
 from opsc._core.registry import described_by
 from opsc._ops.sparse.sites import check_sites_shape, parse_grid, refuse_off_grid, refuse_repeats

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import summed
 from opsc._core.call import Call
-from opsc._core.checks import Array, Shape, check_shape, summed
+from opsc._core.checks import Array, Shape, check_shape
 from opsc._core.description import Arrays, Float, Gradients, Needed, Operator, Verbatim
 from opsc._core.registry import described_by
 from opsc._ops.sparse.sites import checked_table
