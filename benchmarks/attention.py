@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import peers
+import peers.psa_mask
 import scenes
 from harness import Rival, Workload, backward_of, yardstick
 from scenes import Lidar, normal
@@ -25,14 +25,14 @@ def psa_mask(lidar: Lidar) -> Iterator[Workload]:
                 return ops.PSAMask(kind, (size, size))(input)
 
             name = f"{kind} {size}x{size} on {height}x{width}"
-            strided = partial(partial, peers.numpy_psa_mask, masks, kind, size)
+            strided = partial(partial, peers.psa_mask.numpy_psa_mask, masks, kind, size)
             rivals = [
                 peers.mmcv(theirs, masks),
                 Rival("NumPy strided copy", strided, speedup=2),
                 yardstick("copy of the output", grad.copy, 2.5 if headline else None),
             ]
             yield Workload(name, partial(opsc.psa_mask, masks, kind, size), rivals)
-            strided = partial(partial, peers.numpy_psa_mask_backward, grad, kind, size)
+            strided = partial(partial, peers.psa_mask.numpy_psa_mask_backward, grad, kind, size)
             rivals = [
                 peers.mmcv(theirs, masks, grad=grad),
                 Rival("NumPy strided copy", strided),

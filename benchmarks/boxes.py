@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-import peers
+import peers.boxes
 import scenes
 from harness import Workload, backward_of, yardstick
 from scenes import Lidar, normal
@@ -23,14 +23,17 @@ def diff_iou_rotated(lidar: Lidar) -> Iterator[Workload]:
             check=peers.mostly_close,
             speedup=300 if count > 100 else 1,
         )
-        yield Workload(f"{count:,} pairs", forward, [mmcv, peers.shapely_aligned(*pairs)])
+        yield Workload(f"{count:,} pairs", forward, [mmcv, peers.boxes.shapely_aligned(*pairs)])
         backward = backward_of(opsc.diff_iou_rotated_2d, *pairs)
         yield Workload(f"{count:,} pairs, backward", backward, [yardstick("forward", forward, 2.5)])
 
     # These peers have no aligned form.
     cluster = scenes.jittered(first[:1], 632)
     rows, columns = cluster[:316], cluster[316:]
-    rivals = [*peers.powerboxes_pairwise(rows, columns), peers.torchvision_pairwise(rows, columns)]
+    rivals = [
+        *peers.boxes.powerboxes_pairwise(rows, columns),
+        peers.boxes.torchvision_pairwise(rows, columns),
+    ]
     yield Workload(
         "316 by 316, all overlapping",
         partial(opsc.diff_iou_rotated_2d, rows[:, None], columns),
@@ -65,9 +68,9 @@ def box_iou_rotated(lidar: Lidar) -> Iterator[Workload]:
             check=peers.mostly_close,
             speedup=500,
         ),
-        peers.shapely_pairwise(*sets),
-        *peers.powerboxes_pairwise(*sets),
-        peers.torchvision_pairwise(*sets),
+        peers.boxes.shapely_pairwise(*sets),
+        *peers.boxes.powerboxes_pairwise(*sets),
+        peers.boxes.torchvision_pairwise(*sets),
     ]
     yield Workload("2,000 by 536", partial(opsc.box_iou_rotated, *sets), rivals)
     solid = scenes.jittered(scenes.cars(536, 140), 2000), scenes.cars(536, 140)
@@ -87,8 +90,8 @@ def nms(lidar: Lidar) -> Iterator[Workload]:
                 scores,
                 speedup=200 if count == 2000 else 1,
             ),
-            peers.shapely_nms(boxes, scores, 0.1),
-            *peers.powerboxes_nms(boxes, scores, 0.1),
+            peers.boxes.shapely_nms(boxes, scores, 0.1),
+            *peers.boxes.powerboxes_nms(boxes, scores, 0.1),
         ]
         flat = partial(opsc.nms_rotated, boxes, scores, 0.1)
         yield Workload(f"nms_rotated, {count:,} boxes", flat, rivals)

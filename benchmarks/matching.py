@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import peers
+import peers.matching
 import scenes
 from harness import (
     Rival,
@@ -68,10 +68,10 @@ def correlation(lidar: Lidar) -> Iterator[Workload]:
         forward = partial(opsc.correlation, *inputs, **options)
         output = forward()
         loaders = {
-            "PyTorch banded bmm": partial(peers.banded_bmm, **options),
-            "PyTorch shifts": partial(peers.shift_and_multiply, False, **options),
-            "compiled shifts": partial(peers.shift_and_multiply, True, **options),
-            "correlation-sampler": partial(peers.correlation_sampler, **options),
+            "PyTorch banded bmm": partial(peers.matching.banded_bmm, **options),
+            "PyTorch shifts": partial(peers.matching.shift_and_multiply, False, **options),
+            "compiled shifts": partial(peers.matching.shift_and_multiply, True, **options),
+            "correlation-sampler": partial(peers.matching.correlation_sampler, **options),
         }
         name = f"{model} {shape_name(shape)}"
         rivals = [peers.torch_rival(peer, load, *inputs) for peer, load in loaders.items()]
@@ -130,7 +130,9 @@ def correlation_strides(lidar: Lidar) -> Iterator[Workload]:
             run = both_ways(opsc.correlation, inputs, {**options, "stride": stride})
             yield Workload(name, run, [dense])
     frames = normal(1, 1, 256, 256), normal(1, 1, 256, 256, seed=1)
-    loop = Rival("NumPy loop", partial(partial, peers.numpy_block_matching, *frames, 32, 16))
+    loop = Rival(
+        "NumPy loop", partial(partial, peers.matching.numpy_block_matching, *frames, 32, 16)
+    )
     matching = partial(opsc.correlation, *frames, 32, 16, 32)
     yield Workload("Block matching 256x256, kernel and stride 32, forward", matching, [loop])
 
@@ -165,7 +167,7 @@ def correlation_lookup(lidar: Lidar) -> Iterator[Workload]:
         shape = 1, 256, height, width
         return normal(*shape), normal(*shape, seed=1), scenes.moved_grid(1, height, width)
 
-    arrays, peer = features(55, 128), partial(peers.lookup_on_demand, 4)
+    arrays, peer = features(55, 128), partial(peers.matching.lookup_on_demand, 4)
     forward = partial(opsc.correlation_lookup, *arrays, 4)
     rivals = [
         peers.torch_rival("PyTorch on demand", peer, *arrays, speedup=10),
@@ -181,7 +183,7 @@ def correlation_lookup(lidar: Lidar) -> Iterator[Workload]:
     for height, width in [(55, 128), (110, 256)]:
         arrays = features(height, width)
         run = partial(_raft, *arrays)
-        rival = peers.torch_rival("PyTorch all pairs", peers.raft_all_pairs, *arrays)
+        rival = peers.torch_rival("PyTorch all pairs", peers.matching.raft_all_pairs, *arrays)
         memory = f"peak {_peak_megabytes(run):,.0f} MB"
         if theirs := peers.torch_peak_megabytes(rival):
             memory += f" against {theirs:,.0f}"
@@ -202,7 +204,7 @@ def sampling(lidar: Lidar) -> Iterator[Workload]:
             )
             yield Workload(f"{function.__name__}, {name}{suffix}", run, [rival])
 
-    sample = opsc.sample_bilinear, peers.grid_sample
+    sample = opsc.sample_bilinear, peers.matching.grid_sample
     for shape, padding in [
         ((4, 32, 96, 112), "zeros"),
         ((1, 256, 55, 128), "zeros"),
@@ -216,7 +218,7 @@ def sampling(lidar: Lidar) -> Iterator[Workload]:
         "1,000 points on 256x120x160", *sample, normal(1, 256, 120, 160), keypoints
     )
     arrays = normal(4, 32, 96, 112), scenes.smooth_flow(4, 96, 112)
-    yield from both_passes("4x32x96x112", opsc.flow_warp, peers.grid_sample_warp, *arrays)
+    yield from both_passes("4x32x96x112", opsc.flow_warp, peers.matching.grid_sample_warp, *arrays)
 
 
 GROUPS = [correlation, correlation_strides, correlation_options, correlation_lookup, sampling]

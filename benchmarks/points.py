@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import peers
+import peers.pooling
 from harness import Rival, Workload, backward_of, yardstick
 from scenes import Lidar, normal
 
@@ -22,7 +22,7 @@ def roiaware_pool3d(lidar: Lidar) -> Iterator[Workload]:
         arguments = rois, points[:, :3], normal(len(points), channels), 14
         hits = opsc.points_in_boxes_all(points[:, :3], rois).sum()
         forward = partial(opsc.roiaware_pool3d, *arguments, mode=mode)
-        grad, theirs = normal(*forward().shape), peers.NumpyPooling(*arguments, mode)
+        grad, theirs = normal(*forward().shape), peers.pooling.NumpyPooling(*arguments, mode)
         name = f"{lidar.name} {scene} ({hits:,} hits), {mode} of {channels}"
         fill = yardstick(
             "np.full of the output",

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import peers
+import peers.boxes
 import scenes
 from harness import Rival, Run, Workload, assert_close, yardstick
 from scenes import Floats, Lidar, normal
@@ -52,18 +52,22 @@ def quadrilaterals(lidar: Lidar) -> Iterator[Workload]:
     yield Workload(
         "100,000 overlapping pairs",
         partial(opsc.box_iou_quadri, *quads, aligned=True),
-        [in_mmcv(60, *quads, aligned=True), peers.shapely_aligned(*boxes), _opencv_aligned(*quads)],
+        [
+            in_mmcv(60, *quads, aligned=True),
+            peers.boxes.shapely_aligned(*boxes),
+            _opencv_aligned(*quads),
+        ],
     )
 
     boxes = scenes.jittered(scenes.objects(536), 2000), scenes.objects(536)
     quads = [_corners(part) for part in boxes]
-    rivals = [in_mmcv(500, *quads), peers.shapely_pairwise(*boxes)]
+    rivals = [in_mmcv(500, *quads), peers.boxes.shapely_pairwise(*boxes)]
     yield Workload("2,000 by 536", partial(opsc.box_iou_quadri, *quads), rivals)
 
     arrays = quads[0], scenes.distinct_scores(2000)
     rivals = [
         peers.mmcv(lambda ops, *tensors: ops.nms_quadri(*tensors, 0.1)[1], *arrays, speedup=200),
-        peers.shapely_nms(boxes[0], arrays[1], 0.1),
+        peers.boxes.shapely_nms(boxes[0], arrays[1], 0.1),
     ]
     yield Workload("nms_quadri, 2,000", partial(opsc.nms_quadri, *arrays, 0.1), rivals)
 
@@ -73,7 +77,7 @@ def _shapely_hulls(sets: Floats, quads: Floats) -> Rival:
         import shapely
 
         lines, labels = shapely.linestrings(sets), shapely.polygons(quads.reshape(-1, 4, 2))
-        return lambda: peers.iou_by_tree(shapely.convex_hull(lines), labels)
+        return lambda: peers.boxes.iou_by_tree(shapely.convex_hull(lines), labels)
 
     return Rival("Shapely STRtree", prepare, speedup=50)
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import peers
+import peers.matching
 import scenes
 from harness import Workload, assert_close, backward_of, yardstick
 from scenes import Lidar, normal
@@ -128,7 +128,7 @@ def _borders_by_grid_sample(torch: Any, input: Any, boxes: Any) -> Any:
     starts, ends = corners[:, :4, None], corners[:, [4, 5, 5, 4], None]
     samples = starts + (ends - starts) * torch.linspace(0, 1, 11)[:, None]
     sides = input.view(4, -1, *input.shape[2:])
-    values = peers.grid_sample("border")(sides, samples.permute(1, 3, 0, 2))
+    values = peers.matching.grid_sample("border")(sides, samples.permute(1, 3, 0, 2))
     return values.max(3).values.permute(1, 2, 0).contiguous()[None]
 
 
