@@ -54,6 +54,7 @@ static void suppress_queued(const wave_job *job, pair_queue *queue) {
         hit_count += queue->overlap[i] > job->rivals.threshold;
     }
     for (isize i = 0; i < hit_count; i++) {
+        // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.*): each hit was written, then counted
         const isize survivor = queue->first[hits[i]], other = queue->second[hits[i]];
         int64_t leader = leader_of(job, other);
         while (survivor < leader)
