@@ -11,8 +11,10 @@ pytestmark = pytest.mark.clients
 
 @pytest.mark.parametrize("psa_type", ["collect", "distribute", "bi-direction"])
 def test_mmsegmentation_psa_head(psa_type, torch):
+    from mmengine import init_default_scope
     from mmseg.models.decode_heads import PSAHead
 
+    init_default_scope("mmseg")  # The scope is global, and other tests leave their own.
     head = (
         PSAHead(mask_size=(9, 9), psa_type=psa_type, in_channels=8, channels=4, num_classes=3)
         .double()
