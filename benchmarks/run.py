@@ -84,11 +84,12 @@ def save_chart(folder: Path) -> None:
     names = sorted(leads, reverse=True)
     figure = Figure(figsize=(10, 1 + 0.24 * len(names)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(names, [leads[name][0] - 1 for name in names], left=1)
-    labels = [f"{leads[name][0]:.1f}x {leads[name][1]}" for name in names]
-    axes.bar_label(bars, labels, padding=3, fontsize=8)
+    axes.barh(names, [leads[name][0] - 1 for name in names], left=1)
+    for row, name in enumerate(names):
+        lead, peer = leads[name]
+        axes.text(1.05 * max(lead, 1), row, f"{lead:.1f}x {peer}", va="center", fontsize=8)
     axes.set(xscale="log", xlabel="opsc's speed over the fastest peer, forward")
-    axes.set_xlim(0.8, 8 * max(leads.values())[0])
+    axes.set_xlim(0.8 * min(leads.values())[0], 8 * max(leads.values())[0])
     axes.margins(y=0.01)
     axes.tick_params(labelsize=8)
     figure.savefig(folder / "speedups.png", dpi=90)
