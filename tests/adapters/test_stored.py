@@ -1,7 +1,7 @@
-"""What users stored with format version 1 still opens, and gives the same results.
+"""What users stored with each format version still opens, and gives the same results.
 
-The files in tests/stored were written by that release under PyTorch 2.13, less their debugging
-information. The graphs call each of its operators once.
+The files in tests/stored were written by those releases under PyTorch 2.13, less their debugging
+information. The graphs call each of a release's operators once.
 """
 
 import importlib
@@ -28,15 +28,18 @@ def arrays():
     return dict(np.load(STORED / "version1.npz"))
 
 
-def test_pickled_functions():
-    stored = pickle.loads((STORED / "version1_functions.pkl").read_bytes())
-    assert len(stored["opsc"]) == 36
+@pytest.mark.parametrize(("version", "count"), [(1, 36), (2, 117)], ids=["1", "2-with-jax"])
+def test_pickled_functions(version, count):
+    for framework in ["autograd", "jax", "torch"] * (version > 1):
+        pytest.importorskip(framework)
+    stored = pickle.loads((STORED / f"version{version}_functions.pkl").read_bytes())
+    assert len(stored["opsc"]) == count
     for module, functions in stored.items():
         for name, function in functions.items():
             assert function is getattr(importlib.import_module(module), name)
 
 
-def test_pickled_modules(torch, arrays):
+def test_pickled_modules_of_version_1(torch, arrays):
     image, boxes, points = (arrays[name] for name in ("image", "solid", "points"))
     modules = torch.load(STORED / "version1_modules.pt", weights_only=False)
     calls = [
@@ -51,21 +54,41 @@ def test_pickled_modules(torch, arrays):
         assert_matches(results, as_tuple(function(*inputs, *options)), np.float32)
 
 
-@pytest.mark.parametrize("file", ["version1_traced.pt", "version1_exported.pt2"])
-def test_graphs_run_forward_and_backward(file, torch, arrays):
-    if file.endswith(".pt"):
-        graph = torch.jit.load(STORED / file)
+def test_pickled_modules_of_version_2(torch):
+    """Each is stored with its inputs and its results."""
+    stored = torch.load(STORED / "version2_modules.pt", weights_only=False)
+    assert len(stored) == 25
+    for module, inputs, expected in stored:
+        output = module(*inputs) if inputs else ()
+        results = as_tuple(output.dense() if hasattr(output, "dense") else output)
+        assert_matches(as_arrays(results), as_arrays(expected), np.float32)
+
+
+def as_arrays(tensors):
+    return [tensor.detach().numpy() for tensor in tensors]
+
+
+@pytest.mark.parametrize("kind", ["traced.pt", "exported.pt2"])
+@pytest.mark.parametrize("version", [1, 2])
+def test_graphs_run_forward_and_backward(version, kind, torch, arrays):
+    file = STORED / f"version{version}_{kind}"
+    if kind == "traced.pt":
+        graph = torch.jit.load(file)
     elif torch.__version__ < "2.13":
         pytest.skip("an older PyTorch cannot read this file")
     else:
-        graph = torch.export.load(STORED / file).module()
-    leaves = [torch.tensor(arrays.pop(name)) for name in ("image", "flat", "solid", "points")]
-    outputs = graph(
-        *[leaf.requires_grad_() for leaf in leaves], torch.tensor(arrays.pop("vertices"))
-    )
+        graph = torch.export.load(file).module()
+    if version == 1:
+        names = "image", "flat", "solid", "points", "vertices"
+        inputs = [torch.tensor(arrays.pop(n), requires_grad=n != "vertices") for n in names]
+        expected = list(arrays.values())
+    else:
+        inputs, stored = torch.load(STORED / "version2_calls.pt")
+        expected = as_arrays(stored)
+    outputs = graph(*inputs)
     loss = sum(output.square().sum() for output in outputs if output.requires_grad)
-    results = [*outputs, *torch.autograd.grad(loss, leaves)]
-    assert_matches([r.detach().numpy() for r in results], list(arrays.values()), np.float32)
+    gradients = torch.autograd.grad(loss, [tensor for tensor in inputs if tensor.requires_grad])
+    assert_matches(as_arrays([*outputs, *gradients]), expected, np.float32)
 
 
 def test_the_backward_operators_of_a_stored_training_graph(torch, arrays):
