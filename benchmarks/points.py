@@ -13,6 +13,10 @@ import opsc
 from opsc._ops.points.hits import Hits
 
 
+def _search(rois: Any, points: Any) -> object:
+    return list(Hits.in_batches(rois, points, (14, 14, 14), 127, False))
+
+
 def roiaware_pool3d(lidar: Lidar) -> Iterator[Workload]:
     for scene, points, rois, channels, mode in [
         ("frame", lidar.frame, lidar.rois, 16, "max"),
@@ -30,7 +34,7 @@ def roiaware_pool3d(lidar: Lidar) -> Iterator[Workload]:
             1.5 if channels == 16 else 3,
         )
         yield Workload(name, forward, [Rival("NumPy", partial(partial, theirs.forward)), fill])
-        search = partial(Hits.find, rois, points, (14, 14, 14), 127, False)
+        search = partial(_search, rois, points)
         yield Workload(f"{name}, its search alone", search, [yardstick(fill.name, fill.prepare())])
         rivals = [
             Rival("NumPy", partial(partial, theirs.backward, grad)),

@@ -4,6 +4,7 @@ from opsc._core.checks import Array
 
 def get_num_threads() -> int: ...
 def set_num_threads(threads: int, /) -> None: ...
+def set_thread_cap(threads: int, /) -> int: ...
 def set_grain(nanoseconds: int, /) -> int: ...
 def count_isas() -> int: ...
 def get_isa_name(isa: int, /) -> str: ...
@@ -11,6 +12,8 @@ def get_isa() -> int: ...
 def set_isa(isa: int, /) -> None: ...
 def set_scratch_limit(limit: int, /) -> None: ...
 def read_scratch_peak() -> int: ...
+def set_scratch_junk(fills: bool, /) -> None: ...
+def read_wide_loops() -> int: ...
 
 # Attention
 def psa_mask_forward(
@@ -170,6 +173,7 @@ def roi_align_rotated(
     rows: int,
     columns: int,
     sampling_ratio: int,
+    counts_in_float32: bool,
     aligned: bool,
     clockwise: bool,
     /,
@@ -203,6 +207,7 @@ def roi_pool_forward(
     rows: int,
     columns: int,
     spatial_scale: float,
+    counts_in_float32: bool,
     sampling_ratio: int,
     aligned: bool,
     gamma: float,
@@ -219,6 +224,7 @@ def roi_pool_backward(
     rows: int,
     columns: int,
     spatial_scale: float,
+    counts_in_float32: bool,
     sampling_ratio: int,
     aligned: bool,
     gamma: float,
@@ -318,8 +324,16 @@ def points_in_boxes(
     points: Array, boxes: Array, z_at_centre: bool, all: bool, output: Array, /
 ) -> None: ...
 def find_hits(
-    boxes: Array, points: Array, ox: int, oy: int, oz: int, cap: int, z_at_centre: bool, /
-) -> list[Array]: ...
+    boxes: Array,
+    points: Array,
+    ox: int,
+    oy: int,
+    oz: int,
+    cap: int,
+    z_at_centre: bool,
+    most_hits: int,
+    /,
+) -> list[Array] | None: ...
 def pool_forward(
     cells: Array, starts: Array, points: Array, features: Array, reduction: int, output: Array, /
 ) -> None: ...
@@ -340,12 +354,15 @@ def locate_voxels(
     points: Array,
     coordinates: Array,
     origin_x: float,
+    end_x: float,
     size_x: float,
     cells_x: int,
     origin_y: float,
+    end_y: float,
     size_y: float,
     cells_y: int,
     origin_z: float,
+    end_z: float,
     size_z: float,
     cells_z: int,
     /,
@@ -355,7 +372,7 @@ def assign_slots(
 ) -> int: ...
 def fill_slots(points: Array, slots: Array, output: Array, /) -> None: ...
 def sort_by_voxel(
-    coordinates: Array, voxel_of_point: Array, starts: Array, points: Array, /
+    coordinates: Array, keep_negative: bool, voxel_of_point: Array, starts: Array, points: Array, /
 ) -> int: ...
 
 # Neighbours
@@ -426,7 +443,9 @@ def sparse_conv(
 def sparse_weight_gradient(
     features: Array, table: Array, grad_output: Array, grad_weights: Array, /
 ) -> None: ...
-def sparse_max_pool_forward(features: Array, table: Array, output: Array, /) -> None: ...
+def sparse_max_pool_forward(
+    features: Array, table: Array, initial: float, output: Array, /
+) -> None: ...
 def sparse_max_pool_backward(
     features: Array, inverse: Array, output: Array, grad_output: Array, grad_features: Array, /
 ) -> None: ...

@@ -7,10 +7,11 @@ import platform
 
 import numpy as np
 
-from opsc import __version__, _opsc, _threadpoolctl
+from opsc import __version__, _cpus, _opsc, _threadpoolctl
 from opsc._core.checks import COUNT_LIMIT, Int, choice, integer
 
 INSTRUCTION_SETS = {_opsc.get_isa_name(isa): isa for isa in range(_opsc.count_isas())}
+threads_were_chosen = False  # by the user, for opsc itself
 
 
 def get_num_threads() -> int:
@@ -27,7 +28,8 @@ def get_num_threads() -> int:
 def set_num_threads(n: Int) -> None:
     """Set the most threads that a call may use, for the whole process.
 
-    Results have the same bits for any number.
+    Results have the same bits for any number. Until it is set, calls through `opsc.torch` also
+    keep within ``torch.get_num_threads()``.
 
     Parameters
     ----------
@@ -40,7 +42,9 @@ def set_num_threads(n: Int) -> None:
     >>> opsc.get_num_threads()
     1
     """
+    global threads_were_chosen
     _opsc.set_num_threads(integer("n", n, 1, COUNT_LIMIT))
+    threads_were_chosen = True
 
 
 def show_config() -> None:
@@ -63,16 +67,15 @@ def select_isa(name: str) -> None:
     _opsc.set_isa(choice("OPSC_ISA", name, INSTRUCTION_SETS))
 
 
-def _default_threads() -> int:
+def _set_default_threads() -> None:
     if own := os.environ.get("OPSC_NUM_THREADS", "").strip():
-        return integer("OPSC_NUM_THREADS", int(own) if own.isdecimal() else own, 1, COUNT_LIMIT)
-    # This one belongs to other libraries too, so a value that we cannot use is no error.
-    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    if outermost.isdecimal() and 0 < int(outermost) <= COUNT_LIMIT:
-        return int(outermost)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        count = int(own) if own.isdecimal() else own
+        set_num_threads(integer("OPSC_NUM_THREADS", count, 1, COUNT_LIMIT))
+    else:
+        outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
+        _opsc.set_num_threads(_cpus.positive(outermost) or _cpus.count_allowed())
 
 
-set_num_threads(_default_threads())
+_set_default_threads()
 select_isa(os.environ.get("OPSC_ISA") or [*INSTRUCTION_SETS][-1])
 _threadpoolctl.register_when_imported()

@@ -262,21 +262,25 @@ def roiaware_pool3d_forward(
     average = _checks.choice("pool_method", pool_method, _roiaware.AVERAGES)
     op = _roiaware.RoiawarePool3d(table.shape[1:4], table.shape[4] - 1, average, z_at_centre=False)
     call = _Call(op, rois, pts, pts_feature)
-    pooled, hits = call.forward(), _Hits(*call.saved or ())
-    voxels = _np.unravel_index(hits.cells, (max(len(pooled), 1), *op.grid))
-    winners = _np.full(pooled.shape, -1, _INT32)
-    winners[voxels] = hits.argmax(call.inputs[2])
-    counts = _np.diff(hits.starts)
-    rows = _np.zeros((len(counts), 1 + counts.max(initial=0)), _INT32)
-    rows[:, 0] = counts
-    rows[:, 1:][_np.arange(rows.shape[1] - 1) < counts[:, None]] = hits.points
+    pooled = call.forward()
+    winners, filled = _np.full(pooled.shape, -1, _INT32), []
+    for boxes, hits in op.batches(call.inputs[0], call.inputs[1], call.saved or ()):
+        roi, *voxel = _np.unravel_index(hits.cells, (max(len(pooled), 1), *op.grid))
+        voxels = (boxes.start + roi, *voxel)
+        winners[voxels] = hits.argmax(call.inputs[2])
+        counts = _np.diff(hits.starts)
+        rows = _np.zeros((len(counts), 1 + counts.max(initial=0)), _INT32)
+        rows[:, 0] = counts
+        rows[:, 1:][_np.arange(rows.shape[1] - 1) < counts[:, None]] = hits.points
+        filled.append((voxels, rows))
 
     # The table is by far the largest array, so it is written in place.
     table_shape = (*pooled.shape[:4], table.shape[4])
     _checks.check_writable("pts_idx_of_voxels", pts_idx_of_voxels, table_shape, _INT32)
     _fill(argmax=(argmax, winners), pooled_features=(pooled_features, pooled))
     table[...] = 0
-    table[..., : rows.shape[1]][voxels] = rows
+    for voxels, rows in filled:
+        table[..., : rows.shape[1]][voxels] = rows
 
 
 def roiaware_pool3d_backward(

@@ -17,3 +17,8 @@ buckets reserve_buckets(isize item_count, isize bucket_count, scratch *memory);
 
 // Item i goes to bucket keys[i], or nowhere if that is negative.
 void fill_buckets(const buckets *index, const isize *keys);
+
+// The places in `items` of one bucket.
+static inline range bucket_at(const buckets *index, isize bucket) {
+    return (range){index->starts[bucket], index->starts[bucket + 1]};
+}

@@ -3,9 +3,11 @@
 #include "primitives/geometry/kd_order.h"
 #include "runtime/parallel.h"
 
+// A tree is at least 1 kB, however small its cloud.
+enum { CLOUDS_AT_ONCE = 256 };
+
 typedef struct {
     const tensor *points;
-    range rows;
     kd_item *items;
     point_tree *tree;
 } planting;
@@ -55,7 +57,7 @@ static void fill_leaves(const void *context, range leaves, int worker) {
                 rows[axis * LEAF + i] = item.at[axis];
             for (isize axis = 3; axis < tree->axes; axis++)
                 rows[axis * LEAF + i] =
-                    *tensor_at(job->points, job->rows.begin + item.index, axis, 0, 0);
+                    *tensor_at(job->points, tree->rows.begin + item.index, axis, 0, 0);
         }
         for (isize i = used; i < LEAF; i++) {
             indices[i] = INT32_MAX;
@@ -71,8 +73,8 @@ static void build_trees(const void *context, range clouds, int worker) {
         const planting *job = (const planting *)context + cloud;
         point_tree *tree = job->tree;
         isize count = 0;
-        for (isize i = 0; i < range_size(job->rows); i++) {
-            const probe p = probe_of(job->points, job->rows.begin + i);
+        for (isize i = 0; i < range_size(tree->rows); i++) {
+            const probe p = probe_of(job->points, tree->rows.begin + i);
             job->items[count] = (kd_item){{p.at[0][0], p.at[1][0], p.at[2][0]}, (int32_t)i};
             count += p.is_finite;
         }
@@ -93,24 +95,60 @@ static void build_trees(const void *context, range clouds, int worker) {
     }
 }
 
-point_tree *KERNEL(build_point_trees)(const tensor *points, const tensor *ends, scratch *memory) {
-    const isize clouds = ends->shape[0], axes = imax(points->shape[1], 3);
-    point_tree *trees = SCRATCH_ARRAY(memory, point_tree, clouds);
-    planting *jobs = SCRATCH_ARRAY(memory, planting, clouds);
-    for (isize cloud = 0; cloud < clouds && !memory->exhausted; cloud++) {
-        const range rows = cloud_of(ends, cloud, points->shape[0]);
-        const isize count = range_size(rows), places = leaves_for(count) * LEAF;
-        trees[cloud] =
-            (point_tree){axes, .coordinates = SCRATCH_ARRAY(memory, real, places * axes),
-                         .indices = SCRATCH_ARRAY(memory, int32_t, places),
-                         .levels = {SCRATCH_ARRAY(memory, point_node, nodes_for(count))}};
-        jobs[cloud] =
-            (planting){points, rows, SCRATCH_ARRAY(memory, kd_item, 2 * count), &trees[cloud]};
+static isize nodes_for(isize points) {
+    isize nodes = 0, level = leaves_for(points);
+    do {
+        level = ceil_div(level, BRANCHES);
+        nodes += level;
+    } while (level > 1);
+    return nodes;
+}
+
+// `row` is where the first cloud starts, and moves on to where the last one ends.
+static forest plant_forest(const tensor *points, const tensor *ends, range clouds, isize *row,
+                           scratch *memory) {
+    const isize count = range_size(clouds), axes = imax(points->shape[1], 3), first_row = *row;
+    point_tree *trees = SCRATCH_ARRAY(memory, point_tree, count);
+    planting *jobs = SCRATCH_ARRAY(memory, planting, count);
+    forest f = {clouds, trees};
+    for (isize i = 0; i < count && !memory->exhausted; i++) {
+        const int64_t *end = (const int64_t *)ends->data + (clouds.begin + i) * ends->stride[0];
+        const range rows = clip_range(*row, READ_ONCE(end), points->shape[0]);
+        trees[i] = (point_tree){axes, rows, .first_leaf = f.leaves, .first_node = f.nodes};
+        f.leaves += leaves_for(range_size(rows));
+        f.nodes += nodes_for(range_size(rows));
+        f.most_points = imax(f.most_points, range_size(rows));
+        *row = rows.end;
     }
+    real *coordinates = SCRATCH_ARRAY(memory, real, f.leaves * LEAF * axes);
+    int32_t *indices = SCRATCH_ARRAY(memory, int32_t, f.leaves *LEAF);
+    point_node *nodes = SCRATCH_ARRAY(memory, point_node, f.nodes);
+    kd_item *items = SCRATCH_ARRAY(memory, kd_item, 2 * (*row - first_row));
     if (memory->exhausted)
-        return NULL;
-    // With fewer clouds than threads, the loops within each one use them.
-    const int workers = parallel_workers(20 * (double)points->shape[0]);
-    parallel_for(clouds < workers ? 1 : workers, clouds, build_trees, jobs);
-    return trees;
+        return f;
+    for (isize i = 0; i < count; i++) {
+        point_tree *tree = &trees[i];
+        tree->coordinates = coordinates + tree->first_leaf * LEAF * axes;
+        tree->indices = indices + tree->first_leaf * LEAF;
+        tree->levels[0] = nodes + tree->first_node;
+        jobs[i] = (planting){points, items + 2 * (tree->rows.begin - first_row), tree};
+    }
+    // The loops within one cloud gain less from threads than four clouds side by side.
+    const int workers = parallel_workers(20 * (double)(f.leaves * LEAF));
+    parallel_for(count < imin(workers, 4) ? 1 : workers, count, build_trees, jobs);
+    return f;
+}
+
+status KERNEL(visit_forests)(const tensor *points, const tensor *ends, forest_visitor *visit,
+                             const void *args, scratch *memory) {
+    const void *mark = scratch_mark(memory);
+    status result = STATUS_OK;
+    for (isize first = 0, row = 0; first < ends->shape[0] && result == STATUS_OK;
+         first += CLOUDS_AT_ONCE) {
+        const range clouds = clip_range(first, first + CLOUDS_AT_ONCE, ends->shape[0]);
+        const forest trees = plant_forest(points, ends, clouds, &row, memory);
+        result = memory->exhausted ? STATUS_NO_MEMORY : visit(args, &trees, memory);
+        scratch_rewind(memory, mark, NULL);
+    }
+    return result;
 }

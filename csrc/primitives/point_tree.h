@@ -28,30 +28,33 @@ typedef struct {
 // leaf. Points that are not finite are left out. An unused place in a leaf is NaN.
 typedef struct {
     isize axes; // at least 3: missing coordinates are 0
+    range rows; // of the cloud
     isize count;
-    real *coordinates; // (leaves, axes, LEAF)
-    int32_t *indices;  // (leaves, LEAF), within the cloud
+    isize first_leaf, first_node; // within its forest
+    real *coordinates;            // (leaves, axes, LEAF)
+    int32_t *indices;             // (leaves, LEAF), within the cloud
     point_node *levels[MOST_TREE_LEVELS];
     int top;
 } point_tree;
-
-// Clouds are runs of the rows of one array: cloud c ends at int64 ends[c]. This is safe for any
-// ends.
-INLINE range cloud_of(const tensor *ends, isize cloud, isize rows) {
-    const int64_t *end = (const int64_t *)ends->data + cloud * ends->stride[0];
-    return clip_range(cloud ? end[-ends->stride[0]] : 0, *end, rows);
-}
-
-// A tree for each cloud, or NULL without the memory. There are fewer than 2^31 points.
-point_tree *KERNEL(build_point_trees)(const tensor *points, const tensor *ends, scratch *memory);
 
 INLINE isize leaves_for(isize points) {
     return imax(ceil_div(points, LEAF), 1);
 }
 
-INLINE isize nodes_for(isize points) {
-    return leaves_for(points) / (BRANCHES - 1) + MOST_TREE_LEVELS;
-}
+// The trees of some consecutive clouds.
+typedef struct {
+    range clouds;
+    const point_tree *trees;
+    isize leaves, nodes, most_points; // of all, and of the largest
+} forest;
+
+typedef status forest_visitor(const void *args, const forest *trees, scratch *memory);
+
+// Clouds are runs of the rows of one array, of fewer than 2^31: cloud c ends at int64 ends[c]. Any
+// ends are safe. Many clouds are visited some at a time, and the visitor's scratch is freed
+// between.
+status KERNEL(visit_forests)(const tensor *points, const tensor *ends, forest_visitor *visit,
+                             const void *args, scratch *memory);
 
 // The point that a search is about.
 typedef struct {
@@ -63,11 +66,14 @@ typedef struct {
 
 INLINE probe probe_of(const tensor *points, isize row) {
     probe p = {.row = tensor_at(points, row, 0, 0, 0), .stride = points->stride[1]};
-    UNROLL
-    for (isize axis = 0; axis < 3; axis++)
-        p.at[axis] = vec_splat(axis < points->shape[1] ? p.row[axis * p.stride] : 0);
     real zero = 0;
-    for (isize axis = 0; axis < points->shape[1]; axis++)
+    UNROLL
+    for (isize axis = 0; axis < 3; axis++) {
+        const real value = axis < points->shape[1] ? READ_ONCE(p.row + axis * p.stride) : 0;
+        p.at[axis] = vec_splat(value);
+        zero *= value;
+    }
+    for (isize axis = 3; axis < points->shape[1]; axis++)
         zero *= p.row[axis * p.stride];
     p.is_finite = zero == 0;
     return p;
@@ -81,6 +87,19 @@ INLINE void measure_branches(const point_node *node, const probe *p, vec squares
             const vec below = vec_load(node->low[axis] + v * LANES) - p->at[axis];
             const vec above = p->at[axis] - vec_load(node->high[axis] + v * LANES);
             const vec gap = vec_max(vec_max(below, above), (vec){0});
+            squares[v] = axis ? squares[v] + gap * gap : gap * gap;
+        }
+    }
+}
+
+// To the furthest corner of each branch. With three axes, no point's distance is larger.
+INLINE void measure_far_corners(const point_node *node, const probe *p, vec squares[NODE_VECS]) {
+    UNROLL
+    for (isize v = 0; v < NODE_VECS; v++) {
+        UNROLL
+        for (isize axis = 0; axis < 3; axis++) {
+            const vec gap = vec_max(vec_load(node->high[axis] + v * LANES) - p->at[axis],
+                                    p->at[axis] - vec_load(node->low[axis] + v * LANES));
             squares[v] = axis ? squares[v] + gap * gap : gap * gap;
         }
     }

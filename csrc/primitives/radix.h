@@ -18,3 +18,10 @@ keyed *radix_sort(keyed *items, keyed *spare, isize count, int bits);
 static inline int bits_for(uint64_t largest) {
     return largest ? 64 - __builtin_clzll(largest) : 0;
 }
+
+// The first item from `place` on whose key differs from the one before it.
+static inline isize next_new_key(const keyed *sorted, isize count, isize place) {
+    while (place > 0 && place < count && sorted[place].key == sorted[place - 1].key)
+        place++;
+    return place;
+}

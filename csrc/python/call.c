@@ -1,5 +1,7 @@
 #include "python/call.h"
 
+#include "runtime/parallel.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -188,7 +190,7 @@ void return_array(call *call, element_type type, const void *data, isize count) 
     PyObject *array = call->result ? PyArray_SimpleNew(1, &size, type) : NULL;
     call->failed = !array || PyList_Append(call->result, array) < 0;
     if (!call->failed)
-        memcpy(PyArray_DATA((PyArrayObject *)array), data, (size_t)count * (type == INT64 ? 8 : 4));
+        parallel_copy(PyArray_DATA((PyArrayObject *)array), data, count * (type == INT64 ? 8 : 4));
     Py_XDECREF(array);
 }
 

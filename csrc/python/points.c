@@ -31,6 +31,7 @@ WRAPPER(find_hits) {
     }
     args.cap = take_integer(call, "cap", 0, INT32_MAX);
     args.z_at_centre = take_flag(call, "z_at_centre");
+    args.most_hits = take_integer(call, "most_hits", 0, PTRDIFF_MAX);
     require_int32_count(call, imax(args.boxes.shape[0], args.points.shape[0]));
     require(call, cells <= 0x1p62, "out_size to give at most 2**62 voxels in all");
     RUN_KERNEL(call, find_hits, &args);
@@ -103,6 +104,7 @@ WRAPPER(locate_voxels) {
     args.coordinates = take_output(call, "coordinates", INT32, "p3");
     for (int axis = 0; axis < 3; axis++) {
         args.origin[axis] = take_double(call, "origin");
+        args.end[axis] = take_double(call, "end");
         args.size[axis] = take_double(call, "size");
         args.grid[axis] = take_integer(call, "grid", 0, MAX_GRID_CELLS);
     }
@@ -134,6 +136,7 @@ WRAPPER(sort_by_voxel) {
     isize voxels = 0;
     sort_by_voxel_args args = {.voxels = &voxels};
     args.coordinates = take_input(call, "coordinates", INT32, "pd");
+    args.keep_negative = take_flag(call, "keep_negative");
     args.voxel_of_point = take_output(call, "voxel_of_point", INT32, "p");
     args.starts = take_output(call, "starts", INT64, "s");
     args.points = take_output(call, "points", INT64, "p");

@@ -14,6 +14,7 @@ static roi_pool_args take_pooling(call *call, bool backward) {
     args.bins[0] = take_integer(call, "output_size", 1, OPTION_LIMIT);
     args.bins[1] = take_integer(call, "output_size", 1, OPTION_LIMIT);
     args.spatial_scale = take_double(call, "spatial_scale");
+    args.counts_in_float32 = take_flag(call, "counts_in_float32");
     args.sampling_ratio =
         take_integer(call, "sampling_ratio", args.kind == POOL_LINE_MAX, MOST_SAMPLING_RATIO);
     args.aligned = take_flag(call, "aligned");
@@ -62,6 +63,7 @@ WRAPPER(roi_align_rotated) {
     args.bins[0] = take_integer(call, "output_size", 1, OPTION_LIMIT);
     args.bins[1] = take_integer(call, "output_size", 1, OPTION_LIMIT);
     args.sampling_ratio = take_integer(call, "sampling_ratio", 0, MOST_SAMPLING_RATIO);
+    args.counts_in_float32 = take_flag(call, "counts_in_float32");
     args.aligned = take_flag(call, "aligned");
     args.clockwise = take_flag(call, "clockwise");
     require(call, args.output.shape[2] == args.bins[0] * args.bins[1], "a result for each bin");

@@ -12,6 +12,12 @@ WRAPPER(set_num_threads) {
         parallel_set_threads((int)threads);
 }
 
+WRAPPER(set_thread_cap) {
+    const isize threads = take_integer(call, "threads", 1, INT_MAX);
+    if (all_taken(call))
+        return_integer(call, parallel_set_cap((int)threads));
+}
+
 WRAPPER(set_grain) {
     const isize nanoseconds = take_integer(call, "nanoseconds", 1, PTRDIFF_MAX);
     if (all_taken(call))
@@ -48,10 +54,28 @@ WRAPPER(read_scratch_peak) {
     return_integer(call, scratch_read_peak());
 }
 
+WRAPPER(set_scratch_junk) {
+    const bool fills = take_flag(call, "fills");
+    if (all_taken(call))
+        scratch_set_junk(fills);
+}
+
+WRAPPER(read_wide_loops) {
+    return_integer(call, parallel_read_wide_loops());
+}
+
 PyMethodDef runtime_methods[] = {
-    METHOD(get_num_threads),   METHOD(set_num_threads),
-    METHOD(set_grain),         METHOD(count_isas),
-    METHOD(get_isa_name),      METHOD(get_isa),
-    METHOD(set_isa),           METHOD(set_scratch_limit),
-    METHOD(read_scratch_peak), {0},
+    METHOD(get_num_threads),
+    METHOD(set_num_threads),
+    METHOD(set_thread_cap),
+    METHOD(set_grain),
+    METHOD(count_isas),
+    METHOD(get_isa_name),
+    METHOD(get_isa),
+    METHOD(set_isa),
+    METHOD(set_scratch_limit),
+    METHOD(read_scratch_peak),
+    METHOD(set_scratch_junk),
+    METHOD(read_wide_loops),
+    {0},
 };

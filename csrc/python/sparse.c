@@ -80,6 +80,7 @@ WRAPPER(sparse_weight_gradient) {
 WRAPPER(sparse_max_pool_forward) {
     const sparse_conv_args given = take_neighbours(call);
     sparse_pool_args args = {given.features, given.table};
+    args.initial = take_double(call, "initial");
     args.result = take_output(call, "output", REAL, "mc");
     RUN_KERNEL(call, sparse_max_pool, &args);
 }

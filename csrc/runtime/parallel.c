@@ -14,7 +14,6 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <string.h>
 #include <time.h>
 
 // Long enough to bridge the serial steps between a kernel's loops; a sleep costs as much.
@@ -45,6 +44,8 @@ static struct {
 } pool;
 
 static _Atomic int thread_limit = 1;
+static _Thread_local int thread_cap = MAX_THREADS;
+static _Thread_local isize wide_loops;
 static _Atomic isize grain = 25000;
 
 // Also runs in a forked child, which inherits the pool's state but none of its threads.
@@ -169,6 +170,7 @@ void parallel_for(int workers, isize count, parallel_body *body, const void *con
         shares[i].least_claim = imax(count / 64 / job.workers, 1);
     }
     if (job.workers > 1 && post(&job)) {
+        wide_loops += job.workers >= WIDE_LOOP;
         work_on(&job, 0);
         finish(&job);
     } else if (count > 0) {
@@ -176,18 +178,14 @@ void parallel_for(int workers, isize count, parallel_body *body, const void *con
     }
 }
 
+int parallel_most_workers(void) {
+    return (int)imin(thread_limit, thread_cap);
+}
+
 int parallel_workers(double nanoseconds) {
     const double shares = nanoseconds / (double)grain;
-    const int limit = thread_limit;
+    const int limit = parallel_most_workers();
     return shares < limit ? (int)imax((isize)shares, 1) : limit;
-}
-
-static void zero_bytes(const void *data, range bytes, int worker) {
-    memset((char *)data + bytes.begin, 0, (size_t)range_size(bytes));
-}
-
-void parallel_zero(void *data, isize bytes) {
-    parallel_for(parallel_workers(0.05 * (double)bytes), bytes, zero_bytes, data);
 }
 
 int parallel_get_threads(void) {
@@ -198,6 +196,18 @@ void parallel_set_threads(int threads) {
     thread_limit = (int)iclamp(threads, 1, MAX_THREADS);
 }
 
+int parallel_set_cap(int threads) {
+    const int previous = thread_cap;
+    thread_cap = (int)iclamp(threads, 1, MAX_THREADS);
+    return previous;
+}
+
 isize parallel_set_grain(isize nanoseconds) {
     return atomic_exchange(&grain, imax(nanoseconds, 1));
+}
+
+isize parallel_read_wide_loops(void) {
+    const isize count = wide_loops;
+    wide_loops = 0;
+    return count;
 }

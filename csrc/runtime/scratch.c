@@ -22,6 +22,7 @@ static _Atomic unsigned next_slot; // slots are filled in turn, so this one is t
 
 static _Atomic isize limit = PTRDIFF_MAX;
 static _Atomic isize peak;
+static atomic_bool fills_with_junk;
 
 // Aligned by hand: glibc's aligned_alloc splits its blocks, and so keeps faulting in new pages.
 static char *array_of(scratch_block *block) {
@@ -62,6 +63,12 @@ static scratch_block *new_block(isize bytes) {
     return block;
 }
 
+// A NaN in either dtype, and far too large for an index.
+static void fill_with_junk(void *start, isize bytes) {
+    for (isize i = 0; i < bytes / 4; i++)
+        ((uint32_t *)start)[i] = 0x7ff7a5a5;
+}
+
 void *scratch_take(scratch *memory, isize count, isize item_size) {
     const isize header = (isize)sizeof(scratch_block) + CACHE_LINE;
     isize bytes = 0;
@@ -81,6 +88,8 @@ void *scratch_take(scratch *memory, isize count, isize item_size) {
     ASAN_POISON_MEMORY_REGION(block + 1, (size_t)(CACHE_LINE + block->capacity));
     ASAN_UNPOISON_MEMORY_REGION(start, (size_t)bytes);
 #endif
+    if (fills_with_junk)
+        fill_with_junk(start, bytes);
     return start;
 }
 
@@ -113,6 +122,10 @@ void scratch_release(scratch *memory) {
 
 void scratch_set_limit(isize bytes) {
     limit = imax(bytes, 0);
+}
+
+void scratch_set_junk(bool fills) {
+    fills_with_junk = fills;
 }
 
 isize scratch_read_peak(void) {

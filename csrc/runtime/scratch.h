@@ -24,3 +24,5 @@ void scratch_rewind(scratch *memory, const void *mark, const void *spared);
 // since the previous reading.
 void scratch_set_limit(isize bytes);
 isize scratch_read_peak(void);
+// For tests: fills each new array with junk, so that reading what was never written shows.
+void scratch_set_junk(bool fills);

@@ -12,6 +12,10 @@ enum { TENSOR_MAX_AXES = 5, CACHE_LINE = 64 };
 // The largest magnitude of a size or offset option. Products of three fit in an isize.
 #define OPTION_LIMIT ((isize)1 << 20)
 
+// For a value of the user's that decides an address, a size or the end of a loop. Another thread
+// may write to it at any time, so the compiler must not load it again after its check.
+#define READ_ONCE(pointer) (*(const volatile __typeof__(*(pointer)) *)(pointer))
+
 // Strides count elements. Inputs may have any; outputs are C-contiguous.
 typedef struct {
     void *data;
@@ -51,10 +55,28 @@ static inline range clip_range(isize begin, isize end, isize size) {
     return (range){begin, iclamp(end, begin, size)};
 }
 
+// One of `parts` nearly equal parts of [0, count). For 7 and 3, they start at 0, 3 and 5.
+static inline range part_of(isize count, isize parts, isize part) {
+    const isize size = count / parts, longer = count % parts;
+    return (range){part * size + imin(part, longer), (part + 1) * size + imin(part + 1, longer)};
+}
+
 static inline isize range_size(range indices) {
     return indices.end - indices.begin;
 }
 
 static inline bool in_range(isize index, range indices) {
     return index >= indices.begin && index < indices.end;
+}
+
+// Replaces each count with the sum of those before it. Returns the total, which also goes after
+// them: {2, 0, 3} becomes {0, 2, 2, 5}.
+static inline isize counts_to_starts(isize *counts, isize size) {
+    isize total = 0;
+    for (isize i = 0; i < size; i++) {
+        const isize own = counts[i];
+        counts[i] = total;
+        total += own;
+    }
+    return counts[size] = total;
 }

@@ -53,27 +53,30 @@ class Call:
             op, *[None if array is None else (array.shape, array.dtype) for array in self._given]
         )
         self.inputs: list[Any] = self._given.copy()
+        for i in op.index_inputs:
+            self.inputs[i] = self._checked_index(i)
         for i, dtype in enumerate(self.plan.input_dtypes):
-            array = self._given[i]
+            array = self.inputs[i]
             if array is not None and not (
                 array.dtype == dtype and array.flags.aligned and array.size
             ):
                 self.inputs[i] = array.astype(dtype).reshape(self.plan.input_shapes[i])
-        for i in op.index_inputs:
-            self._check_index(i)
         self.saved: Arrays | None = None if op.saved else ()
         self._out: Array | None = None
 
-    def _check_index(self, position: int) -> None:
-        """As given, since the cast could wrap."""
+    def _checked_index(self, position: int) -> Array | None:
+        """A copy, which no other thread can change. It keeps its dtype, since a cast could wrap."""
         spec: Any
         name, spec = list(self.op.inputs.items())[position]
-        given = self._given[position]
-        if given is not None and spec.into:
-            size = self.inputs[list(self.op.inputs).index(spec.into)].shape[spec.axis]
-            check_indices(name, given, spec.lowest, size - 1 + spec.beyond)
-        elif given is not None:
-            check_indices(name, given, spec.lowest, COUNT_LIMIT, "integers")
+        if self._given[position] is None:
+            return None
+        indices: Array = self._given[position].copy()
+        if spec.into:
+            shape: Any = self.plan.input_shapes[list(self.op.inputs).index(spec.into)]
+            check_indices(name, indices, spec.lowest, shape[spec.axis] - 1 + spec.beyond)
+        else:
+            check_indices(name, indices, spec.lowest, COUNT_LIMIT, "integers")
+        return indices
 
     def empty(self, position: int = 0) -> Array:
         """An uninitialised, C-contiguous array for an output or saved array of static shape."""

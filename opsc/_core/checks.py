@@ -12,6 +12,8 @@ from typing import Any, Literal, SupportsFloat, TypeAlias, TypeVar
 
 import numpy as np
 
+from opsc._core.messages import bounded, clipped, shown
+
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Dtype: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -24,21 +26,27 @@ T = TypeVar("T")
 OPTION_LIMIT = 2**20  # as in csrc/runtime/tensor.h
 COUNT_LIMIT = 2**31 - 1
 _LARGEST_FLOAT = sys.float_info.max
-
-
+_SYNONYMS: dict[object, str] = {"avg": "mean", "mean": "avg"}
 _ADAPTERS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "autograd": "autograd"}
 
 
-def _refuse_tracers(name: str, value: object) -> None:
-    """For a value that NumPy could not convert: says so if a framework is tracing it."""
+def _refuse_framework_value(name: str, value: object, error: Exception | None = None) -> None:
+    """For a value that NumPy could not convert: says why, if it belongs to a framework."""
     for item in value if isinstance(value, (list, tuple)) else []:
-        _refuse_tracers(name, item)
+        _refuse_framework_value(name, item, error)
     for base in type(value).__mro__:
-        if adapter := _ADAPTERS.get(base.__module__.partition(".")[0]):
-            raise TypeError(
-                f"{name} holds a {type(value).__name__} that NumPy cannot read: for values that "
-                f"{adapter} traces, pass one array to a function of opsc.{adapter}"
-            )
+        if not (adapter := _ADAPTERS.get(base.__module__.partition(".")[0])):
+            continue
+        if str(getattr(value, "dtype", "")).endswith("bfloat16"):
+            cause = "NumPy has no bfloat16, so convert it to float32"
+            cause += ", or use opsc.torch" * (adapter == "torch")
+        elif adapter == "torch" and isinstance(error, TypeError):  # its device or its layout
+            cause = clipped(error)
+        else:
+            cause = f"for values that {adapter} traces, pass one array to a function of "
+            cause += f"opsc.{adapter}"
+        kind = type(value).__name__
+        raise TypeError(f"{name} holds a {kind} that NumPy cannot read: {cause}") from None
 
 
 def as_array(name: str, value: object) -> Array:
@@ -51,13 +59,15 @@ def as_array(name: str, value: object) -> Array:
         try:
             array = np.asarray(value)
         except (ValueError, TypeError, RuntimeError) as error:
-            _refuse_tracers(name, value)
+            _refuse_framework_value(name, value, error)
             kind = ValueError if isinstance(error, ValueError) else TypeError
-            raise kind(f"{name} is not an array: {error}") from None
+            raise kind(f"{name} is not an array: {clipped(error)}") from None
     if array.dtype.kind not in "fiub" or array.itemsize > 8:
-        if array.dtype == object:
-            _refuse_tracers(name, value)
-        raise TypeError(f"{name} must hold real numbers of up to 64 bits, got {array.dtype}")
+        if array.dtype == object or array.dtype.name == "bfloat16":
+            _refuse_framework_value(name, value)
+        raise TypeError(
+            f"{name} must hold real numbers of up to 64 bits, got {clipped(array.dtype)}"
+        )
     return array
 
 
@@ -88,10 +98,13 @@ def check_points(name: str, shape: Shape, *leading: int | str | EllipsisType) ->
 
 
 def check_indices(name: str, values: Array, low: int, high: int, what: str = "indices") -> None:
-    if values.size and not low <= int(values.min()) <= int(values.max()) <= high:
-        raise ValueError(
-            f"{name} must hold {what} from {low} to {high}, got {values.min()} to {values.max()}"
-        )
+    if not values.size:
+        return
+    if high < low:
+        raise ValueError(f"{name} must be empty, as there is nothing for its {what} to name")
+    for extreme in (int(values.min()), int(values.max())):
+        if not low <= extreme <= high:
+            raise ValueError(f"{name} must hold {bounded(what, low, high)}, got {extreme}")
 
 
 def broadcast_axes(names: str, first: Shape, second: Shape) -> Shape:
@@ -128,7 +141,7 @@ def _whole(value: Any) -> int | None:
 def integer(name: str, value: object, low: int, high: int = OPTION_LIMIT) -> int:
     number = _whole(value)
     if number is None or not low <= number <= high:
-        raise ValueError(f"{name} must be an integer from {low} to {high}, got {value!r}")
+        raise ValueError(f"{name} must be {bounded('an integer', low, high)}, got {shown(value)}")
     return number
 
 
@@ -142,7 +155,7 @@ def _per_axis(name: str, value: object, count: int) -> Sequence[object]:
     value = _plain(value)
     values = value if isinstance(value, (tuple, list)) else [value] * count
     if len(values) != count:
-        raise ValueError(f"{name} must have {count} values, got {value!r}")
+        raise ValueError(f"{name} must have {count} values, got {shown(value)}")
     return values
 
 
@@ -160,10 +173,10 @@ def number(name: str, value: Any, low: float = -math.inf, finite: bool = True) -
     if not (
         isinstance(given, (int, float))
         and low <= given
-        and (abs(given) <= _LARGEST_FLOAT or (given == math.inf and not finite))
+        and (abs(given) <= _LARGEST_FLOAT or (abs(given) == math.inf and not finite))
     ):
         bound = "" if low == -math.inf else f" of at least {low}"
-        raise ValueError(f"{name} must be a{' finite' * finite} number{bound}, got {value!r}")
+        raise ValueError(f"{name} must be a{' finite' * finite} number{bound}, got {shown(value)}")
     return float(given)
 
 
@@ -173,15 +186,19 @@ def numbers_per_axis(name: str, value: object, count: int) -> tuple[float, ...]:
 
 def flag(name: str, value: object) -> bool:
     if not isinstance(_plain(value), int) or _plain(value) not in (0, 1):
-        raise ValueError(f"{name} must be True or False, got {value!r}")
+        raise ValueError(f"{name} must be True or False, got {shown(value)}")
     return bool(value)
 
 
 def choice(name: str, value: object, choices: Mapping[Any, T]) -> T:
-    """Looks `value` up among strings and integers."""
+    """Looks `value` up among strings and integers. "avg" and "mean" stand for each other."""
     key = value if isinstance(value, str) else _whole(value)
     if key not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+        key = _SYNONYMS.get(key)
+    if key not in choices:
+        raise ValueError(
+            f"{name} must be one of {', '.join(map(repr, choices))}, got {shown(value)}"
+        )
     return choices[key]
 
 

@@ -141,6 +141,18 @@ def float_dtype(dtype: Dtype) -> Dtype:
     return np.dtype(dtype.char if dtype.kind == "f" else np.float64)
 
 
+def _result_shapes(
+    op: Operator, given: Sequence[Shape | None], filled: Sequence[Shape | None]
+) -> Sequence[OutputShape]:
+    """An error quotes the shape that was passed, and not that of an empty list with its rows."""
+    try:
+        return op.shapes(*filled)
+    except ValueError as error:
+        refusal, blamed = error, str(error).partition(" must ")[0].split()
+    op.shapes(*[a if name in blamed else b for name, a, b in zip(op.inputs, given, filled)])
+    raise refusal
+
+
 def make_plan(op: Operator, *inputs: tuple[Shape, Dtype] | None) -> Plan:
     """Also takes the symbolic sizes of a tracing compiler."""
     present = [(spec, given[1]) for spec, given in zip(op.inputs.values(), inputs) if given]
@@ -177,7 +189,7 @@ def make_plan(op: Operator, *inputs: tuple[Shape, Dtype] | None) -> Plan:
         return [np.dtype(s.dtype) if isinstance(s, Typed) else floats for s in specs.values()]
 
     results = dtypes_of(op.outputs, result) + dtypes_of(op.saved, work)
-    return Plan(shapes, dtypes, op.shapes(*shapes), results, work)
+    return Plan(shapes, dtypes, _result_shapes(op, given_shapes, shapes), results, work)
 
 
 cached_plan = functools.lru_cache(maxsize=1024)(make_plan)

@@ -9,6 +9,7 @@ from typing import Any
 
 from opsc._core.call import Call
 from opsc._core.checks import choice
+from opsc._core.messages import shown
 from opsc._core.registry import DESCRIPTIONS, Description
 
 
@@ -74,7 +75,7 @@ def vjp(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any
         name = (
             f"{function.__module__}.{function.__name__}"
             if inspect.isfunction(function)
-            else function
+            else shown(function)
         )
         raise TypeError(f"function must be a differentiable opsc operator for NumPy, got {name}")
     op, arrays, out = entry.bind(given, named)

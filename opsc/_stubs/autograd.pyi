@@ -23,7 +23,7 @@ def assign_score_withk(
     point_features: ArrayLike,
     center_features: ArrayLike,
     knn_idx: ArrayLike,
-    aggregate: Literal["sum", "avg", "max"] = "sum",
+    aggregate: Literal["sum", "avg", "mean", "max"] = "sum",
 ) -> Array:
     """Combine M versions of each neighbour's features by its scores, as PAConv does."""
 
@@ -109,7 +109,11 @@ def diff_iou_rotated_3d(box1: ArrayLike, box2: ArrayLike, *, z_origin: ZOrigin =
     """Return the intersection over union of each pair of upright 3D boxes."""
 
 def dynamic_scatter(
-    feats: ArrayLike, coors: ArrayLike, reduce_type: Literal["max", "mean", "sum"] = "max"
+    feats: ArrayLike,
+    coors: ArrayLike,
+    reduce_type: Literal["max", "mean", "avg", "sum"] = "max",
+    *,
+    keep_negative: bool = False,
 ) -> tuple[Array, Array, Array, Array]:
     """Reduce the features of the points in each occupied voxel."""
 
@@ -172,7 +176,7 @@ def roi_align(
     output_size: Ints,
     spatial_scale: Real = 1.0,
     sampling_ratio: Int = 0,
-    pool_mode: Literal["avg", "max"] = "avg",
+    pool_mode: Literal["avg", "mean", "max"] = "avg",
     aligned: bool = True,
 ) -> Array:
     """Pool each region of interest to a fixed grid, from bilinear samples."""
@@ -271,8 +275,8 @@ def sparse_conv(
 ) -> Array:
     """Convolve the features of active sites. The table decides what kind of layer it is."""
 
-def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike) -> Array:
-    """Take the maximum of each site's neighbours and 0."""
+def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike, *, initial: Real = 0.0) -> Array:
+    """Take the maximum of each site's neighbours and `initial`."""
 
 def sparse_to_dense(
     features: ArrayLike, coords: ArrayLike, spatial_shape: Ints, batch_size: Int = 1

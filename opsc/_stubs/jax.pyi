@@ -23,7 +23,7 @@ def assign_score_withk(
     point_features: ArrayLike,
     center_features: ArrayLike,
     knn_idx: ArrayLike,
-    aggregate: Literal["sum", "avg", "max"] = "sum",
+    aggregate: Literal["sum", "avg", "mean", "max"] = "sum",
 ) -> jax.Array:
     """Combine M versions of each neighbour's features by its scores, as PAConv does."""
 
@@ -287,7 +287,7 @@ def roi_align(
     output_size: Ints,
     spatial_scale: Real = 1.0,
     sampling_ratio: Int = 0,
-    pool_mode: Literal["avg", "max"] = "avg",
+    pool_mode: Literal["avg", "mean", "max"] = "avg",
     aligned: bool = True,
 ) -> jax.Array:
     """Pool each region of interest to a fixed grid, from bilinear samples."""
@@ -377,8 +377,10 @@ def sparse_conv(
 ) -> jax.Array:
     """Convolve the features of active sites. The table decides what kind of layer it is."""
 
-def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike) -> jax.Array:
-    """Take the maximum of each site's neighbours and 0."""
+def sparse_max_pool(
+    features: ArrayLike, neighbours: ArrayLike, *, initial: Real = 0.0
+) -> jax.Array:
+    """Take the maximum of each site's neighbours and `initial`."""
 
 def sparse_to_dense(
     features: ArrayLike, coords: ArrayLike, spatial_shape: Ints, batch_size: Int = 1

@@ -263,7 +263,7 @@ def assign_score_withk_backward(
     point_features: ArrayLike,
     center_features: ArrayLike,
     knn_idx: ArrayLike,
-    aggregate: Literal["sum", "avg", "max"] = "sum",
+    aggregate: Literal["sum", "avg", "mean", "max"] = "sum",
 ) -> tuple[Array, Array, Array]:
     """Return the gradient of `assign_score_withk` by its float arrays."""
 
@@ -311,7 +311,9 @@ def dynamic_scatter_backward(
     grad_output: ArrayLike,
     feats: ArrayLike,
     coors: ArrayLike,
-    reduce_type: Literal["max", "mean", "sum"] = "max",
+    reduce_type: Literal["max", "mean", "avg", "sum"] = "max",
+    *,
+    keep_negative: bool = False,
 ) -> Array:
     """Return the gradient of `dynamic_scatter` by `feats`."""
 
@@ -352,7 +354,7 @@ def roi_align_backward(
     output_size: Ints,
     spatial_scale: Real = 1.0,
     sampling_ratio: Int = 0,
-    pool_mode: Literal["avg", "max"] = "avg",
+    pool_mode: Literal["avg", "mean", "max"] = "avg",
     aligned: bool = True,
 ) -> Array:
     """Return the gradient of `roi_align` by `input`."""
@@ -430,6 +432,6 @@ def sparse_conv_backward(
     """Return the gradient of `sparse_conv` by its float arrays."""
 
 def sparse_max_pool_backward(
-    grad_output: ArrayLike, features: ArrayLike, neighbours: ArrayLike
+    grad_output: ArrayLike, features: ArrayLike, neighbours: ArrayLike, *, initial: Real = 0.0
 ) -> Array:
     """Return the gradient of `sparse_max_pool` by `features`."""

@@ -47,7 +47,7 @@ def assign_score_withk(
     point_features: Tensor,
     center_features: Tensor,
     knn_idx: Tensor,
-    aggregate: Literal["sum", "avg", "max"] = "sum",
+    aggregate: Literal["sum", "avg", "mean", "max"] = "sum",
 ) -> Tensor:
     """Combine M versions of each neighbour's features by its scores, as PAConv does."""
 
@@ -200,7 +200,7 @@ def roi_align(
     output_size: Ints,
     spatial_scale: Real = 1.0,
     sampling_ratio: Int = 0,
-    pool_mode: Literal["avg", "max"] = "avg",
+    pool_mode: Literal["avg", "mean", "max"] = "avg",
     aligned: bool = True,
 ) -> Tensor:
     """Pool each region of interest to a fixed grid, from bilinear samples."""
@@ -280,8 +280,8 @@ def sparse_conv(
 ) -> Tensor:
     """Convolve the features of active sites. The table decides what kind of layer it is."""
 
-def sparse_max_pool(features: Tensor, neighbours: Tensor) -> Tensor:
-    """Take the maximum of each site's neighbours and 0."""
+def sparse_max_pool(features: Tensor, neighbours: Tensor, *, initial: Real = 0.0) -> Tensor:
+    """Take the maximum of each site's neighbours and `initial`."""
 
 def sparse_neighbours(
     coords: Tensor,

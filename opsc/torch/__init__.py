@@ -103,7 +103,7 @@ class RoIAlign(_Module):
         output_size: _checks.Ints,
         spatial_scale: float = 1.0,
         sampling_ratio: int = 0,
-        pool_mode: _t.Literal["avg", "max"] = "avg",
+        pool_mode: _t.Literal["avg", "mean", "max"] = "avg",
         aligned: bool = True,
         use_torchvision: bool = False,
     ) -> None:
@@ -306,7 +306,7 @@ class _FocalLoss(_Module):
         gamma: float,
         alpha: float,
         weight: _torch.Tensor | None = None,
-        reduction: _t.Literal["none", "mean", "sum"] = "mean",
+        reduction: _t.Literal["none", "mean", "avg", "sum"] = "mean",
     ) -> None:
         super().__init__()
         self.gamma = gamma
@@ -338,7 +338,7 @@ class RoIAwarePool3d(_Module):
         self,
         out_size: int | _Sequence[int],
         max_pts_per_voxel: int | None = 128,
-        mode: _t.Literal["max", "avg"] = "max",
+        mode: _t.Literal["max", "avg", "mean"] = "max",
     ) -> None:
         super().__init__()
         self.out_size = out_size
@@ -552,7 +552,10 @@ class SparseModule(_torch.nn.Module):
 
 
 class SparseSequential(_torch.nn.Sequential, SparseModule):
-    """Runs layers in order. Those that are no `SparseModule` get the features, if there are any."""
+    """Runs layers in order. Those that are no `SparseModule` get the features, if there are any.
+
+    The result is a new tensor that shares the input's tables.
+    """
 
     def __init__(self, *args: _t.Any, **kwargs: _torch.nn.Module) -> None:
         super().__init__(*args)
@@ -570,7 +573,7 @@ class SparseSequential(_torch.nn.Sequential, SparseModule):
             if isinstance(module, SparseModule) or not isinstance(input, SparseConvTensor):
                 input = module(input)
             elif len(input.indices):
-                input.features = module(input.features)
+                input = _sparse.with_features(input, module(input.features))
         return input
 
     def fused(self) -> SparseSequential:

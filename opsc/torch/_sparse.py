@@ -74,6 +74,12 @@ def _following(input: Any, features: Tensor, sites: Tensor, grid: Any) -> Any:
     return output
 
 
+def with_features(input: Any, features: Tensor) -> Any:
+    output = copy.copy(input)
+    output.features = features
+    return output
+
+
 def _is_pointwise(layer: Any, input: Any) -> bool:
     """Such a layer keeps the order of the sites, and leaves its key to the larger kernels."""
     if set(layer.kernel_size) != {1}:

@@ -1,6 +1,6 @@
 """Tensors as NumPy arrays and back, and which tensors may be read that way."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -10,10 +10,10 @@ from torch.autograd.forward_ad import unpack_dual
 from torch.utils.data import get_worker_info
 from torch.utils.dlpack import to_dlpack
 
-from opsc import _opsc
+from opsc import _opsc, _runtime
 from opsc._core.call import Call
 from opsc._core.checks import Array
-from opsc._core.description import Operator
+from opsc._core.description import Needed, Operator
 from opsc.torch._versions import is_compiling
 
 Tensors = Sequence[Tensor | None]
@@ -90,8 +90,29 @@ def check_memory(names: Sequence[str], tensors: Tensors) -> None:
             raise ValueError(f"{name} has no memory")
 
 
+def _on_torchs_threads(step: Callable[..., list[Any]], *args: object) -> list[Any]:
+    """The cap is this thread's own, so that it holds back no call from NumPy code."""
+    if _runtime.threads_were_chosen:
+        return step(*args)
+    previous = _opsc.set_thread_cap(torch.get_num_threads())
+    try:
+        return step(*args)
+    finally:
+        _opsc.set_thread_cap(previous)
+
+
+class _TorchCall(Call):
+    __slots__ = ()
+
+    def outputs(self) -> list[Array]:
+        return _on_torchs_threads(super().outputs)
+
+    def gradients(self, grads: Sequence[object], needed: Needed | None = None) -> list[Any]:
+        return _on_torchs_threads(super().gradients, grads, needed)
+
+
 def call_on(op: Operator, tensors: Tensors) -> Call:
     # A data loader's workers set one thread, so that they do not fight over the cores.
     if get_worker_info() is not None:
         _opsc.set_num_threads(torch.get_num_threads())
-    return Call(op, *map(as_array, tensors))
+    return _TorchCall(op, *map(as_array, tensors))

@@ -1,12 +1,14 @@
-"""Live comparison with the CPU kernels of the full mmcv and torchvision. See `.ci/frameworks`."""
+"""Live comparison with the CPU kernels of mmcv, torchvision and spconv. See `.ci/frameworks`."""
 
 import importlib
 import inspect
+import re
 
 import numpy as np
 import pytest
-from cases import as_tuple, assert_matches
+from cases import ROOT, as_tuple, assert_matches
 from records import RECORDS
+from records.sparse import random_sites
 
 pytestmark = pytest.mark.peers
 
@@ -40,3 +42,30 @@ def test_mmcv(record):
 @pytest.mark.parametrize("record", [r for r in RECORDS.values() if r.torchvision], ids=repr)
 def test_torchvision(record):
     compare(record, record.torchvision, importlib.import_module("torchvision.ops"))
+
+
+@pytest.mark.parametrize("kernel", [1, 3, (3, 1, 1)])
+@pytest.mark.parametrize(
+    ("kind", "stride"), [("SubMConv3d", 1), ("SparseConv3d", 1), ("SparseConv3d", 2)]
+)
+def test_spconv_weights_by_the_recipe_in_the_docs(kind, stride, kernel, random):
+    import spconv.pytorch as spconv
+    import torch
+
+    import opsc.torch
+
+    torch.set_num_threads(1)  # on more, spconv's CPU build gives wrong rows
+    theirs, ours = (
+        getattr(m, kind)(4, 6, kernel, stride, bias=False) for m in (spconv, opsc.torch)
+    )
+    recipe = {}
+    exec(
+        re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/operators/sparse.md").read_text())[-1],
+        recipe,
+    )
+    ours.load_state_dict(recipe["converted"](ours, theirs.state_dict()))
+    arguments = torch.randn(40, 4), torch.tensor(random_sites(random, 40, (5, 6, 7))), [5, 6, 7], 2
+    with torch.no_grad():
+        expected = theirs(spconv.SparseConvTensor(*arguments))
+        found = ours(opsc.torch.SparseConvTensor(*arguments))
+    torch.testing.assert_close(found.dense(), expected.dense())

@@ -97,3 +97,29 @@ def test_the_maximum_of_many_channels(isa, random):
     assert_same_bits(outputs, references.dynamic_scatter(feats, coors))
     expected = references.dynamic_scatter_backward(outputs[0], feats, coors)
     np.testing.assert_array_equal(pullback(outputs[0])[0], expected[0])
+
+
+@pytest.mark.parametrize("size", [0, 5])
+def test_many_small_clouds_take_little_scratch(size, random):
+    clouds, queries = random.random((6000, size, 3)), random.random((6000, 2, 3))
+    opsc.set_num_threads(64)
+    opsc._opsc.read_scratch_peak()
+    distances, _ = opsc.knn(clouds, queries, 1)
+    _, counts = opsc.ball_query(clouds, queries, 0.5, 5)
+    squares = ((clouds[:, None] - queries[:, :, None]) ** 2).sum(3)
+    np.testing.assert_allclose(distances[..., 0] ** 2, squares.min(2, initial=np.inf))
+    np.testing.assert_array_equal(counts, (squares < 0.25).sum(2))
+    if size:
+        furthest = ((clouds - clouds[:, :1]) ** 2).sum(2).argmax(1)
+        np.testing.assert_array_equal(opsc.furthest_point_sample(clouds, 2)[:, 1], furthest)
+    assert opsc._opsc.read_scratch_peak() < 100 * len(clouds)
+
+
+@pytest.mark.parametrize("inner", [0.7, 1.2, 2])
+def test_a_hollow_ball_still_holds_its_centre(inner, dtype, isa, random):
+    points = random.random((1500, 3)).astype(dtype)
+    squares = ((points[:, None] - points) ** 2).sum(2)
+    hits = (squares == 0) | (squares >= dtype(inner) ** 2)
+    indices, counts = opsc.ball_query(points, points, 5, 4, min_radius=inner)
+    np.testing.assert_array_equal(counts, hits.sum(1).clip(max=4))
+    np.testing.assert_array_equal(indices[:, 0], hits.argmax(1))

@@ -139,3 +139,58 @@ def test_voxelization_without_caps_keeps_every_point(random):
     points[:100] = 0.5
     voxels, _, counts = opsc.voxelization(points, 0.02, (0, 0, 0, 1, 1, 1), None, None)
     assert counts.sum() == len(points) and len(counts) > 20_000 and voxels.shape[1] == counts.max()
+
+
+def test_a_point_just_inside_the_range_has_a_voxel(dtype, isa):
+    inside = np.nextafter(dtype(32), dtype(0))
+    points = np.array(
+        [[inside, 0, 0], [32, 0, 0], [-32, inside, np.nextafter(dtype(1), dtype(0))]], dtype
+    )
+    coors = opsc.voxelization(points, (0.5, 0.5, 4), (-32, -32, -3, 32, 32, 1), -1)
+    assert coors.tolist() == [[0, 64, 127], [-1, -1, -1], [0, 127, 0]]
+    for size, low, high in [(0.16, -39.68, 39.68), (0.05, 0, 70.4), (0.1, -75.2, 75.2)]:
+        point = np.full((1, 3), np.nextafter(dtype(high), dtype(0)))
+        coors = opsc.voxelization(point, size, [low] * 3 + [high] * 3, -1)
+        assert np.all(coors == round((high - low) / size) - 1)
+    assert np.all(opsc.voxelization(dtype([[2.2, 0, 0]]), 1, (0, 0, 0, 2.4, 1, 1), -1) == -1)
+
+
+def test_scatter_can_keep_negative_cells():
+    arrays = [[1.0], [2], [4]], [[-1], [0], [-3]]
+    assert opsc.dynamic_scatter(*arrays, "sum")[0].tolist() == [[2]]
+    sums, cells, owners, _ = opsc.dynamic_scatter(*arrays, "sum", keep_negative=True)
+    assert (sums.tolist(), cells.tolist()) == ([[4], [1], [2]], [[-3], [-1], [0]])
+    assert owners.tolist() == [1, 2, 0]
+
+
+def peak_bytes(call):
+    opsc._opsc.read_scratch_peak()
+    tracemalloc.start()
+    try:
+        result = call()
+        return result, tracemalloc.get_traced_memory()[1] + opsc._opsc.read_scratch_peak()
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("threads", [1, 64])
+def test_boxes_that_all_hold_the_whole_cloud(threads, random):
+    points, features = random.uniform(0.1, 1.9, (2, 30_000, 3)).astype(np.float32)
+    rois = np.tile(np.float32([1, 1, 0, 2, 2, 2, 0]), (100, 1))
+    opsc.set_num_threads(threads)
+
+    def both_ways(function, count):
+        output, pullback = opsc.vjp(function, rois[:count], points, features, 6, mode="avg")
+        return output, pullback(1.0)[2]
+
+    one, gradient = both_ways(opsc.roiaware_pool3d, 1)
+    (pooled, total), peak = peak_bytes(lambda: both_ways(opsc.roiaware_pool3d, 100))
+    assert np.all(pooled == one) and peak < 80e6
+    np.testing.assert_allclose(total, 100 * gradient, rtol=1e-5)
+    (coords, values, counts), total = both_ways(opsc.roiaware_pool3d_sparse, 100)
+    assert np.all(values == pooled[tuple(coords.T)]) and len(coords) == 100 * 6**3
+    assert np.all(counts.reshape(100, -1) == counts[: 6**3])
+    np.testing.assert_allclose(total, 100 * gradient, rtol=1e-5)
+    scene = points[None], features[None], np.tile(rois, (4, 1))[None]
+    (sampled, _), peak = peak_bytes(lambda: opsc.roipoint_pool3d(*scene, 1024))
+    assert np.all(sampled[..., :3] == points[:1024]) and peak < 80e6

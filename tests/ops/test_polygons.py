@@ -145,3 +145,25 @@ def test_shapes_on_one_line_up_to_rounding_have_no_area(isa, random):
     assert not opsc.convex_iou(first, second[:9]).any()
     giou, slopes = opsc.convex_giou(first, second)
     assert (giou == -1).all() and not slopes.any()
+
+
+@pytest.mark.parametrize("flatness", [1, 0.3, 1e-6])
+def test_least_rectangles_of_large_hulls(flatness, dtype, isa, random):
+    """Sets of unlike hulls share a vector, and some corners differ only in their last bits."""
+    sets = []
+    for corners in (400, 3, 150, 400, 7):
+        turns = random.choice(random.uniform(0, 2 * np.pi, corners), 900)
+        turns += random.normal(0, 1e-15, 900)
+        outline = (np.cos(turns) + 1j * flatness * np.sin(turns)) * np.exp(1j * random.normal())
+        sets.append(np.stack([outline.real, outline.imag], 1).astype(dtype))
+    for points, rectangle in zip(sets, opsc.min_area_polygons(sets).reshape(-1, 4, 2)):
+        np.testing.assert_array_equal(opsc.min_area_polygons([points]).reshape(4, 2), rectangle)
+        around = np.unique(points.astype(np.float64) @ [1, 1j])
+        around = around[np.angle(around - around.mean()).argsort()]
+        edges = np.concatenate([np.roll(around, step) - around for step in (1, 2, 3, 5)])
+        turned = around * (np.conj(edges[edges != 0]) / abs(edges[edges != 0]))[:, None]
+        least = (np.ptp(turned.real, axis=1) * np.ptp(turned.imag, axis=1)).min()
+        sides = np.linalg.norm(np.diff(rectangle[:3].astype(np.float64), axis=0), axis=1)
+        assert sides.prod() == pytest.approx(
+            least, rel=1e-3 * (flatness < 0.1), abs=40 * float(np.finfo(dtype).eps)
+        )

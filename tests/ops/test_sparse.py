@@ -109,3 +109,19 @@ def test_a_kernel_as_large_as_the_grid_takes_scratch_for_one_output():
 def test_the_gradient_of_the_bias_overflows_quietly():
     ones, grad = np.ones((2, 1), np.float32), np.full((2, 1), 3e38, np.float32)
     assert opsc.sparse_conv_backward(grad, ones, [[0, 1]], ones[None, :1], ones[0])[-1] == np.inf
+
+
+def test_max_pooling_can_start_from_minus_infinity(dtype, isa):
+    arrays = dtype([[-3], [-1]]), [[0, -1], [1, -1]]
+    assert opsc.sparse_max_pool(*arrays).tolist() == [[0], [0]]
+    output, pullback = opsc.vjp(opsc.sparse_max_pool, *arrays, initial=-np.inf)
+    assert output.tolist() == [[-1], [-np.inf]] and pullback(1.0)[0].tolist() == [[0], [1]]
+
+
+def test_a_wide_dilation_on_a_full_grid():
+    y, x = np.indices((5, 2000)).reshape(2, -1)
+    table = opsc.submanifold_neighbours(np.stack([0 * y, y, x], 1), (5, 2000), 3, (1, 1024))
+    for row, (dy, dx) in zip(table, np.ndindex(3, 3)):
+        rows, columns = y + dy - 1, x + 1024 * (dx - 1)
+        inside = (rows >= 0) & (rows < 5) & (columns >= 0) & (columns < 2000)
+        np.testing.assert_array_equal(row, np.where(inside, 2000 * rows + columns, -1))

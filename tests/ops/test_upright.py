@@ -95,3 +95,42 @@ def test_many_waves_on_boxes_of_every_size(threshold, outlier, dtype, isa, rando
     with np.errstate(all="ignore"):
         expected = references.nms(boxes.astype(np.float64), scores, threshold)
     np.testing.assert_array_equal(opsc.nms(boxes, scores, threshold), expected)
+
+
+@pytest.mark.parametrize("mode", ["iou", "iof"])
+def test_boxes_without_area_overlap_nothing(mode, dtype, isa):
+    boxes = dtype([[1, 1, 1, 1], [0, 1, 2, 1], [2, 2, 0, 0], [2, 0, 0, 2], [0, 0, 2, 2]])
+    expected = np.zeros((5, 5))
+    expected[4, 4] = 1
+    np.testing.assert_array_equal(opsc.bbox_overlaps(boxes, boxes, mode), expected)
+    np.testing.assert_array_equal(opsc.bbox_overlaps(boxes, boxes, mode, True), expected[4])
+    for bad in (np.nan, np.inf, -np.inf):
+        assert np.isnan(opsc.bbox_overlaps(np.where(np.eye(4), bad, boxes[:4]), boxes, mode)).all()
+
+
+@pytest.mark.parametrize("scale", [2.0**-1000, 2.0**-520, 2.0**520, 2.0**1022])
+def test_areas_beyond_the_range_of_a_double(scale, isa):
+    boxes = scale * np.array([[-2, -2, 2, 2], [-2, -2, 2, 0], [2, 2, 3, 3]])
+    assert opsc.bbox_overlaps(boxes[1:2], boxes).tolist() == [[0.5, 1, 0]]
+    assert opsc.bbox_overlaps(boxes[1:2], boxes, "iof").tolist() == [[1, 1, 0]]
+    assert opsc.nms(boxes / 2, [3, 2, 1], 0.4).tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("threshold", [0.05, 0.5, 0.9])
+def test_boxes_from_a_diverged_network(threshold, dtype, random):
+    """Their sizes fall into classes, each with its own tree."""
+    centres, sides = random.uniform(0, 3, (6000, 2)), 10 * np.exp(random.uniform(-8, 8, (6000, 2)))
+    sides[::2] = sides[1::2] * random.uniform(0.9, 1.1, (3000, 2))
+    centres[::2] = centres[1::2]
+    boxes = dtype(np.hstack([centres - sides / 2, centres + sides / 2]))
+    iou, scores = opsc.bbox_overlaps(*[boxes.astype(np.float64)] * 2), -np.arange(6000.0)
+    alive, left = np.ones(6000, bool), 1 + scores / 6000
+    for i in range(6000):
+        alive[i + 1 :] &= ~alive[i] | (iou[i, i + 1 :] <= threshold)
+    assert opsc.nms(boxes, scores, threshold).tolist() == np.flatnonzero(alive).tolist()
+    keep, decayed = opsc.soft_nms(boxes, left, threshold, min_score=0.01)
+    for best, score in zip(keep, decayed):
+        assert best == left.argmax() and score == pytest.approx(left[best])
+        left *= np.where(iou[best] >= threshold, 1 - iou[best], 1)
+        left[best] = 0
+    assert left.max() < 0.01

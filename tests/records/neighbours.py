@@ -147,10 +147,14 @@ def _scatter(random, count, channels, **options):
 
 
 def _any_scatter(draw):
-    values = [-1, 0, 1, draw.one_of(2, 2**20, 2**31 - 1)]
+    values = [draw.one_of(-1, -(2**31)), 0, 1, draw.one_of(2, 2**20, 2**31 - 1)]
     coors = draw.random.choice(values, (draw.size(60), draw.size(5)), p=[0.05, 0.4, 0.15, 0.4])
     feats = draw.normal(len(coors), draw.size(20)).round(1)
-    return call({"feats": feats, "coors": coors}, reduce_type=draw.one_of("max", "mean", "sum"))
+    return call(
+        {"feats": feats, "coors": coors},
+        reduce_type=draw.one_of("max", "mean", "sum"),
+        keep_negative=draw.one_of(False, True),
+    )
 
 
 BALL = {"radius": 0.9, "sample_num": 4}
@@ -263,7 +267,8 @@ RECORDS = [
     Record(
         "dynamic_scatter",
         lambda random: [
-            _scatter(random, 70, 5, reduce_type=kind) for kind in ("max", "mean", "sum")
+            *[_scatter(random, 70, 5, reduce_type=kind) for kind in ("max", "mean", "sum")],
+            _scatter(random, 70, 5, reduce_type="mean", keep_negative=True),
         ],
         _any_scatter,
         lambda random, n: _scatter(random, 20, n),

@@ -51,17 +51,21 @@ def _any_convolution(draw):
     return call(arrays)
 
 
-def _pooling(random, inputs, outputs, channels):
+def _pooling(random, inputs, outputs, channels, **options):
     features = random.permutation(inputs * channels).reshape(inputs, channels) / 8 - 3.05
     row = _table(random, 1, inputs, outputs + 3)[0]  # as in real tables, no site reads one twice
     return call(
-        {"features": features, "neighbours": np.stack([row[tap:][:outputs] for tap in range(4)])}
+        {"features": features, "neighbours": np.stack([row[tap:][:outputs] for tap in range(4)])},
+        **options,
     )
 
 
 def _any_pooling(draw):
     arrays, _ = _pooling(draw.random, draw.size(20), draw.size(20), draw.size(20))
-    return call(arrays | {"features": draw.normal(*arrays["features"].shape).round()})
+    return call(
+        arrays | {"features": draw.normal(*arrays["features"].shape).round()},
+        initial=draw.one_of(0, -1, -np.inf),
+    )
 
 
 def _dense(random, count, grid, channels):
@@ -138,7 +142,11 @@ RECORDS = [
     ),
     Record(
         "sparse_max_pool",
-        lambda random: [_pooling(random, 12, 9, 5), _pooling(random, 300, 270, 2)],
+        lambda random: [
+            _pooling(random, 12, 9, 5),
+            _pooling(random, 300, 270, 2),
+            _pooling(random, 12, 9, 3, initial=-1.5),
+        ],
         _any_pooling,
         lambda random, n: _pooling(random, 3, 3, n),
         errors=BAD_TABLES,

@@ -195,16 +195,16 @@ def assign_score_withk_backward(grad, scores, points, centers, knn_idx, aggregat
     return results
 
 
-def _voxels(coors):
+def _voxels(coors, keep_negative):
     members = {}
     for point, row in enumerate(coors.tolist()):
-        if min(row, default=0) >= 0:
+        if keep_negative or min(row, default=0) >= 0:
             members.setdefault(tuple(row), []).append(point)
     return dict(sorted(members.items()))
 
 
-def dynamic_scatter(feats, coors, reduce_type="max"):
-    voxels, owners = _voxels(coors), np.full(len(feats), -1, np.int32)
+def dynamic_scatter(feats, coors, reduce_type="max", keep_negative=False):
+    voxels, owners = _voxels(coors, keep_negative), np.full(len(feats), -1, np.int32)
     output = np.empty((len(voxels), feats.shape[1]))
     for voxel, members in enumerate(voxels.values()):
         output[voxel], owners[members] = getattr(np, reduce_type)(feats[members], 0), voxel
@@ -212,9 +212,9 @@ def dynamic_scatter(feats, coors, reduce_type="max"):
     return output, rows, owners, np.array([*map(len, voxels.values())], np.int32)
 
 
-def dynamic_scatter_backward(grad, feats, coors, reduce_type="max"):
+def dynamic_scatter_backward(grad, feats, coors, reduce_type="max", keep_negative=False):
     result = np.zeros(feats.shape)
-    for row, members in zip(grad, _voxels(coors).values()):
+    for row, members in zip(grad, _voxels(coors, keep_negative).values()):
         if reduce_type == "max":
             result[np.take(members, feats[members].argmax(0)), np.arange(len(row))] = row
         else:

@@ -103,6 +103,8 @@ def voxelization(points, voxel_size, coors_range, max_points=35, max_voxels=2000
     size, limits = np.array(voxel_size, points.dtype), np.array(coors_range, points.dtype)
     grid = np.floor((limits[3:] - limits[:3]) / size + 0.5)
     cells = np.floor((points[:, :3] - limits[:3]) / size)
+    is_whole = np.isclose(grid * size, limits[3:] - limits[:3], rtol=4 * np.finfo(size.dtype).eps)
+    cells = np.where(is_whole & (points[:, :3] < limits[3:]), np.minimum(cells, grid - 1), cells)
     on_grid = ((cells >= 0) & (cells < grid)).all(1)
     coors = np.where(on_grid[:, None], cells, -1).astype(np.int32)[:, ::-1]
     if -1 in (max_points, max_voxels):

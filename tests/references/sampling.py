@@ -22,4 +22,6 @@ def clamp_sample(y, x, height, width):
         return []
     inside = zero_sample(min(max(y, 0), height - 1), min(max(x, 0), width - 1), height, width)
     moves_y, moves_x = 0 <= y < height - 1, 0 <= x < width - 1
+    # A sample that has moved to the first row or column reads no other.
+    inside = [tap for tap in inside if not (y < 0 < tap[0] or x < 0 < tap[1])]
     return [(row, column, w, dy * moves_y, dx * moves_x) for row, column, w, dy, dx in inside]

@@ -82,15 +82,15 @@ def sparse_conv_backward(grad, features, neighbours, weight, bias=None):
     return [grad_features, grad_weights.reshape(weight.shape)] + [grad.sum(0)] * (bias is not None)
 
 
-def sparse_max_pool(features, neighbours):
-    output = np.zeros((neighbours.shape[1], features.shape[1]))
+def sparse_max_pool(features, neighbours, initial=0.0):
+    output = np.full((neighbours.shape[1], features.shape[1]), float(initial))
     for _, inputs, outputs in _taps(neighbours):
         output[outputs] = np.maximum(output[outputs], features[inputs])
     return output
 
 
-def sparse_max_pool_backward(grad, features, neighbours):
-    output, result = sparse_max_pool(features, neighbours), np.zeros(features.shape)
+def sparse_max_pool_backward(grad, features, neighbours, initial=0.0):
+    output, result = sparse_max_pool(features, neighbours, initial), np.zeros(features.shape)
     for _, inputs, outputs in _taps(neighbours):
         result[inputs] += grad[outputs] * (features[inputs] == output[outputs])
     return [result]

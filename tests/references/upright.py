@@ -13,7 +13,7 @@ def bbox_overlaps(boxes1, boxes2, mode="iou", aligned=False, offset=0):
         if np.isfinite([a, b]).all():
             w, h = (max(min(a[k + 2], b[k + 2]) + offset - max(a[k], b[k]), 0) for k in (0, 1))
             whole = area(*a) if mode == "iof" else area(*a) + area(*b) - w * h
-            output[i, j] = np.divide(w * h, max(whole, offset))
+            output[i, j] = w * h / max(whole, offset) if w * h else 0
     return output.diagonal() if aligned else output
 
 

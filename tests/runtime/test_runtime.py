@@ -1,6 +1,7 @@
 """Threads, processes and settings."""
 
 import concurrent.futures
+import math
 import os
 import signal
 import sys
@@ -13,6 +14,7 @@ from cases import assert_same_bits
 from records import ONE_EACH
 
 import opsc
+from opsc import _cpus
 
 pytestmark = pytest.mark.native
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -132,12 +134,55 @@ print(opsc.get_num_threads(), "opsc" in apis)
         ({"OMP_NUM_THREADS": "3,2"}, 3),
         ({"OMP_NUM_THREADS": "many"}, 1),
         ({"OMP_NUM_THREADS": "3", "OPSC_NUM_THREADS": "5"}, 5),
+        ({"PYTHON_CPU_COUNT": "7"}, 7),
+        ({"PYTHON_CPU_COUNT": "default"}, 1),
+        ({"PYTHON_CPU_COUNT": "7", "OMP_NUM_THREADS": "3"}, 3),
     ],
 )
 @linux_only
 def test_default_thread_count(environment, threads, python):
     script = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); import opsc;"
     assert python("-c", script + "print(opsc.get_num_threads())", **environment) == f"{threads}\n"
+
+
+V2 = "30 24 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw"
+V1 = "35 25 0:31 {} /sys/fs/cgroup/cpu,cpuacct ro - cgroup cgroup rw,cpu,cpuacct"
+V1_FILES = {"cpu,cpuacct/cpu.cfs_quota_us": "250000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}
+
+
+@pytest.mark.parametrize(
+    ("groups", "mounts", "files", "expected"),
+    [
+        ("0::/", V2, {"cpu.max": "150000 100000"}, 1.5),
+        ("0::/", V2, {"cpu.max": "max 100000"}, math.inf),
+        ("0::/a/b", V2, {"a/cpu.max": "200000 100000", "a/b/cpu.max": "max 100000"}, 2),
+        ("0::/a/b", V2, {"a/cpu.max": "400000 100000", "a/b/cpu.max": "25000 50000"}, 0.5),
+        ("0::/a", V2, {"other/cpu.max": "100000 100000", "a/cpu.max": "junk"}, math.inf),
+        ("4:cpu,cpuacct:/docker/1\n3:cpuset:/", V1.format("/docker/1"), V1_FILES, 2.5),
+        ("4:cpu,cpuacct:/docker/1\n0::/", f"{V2}\n{V1.format('/')}", V1_FILES, 2.5),
+        (
+            "4:cpu,cpuacct:/",
+            V1.format("/"),
+            V1_FILES | {"cpu,cpuacct/cpu.cfs_quota_us": "-1"},
+            math.inf,
+        ),
+        ("", "", {}, math.inf),
+    ],
+)
+def test_a_containers_quota(groups, mounts, files, expected, tmp_path):
+    tree = {"proc/self/cgroup": groups, "proc/self/mountinfo": mounts}
+    for name, text in (tree | {f"sys/fs/cgroup/{k}": f"{v}\n" for k, v in files.items()}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert _cpus.quota(tmp_path) == expected
+
+
+@pytest.mark.parametrize(("quota", "threads"), [(0.2, 1), (2.5, 3), (99, 8), (math.inf, 8)])
+def test_a_quota_is_rounded_up(quota, threads, monkeypatch):
+    monkeypatch.delenv("PYTHON_CPU_COUNT", raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(_cpus, "quota", lambda: quota)
+    assert _cpus.count_allowed() == threads
 
 
 def test_choosing_the_instruction_set(python):

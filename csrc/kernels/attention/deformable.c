@@ -166,8 +166,8 @@ static bool read_levels(const attention_job *job) {
     for (isize point = 0; point < job->points; point++) {
         const int64_t *row = (const int64_t *)levels->data +
                              point / (job->points / levels->shape[0]) * levels->stride[0];
-        const int64_t height = row[0], width = row[levels->stride[1]],
-                      first = row[2 * levels->stride[1]];
+        const int64_t height = READ_ONCE(row), width = READ_ONCE(row + levels->stride[1]),
+                      first = READ_ONCE(row + 2 * levels->stride[1]);
         const range sizes = {0, OPTION_LIMIT + 1};
         if (!in_range(height, sizes) || !in_range(width, sizes) || first < 0 ||
             first > job->pixels - height * width)

@@ -9,7 +9,7 @@ enum { STRIP = 512 };
 _Static_assert(STRIP % DLANES == 0, "a strip is whole vectors");
 
 // DLANES rows from `first`. The last of the tensor stands in for any beyond it.
-INLINE upright_lanes load_rows(const tensor *boxes, isize first, isize step, double offset) {
+INLINE upright_lanes load_boxes_at(const tensor *boxes, isize first, isize step, double offset) {
     isize rows[DLANES];
     for (int lane = 0; lane < DLANES; lane++)
         rows[lane] = imin(first + lane * step, boxes->shape[0] - 1);
@@ -25,11 +25,11 @@ static void fill_strips(const void *context, range tasks, int worker) {
         const isize row = task % rows, first = task / rows * STRIP;
         const isize count = imin(STRIP, args.output.shape[1] - first);
         for (isize i = 0; i < count && (task == tasks.begin || row == 0); i += DLANES)
-            columns[i / DLANES] = load_rows(&args.boxes2, first + i, 1, args.offset);
-        upright_lanes own = load_rows(&args.boxes1, row, 0, args.offset);
+            columns[i / DLANES] = load_boxes_at(&args.boxes2, first + i, 1, args.offset);
+        upright_lanes own = load_boxes_at(&args.boxes1, row, 0, args.offset);
         for (isize i = 0; i < count; i += DLANES) {
             if (args.aligned)
-                own = load_rows(&args.boxes1, first + i, 1, args.offset);
+                own = load_boxes_at(&args.boxes1, first + i, 1, args.offset);
             dvec_store_reals(results + i, upright_overlap(&own, &columns[i / DLANES],
                                                           args.over_first, args.offset));
         }

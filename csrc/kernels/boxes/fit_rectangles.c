@@ -2,14 +2,18 @@
 //
 // It has a side along an edge of the convex hull, so each is tried. Four points need no hull: all
 // six pairs are tried. Either way the points are sorted first, so that nothing depends on their
-// order.
+// order. On a large hull, the extreme corners follow the edge around, like rotating calipers.
 #include "kernels/boxes/fit_rectangles.h"
 
 #include "kernels/boxes/rows.h"
 #include "primitives/geometry/hull.h"
 #include "runtime/parallel.h"
 
+#include <math.h>
+
 #define QUARTER_TURN 0x1.921fb54442d18p0
+
+enum { MOST_WITHOUT_CALIPERS = 100 };
 
 // By x, and then by y.
 INLINE void sort_points(point p[4]) {
@@ -39,9 +43,60 @@ INLINE extent extent_along(const point *p, isize count, point direction) {
     return e;
 }
 
+// For each lane, the corners that were furthest in each of four directions.
+typedef struct {
+    isize corners[4][DLANES], sizes[DLANES];
+    dvec width, height; // of the hull
+} calipers;
+
+// The largest of x * dx + y * dy over one lane's hull, found by walking uphill from `corner`.
+// Rounding leaves dents, so a walk goes on through any that is less than `noise` deep.
+static double climb(const point *p, int lane, isize size, double dx, double dy, double noise,
+                    isize *corner) {
+    double best = p[*corner].x[lane] * dx + p[*corner].y[lane] * dy;
+    for (isize step = 1; step >= -1; step -= 2) {
+        for (isize k = *corner, walked = 1; walked < size; walked++) {
+            k += step;
+            k = k < 0 ? size - 1 : k == size ? 0 : k;
+            const double value = p[k].x[lane] * dx + p[k].y[lane] * dy;
+            if (value < best - noise)
+                break;
+            if (value > best) {
+                best = value;
+                *corner = k;
+            }
+        }
+    }
+    return best;
+}
+
+// Equals extent_along, in constant time on average while the direction turns steadily.
+static extent extent_by_calipers(const point *p, point direction, calipers *c) {
+    dvec found[4] = {0};
+    for (int lane = 0; lane < DLANES; lane++) {
+        double dx = direction.x[lane], dy = direction.y[lane];
+        for (int side = 0; side < 4; side++) {
+            const double noise = 1e-14 * (fabs(dx) * c->width[lane] + fabs(dy) * c->height[lane]);
+            found[side][lane] =
+                climb(p, lane, c->sizes[lane], dx, dy, noise, &c->corners[side][lane]);
+            const double turned_x = -dy;
+            dy = dx;
+            dx = turned_x;
+        }
+    }
+    return (extent){{-found[2], -found[3]}, {found[0], found[1]}};
+}
+
 // Of directions that tie, the first wins. Any will do for a pair of equal points.
-INLINE point best_direction(const point *p, isize count, const bool is_hull) {
+INLINE point best_direction(const point *p, isize count, const isize *hull_sizes) {
     static const int pairs[6][2] = {{0, 1}, {0, 2}, {0, 3}, {1, 2}, {1, 3}, {2, 3}};
+    const bool is_hull = hull_sizes, is_large = is_hull && count > MOST_WITHOUT_CALIPERS;
+    calipers c;
+    if (is_large) {
+        const extent upright = extent_along(p, count, (point){dvec_splat(1)});
+        c = (calipers){.width = upright.high.x, .height = upright.high.y - upright.low.y};
+        memcpy(c.sizes, hull_sizes, sizeof c.sizes);
+    }
     point best = {dvec_splat(1)};
     dvec least = dvec_splat(INFINITY);
     for (isize k = 0; k < (is_hull ? count - 1 : 6); k++) {
@@ -49,7 +104,7 @@ INLINE point best_direction(const point *p, isize count, const bool is_hull) {
         point d = {head.x - tail.x, head.y - tail.y};
         const dvec_mask apart = d.x * d.x + d.y * d.y > 0x1p-900;
         d.x = dvec_select(apart, d.x, dvec_splat(1));
-        const extent e = extent_along(p, count, d);
+        const extent e = is_large ? extent_by_calipers(p, d, &c) : extent_along(p, count, d);
         const dvec w = e.high.x - e.low.x, h = e.high.y - e.low.y,
                    per_square = 1 / (d.x * d.x + d.y * d.y);
         const dvec area = w * h * per_square, rounding = 1e-15 * (w + h) * (w + h) * per_square;
@@ -62,7 +117,8 @@ INLINE point best_direction(const point *p, isize count, const bool is_hull) {
 }
 
 // Its angle is from 0 to a quarter turn. p[0] has the least x, and a hull ends with it too.
-INLINE rectangle least_rectangle(point *p, isize count, const bool is_hull) {
+// Without `hull_sizes`, these are any four points.
+INLINE rectangle least_rectangle(point *p, isize count, const isize *hull_sizes) {
     const point origin = p[0];
     dvec size = {0};
     for (isize k = 0; k < count; k++) { // halved, because a whole difference may overflow
@@ -74,7 +130,7 @@ INLINE rectangle least_rectangle(point *p, isize count, const bool is_hull) {
         p[k] = (point){p[k].x * scale, p[k].y * scale};
 
     // A direction outside the first quadrant is a half or a quarter turn from it.
-    point d = best_direction(p, count, is_hull);
+    point d = best_direction(p, count, hull_sizes);
     const dvec_mask turned = (dvec_times_sign(d.y, d.x) < 0) | (d.x == 0);
     d = (point){dvec_abs(d.x), dvec_abs(d.y)};
     dvec_swap(turned, &d.x, &d.y);
@@ -147,7 +203,7 @@ static void fit_to_corners(const void *context, range sets, int worker) {
             nan_if_invalid += 0 * p[k].x + 0 * p[k].y;
         }
         sort_points(p);
-        store_rectangles(&args, i, sets.end, least_rectangle(p, 4, false), nan_if_invalid);
+        store_rectangles(&args, i, sets.end, least_rectangle(p, 4, NULL), nan_if_invalid);
     }
 }
 
@@ -166,12 +222,12 @@ static void fit_to_hulls(const void *context, range sets, int worker) {
     vertex *points = job->vertices + 3 * job->room * worker, *hull = points + job->room;
     for (isize i = sets.begin; i < sets.end; i += DLANES) {
         dvec nan_if_invalid = {0};
-        isize largest = 0;
+        isize largest = 0, sizes[DLANES];
         for (int lane = 0; lane < DLANES; lane++) {
             const isize row = imin(i + lane, sets.end - 1);
             const bool is_finite = read_vertices(as_matrix(&job->args->points), row, count, points);
             hull[0] = (vertex){0};
-            const isize size =
+            const isize size = sizes[lane] =
                 is_finite ? imin(KERNEL(convex_hull)(points, count, hull), count) : 1;
             nan_if_invalid[lane] = is_finite ? 0 : NAN;
             largest = imax(largest, size);
@@ -180,7 +236,7 @@ static void fit_to_hulls(const void *context, range sets, int worker) {
                 p[k].y[lane] = hull[k * (k < size)].y;
             }
         }
-        store_rectangles(job->args, i, sets.end, least_rectangle(p, largest + 1, true),
+        store_rectangles(job->args, i, sets.end, least_rectangle(p, largest + 1, sizes),
                          nan_if_invalid);
     }
 }

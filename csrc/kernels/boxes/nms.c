@@ -6,7 +6,7 @@
 #include "primitives/geometry/polygon.h"
 #include "primitives/geometry/polygon_set.h"
 #include "primitives/geometry/upright.h"
-#include "primitives/suppression.h"
+#include "primitives/suppression/suppression.h"
 
 static status run_core(const nms_args *args, const bounds *all, const double *sizes,
                        queue_measure *measure, const void *shapes, scratch *memory) {
@@ -30,7 +30,7 @@ static status suppress_rotated(const nms_args *args, scratch *memory) {
     KERNEL(prepare_boxes)(&set, as_matrix(&args->boxes), count);
     for (isize i = 0; i < count; i++) {
         const box *b = &set.boxes[i];
-        sizes[i] = sqrt(fabs(b->w * b->h));
+        sizes[i] = REAL_BITS == 32 ? sqrt(fabs(b->w * b->h)) : sqrt(fabs(b->w)) * sqrt(fabs(b->h));
         if (!(b->w > 0 && b->h > 0 && isfinite(0 * b->x + 0 * b->y + 0 * b->w + 0 * b->h + b->cos)))
             set.bounds[i] = NO_BOUNDS;
     }
@@ -59,8 +59,9 @@ static void find_cores(const nms_args *args, bounds *cores, double *sizes) {
         for (int lane = 0; lane < DLANES; lane++)
             rows[lane] = imin(first + lane, count - 1);
         upright_lanes b = gather_upright(as_matrix(&args->boxes), rows, args->offset);
-        const dvec size = dvec_sqrt(b.area),
-                   sides[2] = {b.high[0] - b.low[0], b.high[1] - b.low[1]};
+        const dvec sides[2] = {b.high[0] - b.low[0], b.high[1] - b.low[1]};
+        const dvec size =
+            REAL_BITS == 32 ? dvec_sqrt(b.area) : dvec_sqrt(sides[0]) * dvec_sqrt(sides[1]);
         const dvec_mask takes_part =
             (sides[0] > 0) & (sides[1] > 0) & (sides[0] < INFINITY) & (sides[1] < INFINITY);
         UNROLL

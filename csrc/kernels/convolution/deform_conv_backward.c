@@ -226,7 +226,7 @@ status KERNEL(deform_conv_backward)(const deform_conv_args *args, scratch *memor
 
     const void *mark = scratch_mark(memory);
     if (args->grad_weight.data && job.bundles > 0) {
-        job.tap_parts = imin(ceil_div(parallel_get_threads(), job.bundles), conv->taps);
+        job.tap_parts = imin(ceil_div(parallel_most_workers(), job.bundles), conv->taps);
         const isize tasks = job.bundles * job.tap_parts;
         const int workers = reserve_buffers(&job, tasks, MOST_CHUNK, 0, memory);
         if (memory->exhausted)

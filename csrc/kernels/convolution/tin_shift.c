@@ -8,9 +8,8 @@ static void fill_groups(const void *context, range groups, int worker) {
     const isize *shape = args->input.shape, *stride = args->input.stride;
     for (isize i = groups.begin; i < groups.end; i++) {
         const isize g = i % shape[2], t = i / shape[2] % shape[1], n = i / shape[2] / shape[1];
-        const isize shift =
-            ((const int32_t *)
-                 args->shifts.data)[n * args->shifts.stride[0] + g * args->shifts.stride[1]];
+        const isize shift = READ_ONCE((const int32_t *)args->shifts.data +
+                                      n * args->shifts.stride[0] + g * args->shifts.stride[1]);
         const isize source = args->backward ? t + shift : t - shift;
         real *to = tensor_at(&args->output, n, t, g, 0);
         if (in_range(source, (range){0, shape[1]}))

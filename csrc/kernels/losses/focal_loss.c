@@ -3,6 +3,7 @@
 #include "kernels/losses/focal_loss.h"
 
 #include "primitives/exponential.h"
+#include "primitives/long_sum.h"
 #include "runtime/parallel.h"
 #include "runtime/strided.h"
 
@@ -15,7 +16,8 @@ typedef struct {
 } sample;
 
 INLINE sample sample_at(const focal_loss_args *args, isize row) {
-    const int64_t target = ((const int64_t *)args->target.data)[row * args->target.stride[0]];
+    const int64_t target =
+        READ_ONCE((const int64_t *)args->target.data + row * args->target.stride[0]);
     sample s = {tensor_at(&args->input, row, 0, 0, 0), args->input.stride[1], args->input.shape[1],
                 -1, 1};
     if (in_range(target, (range){0, s.classes})) {
@@ -60,6 +62,7 @@ INLINE void sigmoid_row(const focal_loss_args *args, isize row, const bool backw
     real *output = tensor_at(&args->output, row, 0, 0, 0);
     const isize step = args->by_row ? 0 : args->output.stride[1];
     vec sum = {0};
+    vec_wide total = {0};
     for (isize c = 0; c < s.classes; c += LANES) {
         const vec x = logits_at(&s, c);
         const vec_mask own = is_label(&s, c);
@@ -73,9 +76,11 @@ INLINE void sigmoid_row(const focal_loss_args *args, isize row, const bool backw
             sum += vec_keep(is_class(&s, c), term);
         else
             vec_store_first(output + c, 1, s.classes - c, term);
+        if (!backward)
+            carry_now_and_then(&total, &sum, c / LANES);
     }
     if (!backward && args->by_row)
-        *output = vec_sum(sum);
+        *output = vec_sum(settled(&total, sum, ceil_div(s.classes, LANES)));
 }
 
 static real largest_logit(const sample *s) {
@@ -98,15 +103,18 @@ static void softmax_row(const focal_loss_args *args, isize row) {
     }
     const real largest = largest_logit(&s);
     vec sum = {0};
+    vec_wide total = {0};
     for (isize c = 0; c < s.classes; c += LANES) {
         const vec odds = vec_exp_negative(vec_min((vec){0}, logits_at(&s, c) - largest));
         sum += vec_keep(is_class(&s, c) & ~is_label(&s, c), odds);
+        carry_now_and_then(&total, &sum, c / LANES);
         if (grad)
             vec_store_first(grad + c, 1, s.classes - c, odds);
     }
-    const double others = vec_sum(sum), lead = (double)s.logits[s.label * s.stride] - largest;
-    const double own = exp(lead), total = own + others, wrong = others / total;
-    const double surprise = lead == 0 ? log1p(others) : log(total) - lead;
+    const double others = vec_sum(settled(&total, sum, ceil_div(s.classes, LANES))),
+                 lead = (double)s.logits[s.label * s.stride] - largest;
+    const double own = exp(lead), all = own + others, wrong = others / all;
+    const double surprise = lead == 0 ? log1p(others) : log(all) - lead;
     const double focus =
         args->alpha * s.weight * (args->gamma == 2 ? wrong * wrong : pow(wrong, args->gamma));
     if (!grad) {
@@ -115,10 +123,10 @@ static void softmax_row(const focal_loss_args *args, isize row) {
     }
     // The surprise tends to the probability of the wrong answers, as both vanish.
     const double ratio = wrong > 0 ? fmin(surprise, DBL_MAX) / wrong : 1;
-    const double slope = *output * focus * (1 + args->gamma * (own / total) * ratio);
+    const double slope = *output * focus * (1 + args->gamma * (own / all) * ratio);
     for (isize c = 0; c < s.classes; c += LANES)
         vec_store_first(grad + c, 1, s.classes - c,
-                        vec_load_first(grad + c, 1, s.classes - c) * (real)(slope / total));
+                        vec_load_first(grad + c, 1, s.classes - c) * (real)(slope / all));
     grad[s.label] = (real)(-slope * wrong);
 }
 

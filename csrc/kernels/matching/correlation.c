@@ -278,7 +278,7 @@ static cost_volume size_pieces(plan *plan) {
     // Whole images for each thread, if there are enough: then no thread reads what another packed.
     const double own_images = fmax(RUN_BYTES_PER_THREAD / row_bytes / (double)height, 1);
     const double images =
-        fmin(floor(own_images) * parallel_get_threads(), buffer_rows / (double)height);
+        fmin(floor(own_images) * parallel_most_workers(), buffer_rows / (double)height);
     plan->images = y->bands > 1 ? 1 : iclamp((isize)images, 1, input[0]);
     return (cost_volume){.a.shape = {plan->images, input[1], y->band, width},
                          .b.shape = {plan->images, input[1], imin(y->band + halo, height), width},

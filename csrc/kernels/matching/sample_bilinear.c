@@ -239,7 +239,7 @@ static status run_slices(const sample_bilinear_args *args, status run_slice(samp
                          scratch *memory) {
     const isize *shape = args->input.shape, points = args->coords.shape[2] * args->coords.shape[3];
     const isize image_size = (points + shape[2] * shape[3] + 1) * (shape[1] + LANES);
-    const isize images = imax((isize)SLICE_ELEMENTS * parallel_get_threads() / image_size, 1);
+    const isize images = imax((isize)SLICE_ELEMENTS * parallel_most_workers() / image_size, 1);
     const void *mark = scratch_mark(memory);
     status result = STATUS_OK;
     for (isize n = 0; n < shape[0] && result == STATUS_OK; n += images) {

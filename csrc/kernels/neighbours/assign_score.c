@@ -4,6 +4,7 @@
 
 #include "primitives/buckets.h"
 #include "primitives/copy.h"
+#include "primitives/long_sum.h"
 #include "runtime/parallel.h"
 
 enum { TILE = 32 };
@@ -26,8 +27,8 @@ typedef struct {
 
 INLINE isize point_named(const assign_score_args *args, const tensor *indices, isize batch,
                          isize slot) {
-    const int64_t index =
-        ((const int64_t *)indices->data)[batch * indices->stride[0] + slot * indices->stride[1]];
+    const int64_t index = READ_ONCE((const int64_t *)indices->data + batch * indices->stride[0] +
+                                    slot * indices->stride[1]);
     return in_range(index, (range){0, args->points.shape[1]}) ? index : -1;
 }
 
@@ -142,18 +143,21 @@ static void gather_gradients(const void *context, range points, int worker) {
     const tensor *scores = &job->args->scores;
     for (isize point = points.begin; point < points.end; point++) {
         const isize batch = point / job->args->points.shape[1];
-        const range own = {job->by_point.starts[point], job->by_point.starts[point + 1]};
+        const range own = bucket_at(&job->by_point, point);
         for (isize kernel = 0; kernel < job->kernels; kernel++) {
             real *row = (real *)job->grad->data + (point * job->kernels + kernel) * job->channels;
             for (isize v = 0; v < job->vecs; v++) {
                 vec sum = {0};
+                vec_wide total = {0};
                 for (isize i = own.begin; i < own.end; i++) {
                     const isize slot = job->by_point.items[i];
                     const real score =
                         *tensor_at(scores, batch, slot - batch * job->slots, kernel, 0);
                     sum = vec_fma(vec_splat(score), upstream(job, slot, kernel, v), sum);
+                    carry_now_and_then(&total, &sum, i - own.begin);
                 }
-                vec_store_first(row + v * LANES, 1, job->channels - v * LANES, job->sign * sum);
+                vec_store_first(row + v * LANES, 1, job->channels - v * LANES,
+                                job->sign * settled(&total, sum, range_size(own)));
             }
         }
     }

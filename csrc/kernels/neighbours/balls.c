@@ -59,12 +59,25 @@ INLINE void search_leaf(ball_search *s, isize leaf) {
         mark(s, (uint32_t)indices[pop_bit(&hits)]);
 }
 
+// Those that the ball meets, less those inside its hollow. The centre itself is always a hit.
+INLINE unsigned branches_to_visit(const ball_search *s, const point_node *node) {
+    vec nearest[NODE_VECS], furthest[NODE_VECS];
+    measure_branches(node, &s->centre, nearest);
+    const unsigned met = at_most(nearest, NODE_VECS, s->outer);
+    if (!(s->inner[0] > 0) || s->tree->axes > 3)
+        return met;
+    measure_far_corners(node, &s->centre, furthest);
+    unsigned hollow = 0;
+    UNROLL
+    for (isize v = 0; v < NODE_VECS; v++)
+        hollow |= vec_bits((furthest[v] < s->inner) & (nearest[v] > 0)) << (v * LANES);
+    return met & ~hollow;
+}
+
 // `row` has room for `cap` indices, or is NULL if the hits are only counted.
 static void search_node(ball_search *s, int level, isize number, int32_t *row) {
     const point_node *node = &s->tree->levels[level][number];
-    vec squares[NODE_VECS];
-    measure_branches(node, &s->centre, squares);
-    for (unsigned near = at_most(squares, NODE_VECS, s->outer); near;) {
+    for (unsigned near = branches_to_visit(s, node); near;) {
         const int branch = first_by_index(near, node->least_index);
         near &= ~(1U << branch);
         if (node->least_index[branch] >= s->limit)
@@ -84,7 +97,8 @@ static void search_node(ball_search *s, int level, isize number, int32_t *row) {
 
 typedef struct {
     const search_args *args;
-    const point_tree *trees;
+    const forest *forest;
+    isize first_query;
     uint64_t *bitmaps; // for each worker: a summary, and 64 times as many words of marks
     isize summary_words, bitmap_words;
 } ball_job;
@@ -94,40 +108,44 @@ static void answer_queries(const void *context, range queries, int worker) {
     const search_args *args = job->args;
     const real inner = (real)args->min_radius, outer = (real)args->radius;
     uint64_t *summary = job->bitmaps + worker * job->bitmap_words;
-    for (isize query = queries.begin; query < queries.end; query++) {
-        ball_search s = {probe_of(&args->queries, query),
-                         vec_splat(inner * inner),
-                         vec_splat(outer * outer),
-                         &job->trees[cloud_asked_by(args, query)],
-                         summary + job->summary_words,
-                         summary,
-                         job->summary_words,
-                         0,
-                         args->cap,
-                         INT32_MAX};
+    for (isize i = queries.begin; i < queries.end; i++) {
+        const isize query = job->first_query + i;
+        ball_search s = {.centre = probe_of(&args->queries, query),
+                         .inner = vec_splat(inner * inner),
+                         .outer = vec_splat(outer * outer),
+                         .tree =
+                             &job->forest->trees[cloud_asked_by(args, job->forest->clouds, query)],
+                         .marks = summary + job->summary_words,
+                         .summary = summary,
+                         .summary_words = job->summary_words,
+                         .cap = args->cap,
+                         .limit = INT32_MAX};
         int32_t *row = args->indices.data ? (int32_t *)args->indices.data + query * s.cap : NULL;
         if (s.centre.is_finite)
             search_node(&s, s.tree->top, 0, row);
         const isize count = imin(s.marked, s.cap);
         ((int32_t *)args->counts.data)[query] = (int32_t)count;
         unmark_all(&s, row, row ? count : 0);
-        for (isize i = count; row && i < s.cap; i++)
-            row[i] = count ? row[0] : 0;
+        for (isize place = count; row && place < s.cap; place++)
+            row[place] = count ? row[0] : 0;
     }
 }
 
-status KERNEL(find_in_balls)(const search_args *args, scratch *memory) {
-    ball_job job = {args, KERNEL(build_point_trees)(&args->points, &args->point_ends, memory)};
-    for (isize cloud = 0; cloud < args->point_ends.shape[0]; cloud++) {
-        const range rows = cloud_of(&args->point_ends, cloud, args->points.shape[0]);
-        job.summary_words = imax(job.summary_words, ceil_div(range_size(rows), 4096));
-    }
-    const int workers = parallel_workers(500 * (double)args->queries.shape[0]);
+static status search_forest(const void *context, const forest *trees, scratch *memory) {
+    const search_args *args = context;
+    const range queries = queries_of(args, trees->clouds);
+    const int workers = parallel_workers(500 * (double)range_size(queries));
+    ball_job job = {args, trees, queries.begin,
+                    .summary_words = ceil_div(trees->most_points, 4096)};
     job.bitmap_words = round_up(65 * job.summary_words, CACHE_LINE / sizeof(uint64_t));
-    job.bitmaps = SCRATCH_ARRAY(memory, uint64_t, workers *job.bitmap_words);
+    job.bitmaps = SCRATCH_ARRAY(memory, uint64_t, job.bitmap_words *workers);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
     memset(job.bitmaps, 0, (size_t)(workers * job.bitmap_words) * sizeof(uint64_t));
-    parallel_for(workers, args->queries.shape[0], answer_queries, &job);
+    parallel_for(workers, range_size(queries), answer_queries, &job);
     return STATUS_OK;
+}
+
+status KERNEL(find_in_balls)(const search_args *args, scratch *memory) {
+    return KERNEL(visit_forests)(&args->points, &args->point_ends, search_forest, args, memory);
 }

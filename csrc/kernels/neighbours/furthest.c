@@ -85,47 +85,52 @@ static int32_t start_sampler(const sampler *s) {
 
 typedef struct {
     const furthest_args *args;
-    const sampler *samplers;
-    real *rows; // by distances: one for each worker
+    const forest *forest;
+    vec *remoteness;
+    node_state *nodes;
 } sampling_job;
 
 static void sample_clouds(const void *context, range clouds, int worker) {
     const sampling_job *job = context;
-    const tensor *points = &job->args->points;
     const isize count = job->args->picks.shape[1];
     for (isize cloud = clouds.begin; cloud < clouds.end; cloud++) {
-        const sampler *s = &job->samplers[cloud];
-        const isize first_row = cloud_of(&job->args->ends, cloud, points->shape[0]).begin;
-        int32_t *picks = (int32_t *)job->args->picks.data + cloud * count;
-        candidate next = {s->tree->count ? -INFINITY : 0, start_sampler(s)};
+        const point_tree *tree = &job->forest->trees[cloud];
+        const sampler s = {tree, job->remoteness + tree->first_leaf * LEAF_VECS,
+                           job->nodes + tree->first_node};
+        int32_t *picks =
+            (int32_t *)job->args->picks.data + (job->forest->clouds.begin + cloud) * count;
+        candidate next = {tree->count ? -INFINITY : 0, start_sampler(&s)};
         for (isize i = 0; i < count; i++) {
             picks[i] = next.index;
             if (next.remoteness < 0) {
-                const probe pick = probe_of(points, first_row + next.index);
-                next = update_node(s, s->tree->top, 0, &pick);
+                const probe pick = probe_of(&job->args->points, tree->rows.begin + next.index);
+                next = update_node(&s, tree->top, 0, &pick);
             }
         }
     }
 }
 
-status KERNEL(furthest_points)(const furthest_args *args, scratch *memory) {
-    const isize clouds = args->picks.shape[0];
-    const point_tree *trees = KERNEL(build_point_trees)(&args->points, &args->ends, memory);
-    sampler *samplers = SCRATCH_ARRAY(memory, sampler, clouds);
-    for (isize cloud = 0; cloud < clouds && !memory->exhausted; cloud++) {
-        const isize count = trees[cloud].count;
-        samplers[cloud] =
-            (sampler){&trees[cloud], SCRATCH_ARRAY(memory, vec, leaves_for(count) * LEAF_VECS),
-                      SCRATCH_ARRAY(memory, node_state, nodes_for(count))};
-    }
+static status sample_forest(const void *context, const forest *trees, scratch *memory) {
+    const furthest_args *args = context;
+    const sampling_job job = {args, trees, SCRATCH_ARRAY(memory, vec, trees->leaves * LEAF_VECS),
+                              SCRATCH_ARRAY(memory, node_state, trees->nodes)};
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
+    const isize clouds = range_size(trees->clouds);
     const double nanoseconds =
-        5 * (double)args->points.shape[0] + 200 * (double)(clouds * args->picks.shape[1]);
-    parallel_for(parallel_workers(nanoseconds), clouds, sample_clouds,
-                 &(sampling_job){args, samplers});
+        5 * (double)(trees->leaves * LEAF) + 200 * (double)(clouds * args->picks.shape[1]);
+    parallel_for(parallel_workers(nanoseconds), clouds, sample_clouds, &job);
     return STATUS_OK;
 }
+
+status KERNEL(furthest_points)(const furthest_args *args, scratch *memory) {
+    return KERNEL(visit_forests)(&args->points, &args->ends, sample_forest, args, memory);
+}
+
+typedef struct {
+    const furthest_args *args;
+    real *rows; // one for each worker
+} matrix_job;
 
 static int32_t first_least(const real *values, isize count, vec least) {
     for (isize i = 0; i < count; i += LANES) {
@@ -137,7 +142,7 @@ static int32_t first_least(const real *values, isize count, vec least) {
 }
 
 static void sample_matrices(const void *context, range clouds, int worker) {
-    const sampling_job *job = context;
+    const matrix_job *job = context;
     const tensor *distances = &job->args->points;
     const isize size = distances->shape[1], count = job->args->picks.shape[1];
     real *remoteness = job->rows + worker * round_up(size, LEAF);
@@ -167,6 +172,6 @@ status KERNEL(furthest_by_distances)(const furthest_args *args, scratch *memory)
     real *rows = SCRATCH_ARRAY(memory, real, workers * round_up(size, LEAF));
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-    parallel_for(workers, shape[0], sample_matrices, &(sampling_job){args, NULL, rows});
+    parallel_for(workers, shape[0], sample_matrices, &(matrix_job){args, rows});
     return STATUS_OK;
 }

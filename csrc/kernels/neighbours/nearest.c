@@ -100,19 +100,22 @@ static void search_node(nearest_search *s, int level, isize number) {
 
 typedef struct {
     const search_args *args;
-    const point_tree *trees;
+    const forest *forest;
+    isize first_query;
 } nearest_job;
 
 static void answer_queries(const void *context, range queries, int worker) {
     const nearest_job *job = context;
     const isize size = job->args->indices.shape[1];
-    for (isize query = queries.begin; query < queries.end; query++) {
-        nearest_search s = {probe_of(&job->args->queries, query),
-                            &job->trees[cloud_asked_by(job->args, query)],
-                            (real *)job->args->squares.data + query * size,
-                            (int32_t *)job->args->indices.data + query * size,
-                            size,
-                            .worst = {INFINITY, 0}};
+    for (isize i = queries.begin; i < queries.end; i++) {
+        const isize query = job->first_query + i;
+        nearest_search s = {
+            .query = probe_of(&job->args->queries, query),
+            .tree = &job->forest->trees[cloud_asked_by(job->args, job->forest->clouds, query)],
+            .squares = (real *)job->args->squares.data + query * size,
+            .indices = (int32_t *)job->args->indices.data + query * size,
+            .size = size,
+            .worst = {INFINITY, 0}};
         for (isize place = 0; place < size; place++)
             put(&s, place, s.worst);
         if (s.query.is_finite)
@@ -125,13 +128,15 @@ static void answer_queries(const void *context, range queries, int worker) {
     }
 }
 
-status KERNEL(find_nearest)(const search_args *args, scratch *memory) {
-    const nearest_job job = {args,
-                             KERNEL(build_point_trees)(&args->points, &args->point_ends, memory)};
-    if (memory->exhausted)
-        return STATUS_NO_MEMORY;
-    const isize *shape = args->indices.shape;
-    const double each = (50 + 10 * (double)shape[1]) * (double)args->points.shape[1];
-    parallel_for(parallel_workers(each * (double)shape[0]), shape[0], answer_queries, &job);
+static status search_forest(const void *context, const forest *trees, scratch *memory) {
+    const search_args *args = context;
+    const range queries = queries_of(args, trees->clouds);
+    const double each = (50 + 10 * (double)args->indices.shape[1]) * (double)args->points.shape[1];
+    parallel_for(parallel_workers(each * (double)range_size(queries)), range_size(queries),
+                 answer_queries, &(nearest_job){args, trees, queries.begin});
     return STATUS_OK;
+}
+
+status KERNEL(find_nearest)(const search_args *args, scratch *memory) {
+    return KERNEL(visit_forests)(&args->points, &args->point_ends, search_forest, args, memory);
 }

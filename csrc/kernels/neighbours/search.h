@@ -17,16 +17,24 @@ typedef struct {
 DECLARE_KERNEL(find_nearest, search_args, UP_TO_256_BITS);
 DECLARE_KERNEL(find_in_balls, search_args, UP_TO_256_BITS);
 
-// The first cloud that ends after this query, or the last. There is at least one.
-static inline isize cloud_asked_by(const search_args *args, isize query) {
-    const int64_t *ends = args->query_ends.data;
-    isize low = 0, high = args->query_ends.shape[0] - 1;
+static inline isize query_end(const search_args *args, isize cloud) {
+    return READ_ONCE((const int64_t *)args->query_ends.data + cloud * args->query_ends.stride[0]);
+}
+
+static inline range queries_of(const search_args *args, range clouds) {
+    return clip_range(clouds.begin ? query_end(args, clouds.begin - 1) : 0,
+                      query_end(args, clouds.end - 1), args->queries.shape[0]);
+}
+
+// The first of these clouds that ends after this query, or the last. It counts from their start.
+static inline isize cloud_asked_by(const search_args *args, range clouds, isize query) {
+    isize low = clouds.begin, high = clouds.end - 1;
     while (low < high) {
         const isize middle = low + (high - low) / 2;
-        if (ends[middle * args->query_ends.stride[0]] <= query)
+        if (query_end(args, middle) <= query)
             low = middle + 1;
         else
             high = middle;
     }
-    return low;
+    return low - clouds.begin;
 }

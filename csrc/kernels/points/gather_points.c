@@ -7,7 +7,8 @@ static void gather_rows(const void *context, range rows, int worker) {
     const gather_points_args *args = context;
     const matrix output = as_matrix(&args->output);
     for (isize row = rows.begin; row < rows.end; row++) {
-        const int64_t point = ((const int64_t *)args->indices.data)[row * args->indices.stride[0]];
+        const int64_t point =
+            READ_ONCE((const int64_t *)args->indices.data + row * args->indices.stride[0]);
         if (!in_range(point, (range){0, args->points.shape[0]})) {
             zero_row(matrix_at(output, row, 0), args->output.shape[1]);
             continue;

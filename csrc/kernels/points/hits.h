@@ -14,7 +14,8 @@ typedef struct {
     isize grid[3];
     isize cap; // a voxel keeps its first `cap` points
     bool z_at_centre;
-    hit_list *result; // in scratch memory
+    isize most_hits;
+    hit_list *result; // in scratch memory; left as it is if more than `most_hits` would be kept
 } find_hits_args;
 
 DECLARE_KERNEL(find_hits, find_hits_args, UP_TO_256_BITS);

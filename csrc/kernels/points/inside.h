@@ -19,7 +19,7 @@ typedef struct {
 
 static inline box_index reserve_index(isize capacity, scratch *memory) {
     return (box_index){KERNEL(reserve_boxes)(capacity, 7, false, memory),
-                       KERNEL(reserve_tree)(capacity, memory)};
+                       KERNEL(reserve_trees)(capacity, 1, memory)};
 }
 
 static inline void build_index(box_index *index, matrix rows, isize count, bool z_at_centre) {

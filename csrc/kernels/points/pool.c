@@ -1,8 +1,10 @@
 // Pools the features of each occupied voxel, a vector of channels at a time. Forward zeroes the
-// output a stretch at a time, just ahead of the voxels. Backward gives each thread a range of
-// points and has it skim all the hits, so that a point's sum has one owner and one order.
+// output a stretch at a time, just ahead of the voxels. Backward lists the hits by
+// their group of points, so that a point's sum has one owner and one order.
 #include "kernels/points/pool.h"
 
+#include "primitives/buckets.h"
+#include "primitives/long_sum.h"
 #include "runtime/parallel.h"
 #include "runtime/strided.h"
 
@@ -10,21 +12,18 @@
 
 enum { ZEROED_AT_ONCE = 32 * 1024 }; // bytes
 enum { BLOCK = 128 };                // channels
-
-// Sums are taken in double: without a cap, a voxel may hold millions of points.
-typedef double vec_wide __attribute__((vector_size(LANES * sizeof(double))));
+enum { GROUP = 128 };                // points
 
 typedef struct {
     const pool_args *args;
     atomic_bool *bad_index;
-    isize owners;
 } pool_job;
 
 // Element `position` of an index array, which should lie in [low, high]. If it does not, the
 // result is `low` and the call fails.
 INLINE isize read_index(const pool_job *job, const tensor *indices, isize position, isize low,
                         isize high) {
-    const int64_t value = ((const int64_t *)indices->data)[position * indices->stride[0]];
+    const int64_t value = READ_ONCE((const int64_t *)indices->data + position * indices->stride[0]);
     if (value >= low && value <= high)
         return value;
     *job->bad_index = true;
@@ -85,14 +84,15 @@ INLINE void write_maximum(const pool_job *job, range hits, real *row, isize chan
     }
 }
 
+// In double: without a cap, a voxel may hold millions of points.
 INLINE vec sum_or_mean_of(const pool_job *job, range hits, isize channel) {
     if (range_size(hits) == 1) // as most voxels are
         return 0 + features_of(job, point_of(job, hits.begin), channel);
     vec_wide sum = {0};
     for (isize hit = hits.begin; hit < hits.end; hit++)
-        sum += __builtin_convertvector(features_of(job, point_of(job, hit), channel), vec_wide);
+        sum += WIDENED(features_of(job, point_of(job, hit), channel));
     const isize divisor = job->args->reduction == POOL_MEAN ? range_size(hits) : 1;
-    return __builtin_convertvector(sum / (double)divisor, vec);
+    return NARROWED(sum / (double)divisor);
 }
 
 static isize first_voxel_from(const pool_job *job, isize cell) {
@@ -162,34 +162,68 @@ INLINE vec_mask won_by(const tensor *argmax, isize voxel, isize channel, isize p
     return __builtin_convertvector(winner == (int32_t)point, vec_mask);
 }
 
-INLINE void add_gradient(const pool_job *job, isize voxel, isize point, isize count) {
-    const pool_args *args = job->args;
-    const isize cell = cell_of(job, voxel, 0), per_box = args->pooled.shape[1];
+// What the gradient needs of a hit.
+typedef struct {
+    const real *upstream;
+    isize voxel;
+    int32_t point, voxel_size;
+} hit_source;
+
+typedef struct {
+    pool_job pool;
+    hit_source *sources;
+    isize *keys;
+    buckets by_group;
+    double *totals; // a group's for each worker
+} gradient_job;
+
+static void describe_hits(const void *context, range voxels, int worker) {
+    const gradient_job *job = context;
+    const tensor *pooled = &job->pool.args->pooled;
+    isize box = 0;
+    for (isize voxel = voxels.begin; voxel < voxels.end; voxel++) {
+        const isize cell = cell_of(&job->pool, voxel, 0), per_box = pooled->shape[1];
+        if (!in_range(cell - box * per_box, (range){0, per_box}))
+            box = cell / per_box;
+        const real *upstream = tensor_at(pooled, box, cell - box * per_box, 0, 0);
+        const range hits = hits_of(&job->pool, voxel);
+        for (isize hit = hits.begin; hit < hits.end; hit++) {
+            const isize point = point_of(&job->pool, hit);
+            job->sources[hit] =
+                (hit_source){upstream, voxel, (int32_t)point, (int32_t)range_size(hits)};
+            job->keys[hit] = (isize)((size_t)point / GROUP);
+        }
+    }
+}
+
+INLINE void add_gradient(const pool_args *args, hit_source hit) {
     const isize channels = args->pooled.shape[2], stride = args->pooled.stride[2];
-    const real *upstream = tensor_at(&args->pooled, cell / per_box, cell % per_box, 0, 0);
-    real *sum = tensor_at(&args->features, point, 0, 0, 0);
+    real *sum = tensor_at(&args->features, hit.point, 0, 0, 0);
     for (isize c = 0; c < channels; c += LANES) {
-        const vec grad = vec_load_first(upstream + c * stride, stride, channels - c);
+        const vec grad = vec_load_first(hit.upstream + c * stride, stride, channels - c);
         const vec share = args->reduction == POOL_MEAN
-                              ? grad / (real)count
-                              : vec_keep(won_by(&args->argmax, voxel, c, point), grad);
+                              ? grad / (real)hit.voxel_size
+                              : vec_keep(won_by(&args->argmax, hit.voxel, c, hit.point), grad);
         vec_store_first(sum + c, 1, channels - c, vec_load_first(sum + c, 1, channels - c) + share);
     }
 }
 
-static void gather_gradients(const void *context, range owners, int worker) {
-    const pool_job *job = context;
-    const tensor *grad = &job->args->features;
-    const range owned = {grad->shape[0] * owners.begin / job->owners,
-                         grad->shape[0] * owners.end / job->owners};
-    zero_row(tensor_at(grad, owned.begin, 0, 0, 0), range_size(owned) * grad->shape[1]);
-    for (isize voxel = 0; voxel < job->args->cells.shape[0]; voxel++) {
-        const range hits = hits_of(job, voxel);
-        for (isize hit = hits.begin; hit < hits.end; hit++) {
-            const isize point = point_of(job, hit);
-            if (in_range(point, owned))
-                add_gradient(job, voxel, point, range_size(hits));
+static void gather_gradients(const void *context, range groups, int worker) {
+    const gradient_job *job = context;
+    const pool_args args = *job->pool.args;
+    const isize size = GROUP, channels = args.features.shape[1];
+    for (isize group = groups.begin; group < groups.end; group++) {
+        const range own = clip_range(group * size, (group + 1) * size, args.features.shape[0]);
+        long_sums sums = {tensor_at(&args.features, own.begin, 0, 0, 0),
+                          job->totals + worker * size * channels, range_size(own) * channels};
+        zero_row(sums.sums, sums.count);
+        const range listed = bucket_at(&job->by_group, group);
+        for (isize i = listed.begin; i < listed.end; i++) {
+            add_gradient(&args, job->sources[job->by_group.items[i]]);
+            if ((i - listed.begin) % LONG_SUM == LONG_SUM - 1)
+                carry(&sums);
         }
+        settle(&sums);
     }
 }
 
@@ -200,7 +234,7 @@ static int count_workers(const pool_args *args, const tensor *written) {
 
 static status run_checked(const pool_args *args, int workers, isize count, parallel_body *body) {
     atomic_bool bad_index = false;
-    parallel_for(workers, count, body, &(pool_job){args, &bad_index, workers});
+    parallel_for(workers, count, body, &(pool_job){args, &bad_index});
     return bad_index ? STATUS_BAD_INDEX : STATUS_OK;
 }
 
@@ -215,6 +249,20 @@ status KERNEL(pool_argmax)(const pool_args *args, scratch *memory) {
 }
 
 status KERNEL(pool_backward)(const pool_args *args, scratch *memory) {
+    const isize *shape = args->features.shape, hits = args->points.shape[0];
     const int workers = count_workers(args, &args->features);
-    return run_checked(args, workers, workers, gather_gradients);
+    atomic_bool bad_index = false;
+    gradient_job job = {{args, &bad_index}};
+    const isize groups = ceil_div(shape[0], GROUP);
+    job.sources = SCRATCH_ARRAY(memory, hit_source, hits);
+    job.keys = SCRATCH_ARRAY(memory, isize, hits);
+    job.by_group = reserve_buckets(hits, groups, memory);
+    job.totals = SCRATCH_ARRAY(memory, double, shape[1] * GROUP * workers);
+    if (memory->exhausted)
+        return STATUS_NO_MEMORY;
+    memset(job.keys, -1, (size_t)hits * sizeof *job.keys); // for any that no voxel lists
+    parallel_for(parallel_workers(4 * (double)hits), args->cells.shape[0], describe_hits, &job);
+    fill_buckets(&job.by_group, job.keys);
+    parallel_for(workers, groups, gather_gradients, &job);
+    return bad_index ? STATUS_BAD_INDEX : STATUS_OK;
 }

@@ -6,36 +6,50 @@
 
 #include <string.h>
 
-// A voxel's number takes at most 31 bits, so there is always room for one more column.
-#define LARGEST_COORDINATE INT32_MAX
+// Entries count from the column's least. That takes at most 32 bits and a voxel's number 31, so a
+// key always has room for one more column.
+typedef struct {
+    int64_t least, most;
+} column_extent;
 
-static inline int64_t entry(const tensor *rows, isize row, isize column) {
-    return ((const int32_t *)rows->data)[row * rows->stride[0] + column * rows->stride[1]];
+static inline int bits_of(column_extent column) {
+    return bits_for((uint64_t)imax(column.most - column.least, 0));
 }
 
-// Lists the points that have a voxel, and ORs their coordinates into each column's mask.
-static isize list_points(tensor rows, keyed *restrict items, uint64_t *restrict masks) {
+static inline int64_t entry(const tensor *rows, isize row, isize column) {
+    return READ_ONCE((const int32_t *)rows->data + row * rows->stride[0] +
+                     column * rows->stride[1]);
+}
+
+// Lists the points that have a voxel.
+static isize list_points(tensor rows, bool keep_negative, keyed *restrict items) {
     isize count = 0;
-    memset(masks, 0, (size_t)rows.shape[1] * sizeof *masks);
     for (isize point = 0; point < rows.shape[0]; point++) {
-        isize column = 0;
-        while (column < rows.shape[1] && entry(&rows, point, column) >= 0)
-            column++;
-        if (column < rows.shape[1])
-            continue;
-        items[count++] = (keyed){0, point};
-        for (column = 0; column < rows.shape[1]; column++)
-            if ((uint64_t)entry(&rows, point, column) & ~masks[column])
-                masks[column] |= (uint64_t)entry(&rows, point, column) & LARGEST_COORDINATE;
+        int64_t signs = 0;
+        for (isize column = 0; column < rows.shape[1] && !keep_negative; column++)
+            signs |= entry(&rows, point, column);
+        items[count] = (keyed){0, point};
+        count += signs >= 0;
     }
     return count;
 }
 
-// Adds a column above the keys' lowest `bits`.
-static void pack_column(tensor rows, isize column, uint64_t mask, keyed *items, isize count,
+static column_extent extent_of(tensor rows, isize column, const keyed *items, isize count) {
+    column_extent extent = {INT32_MAX, INT32_MIN};
+    for (isize i = 0; i < count; i++) {
+        const int64_t value = entry(&rows, items[i].index, column);
+        extent = (column_extent){imin(extent.least, value), imax(extent.most, value)};
+    }
+    return extent;
+}
+
+// Adds a column above the keys' lowest `bits`. The mask matters only if an entry has changed.
+static void pack_column(tensor rows, isize column, column_extent extent, keyed *items, isize count,
                         int bits) {
+    const uint64_t mask = ((uint64_t)1 << bits_of(extent)) - 1;
     for (isize i = 0; i < count; i++)
-        items[i].key |= ((uint64_t)entry(&rows, items[i].index, column) & mask) << bits;
+        items[i].key |= ((uint64_t)(entry(&rows, items[i].index, column) - extent.least) & mask)
+                        << bits;
 }
 
 // Replaces sorted keys with their numbers, and returns how many differ.
@@ -53,16 +67,18 @@ status KERNEL(sort_by_voxel)(const sort_by_voxel_args *args, scratch *memory) {
     const tensor rows = args->coordinates;
     keyed *items = SCRATCH_ARRAY(memory, keyed, rows.shape[0]);
     keyed *spare = SCRATCH_ARRAY(memory, keyed, rows.shape[0]);
-    uint64_t *masks = SCRATCH_ARRAY(memory, uint64_t, rows.shape[1]);
+    column_extent *extents = SCRATCH_ARRAY(memory, column_extent, rows.shape[1]);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-    const isize count = list_points(rows, items, masks);
+    const isize count = list_points(rows, args->keep_negative, items);
+    for (isize column = 0; column < rows.shape[1]; column++)
+        extents[column] = extent_of(rows, column, items, count);
     isize voxels = 1, column = rows.shape[1] - 1;
     do {
         int bits = bits_for((uint64_t)voxels - 1);
-        for (; column >= 0 && bits + bits_for(masks[column]) < 64; column--) {
-            pack_column(rows, column, masks[column], items, count, bits);
-            bits += bits_for(masks[column]);
+        for (; column >= 0 && bits + bits_of(extents[column]) < 64; column--) {
+            pack_column(rows, column, extents[column], items, count, bits);
+            bits += bits_of(extents[column]);
         }
         keyed *const sorted = radix_sort(items, spare, count, bits);
         spare = sorted == items ? spare : items;

@@ -17,7 +17,12 @@ static void locate_points(const void *context, range indices, int worker) {
             cell[axis] = __builtin_convertvector(
                 vec_floor(vec_clamp(position, vec_splat(-1), vec_splat((real)MAX_GRID_CELLS))),
                 vec_int32);
-            inside &= (cell[axis] >= 0) & (cell[axis] < (int32_t)args->grid[axis]);
+            const int32_t last = (int32_t)args->grid[axis] - 1;
+            const vec_int32 rounded_out =
+                (cell[axis] > last) &
+                __builtin_convertvector(value < (real)args->end[axis], vec_int32);
+            cell[axis] = (rounded_out & last) | (~rounded_out & cell[axis]);
+            inside &= (cell[axis] >= 0) & (cell[axis] <= last);
         }
         int32_t *to = (int32_t *)args->coordinates.data + 3 * i;
         for (isize lane = 0; lane < imin(LANES, indices.end - i); lane++)
@@ -35,7 +40,8 @@ status KERNEL(locate_voxels)(const locate_voxels_args *args, scratch *memory) {
 static void scatter_points(const void *context, range indices, int worker) {
     const fill_slots_args *args = context;
     for (isize point = indices.begin; point < indices.end; point++) {
-        const int64_t slot = ((const int64_t *)args->slots.data)[point * args->slots.stride[0]];
+        const int64_t slot =
+            READ_ONCE((const int64_t *)args->slots.data + point * args->slots.stride[0]);
         if (in_range(slot, (range){0, args->output.shape[0]}))
             copy_matrix_inline(matrix_from(as_matrix(&args->output), slot, 0),
                                matrix_from(as_matrix(&args->points), point, 0), 1,

@@ -9,6 +9,7 @@ typedef struct {
     tensor points;      // (P, 3)
     tensor coordinates; // (P, 3) int32
     double origin[3], size[3];
+    double end[3]; // a point below it that rounds to beyond the last voxel belongs to that one
     isize grid[3];
 } locate_voxels_args;
 

@@ -13,40 +13,68 @@ typedef struct {
     double by_offset;                // how far a unit of offset moves it
 } span;
 
-INLINE double roi_field(const roi_pool_args *args, isize roi, int field) {
-    return (
-        (const double *)args->rois.data)[roi * args->rois.stride[0] + field * args->rois.stride[1]];
+// An axis is 0 for rows and 1 for columns, but RoIs, offsets and places all give x first.
+INLINE int x_first(int axis) {
+    return 1 - axis;
 }
 
-INLINE double samples_in(const roi_pool_args *args, double size) {
-    return args->sampling_ratio ? (double)args->sampling_ratio : ceil(size);
+enum { ROI_IMAGE, ROI_FIRST_CORNER, ROI_SECOND_CORNER = 3 };
+
+INLINE double roi_field(const roi_pool_args *args, isize roi, int field) {
+    const isize *stride = args->rois.stride;
+    return READ_ONCE((const double *)args->rois.data + roi * stride[0] + field * stride[1]);
+}
+
+// Both ends are exact, however far the other one is.
+INLINE double between(double start, double end, double length, double step, double steps) {
+    return 2 * step <= steps ? start + step * length / steps
+                             : end - (steps - step) * length / steps;
 }
 
 static span given_span(const roi_pool_args *args, isize roi, int axis, isize bin) {
     const isize *stride = args->places.stride;
     const double *place = (const double *)args->places.data + roi * stride[0] + bin * stride[2];
-    const double low = place[(1 - axis) * stride[1]], size = place[(3 - axis) * stride[1]];
-    return (span){low, low + size, size, samples_in(args, size)};
+    const double first = place[x_first(axis) * stride[1]];
+    const double second = place[(2 + x_first(axis)) * stride[1]];
+    if (args->kind == POOL_LINE_MAX)
+        return (span){first, second, second - first, (double)args->sampling_ratio};
+    return (span){first, first + second, second,
+                  args->sampling_ratio ? (double)args->sampling_ratio : ceil(second)};
 }
 
-static span span_of(const roi_pool_args *args, isize roi, int axis, isize list) {
-    if (args->places.data)
-        return given_span(args, roi, axis, list);
-    const bool whole_pixels = args->kind == POOL_PIXEL_MAX;
+// A whole RoI along one axis, with the samples of one of its bins.
+static span roi_span(const roi_pool_args *args, isize roi, int axis) {
+    const double first = roi_field(args, roi, ROI_FIRST_CORNER + x_first(axis));
+    const double second = roi_field(args, roi, ROI_SECOND_CORNER + x_first(axis));
     const double scale = args->spatial_scale, shift = args->aligned ? 0.5 : 0;
-    const double start = roi_field(args, roi, 2 - axis) * scale - shift;
-    double length = (roi_field(args, roi, 4 - axis) + whole_pixels) * scale - shift - start;
-    if (!args->aligned && !whole_pixels && args->kind != POOL_INTEGRAL && length < 1 &&
-        isfinite(length))
-        length = 1;
-    const double bins = (double)args->bins[axis], by_offset = args->gamma * length;
-    double origin = start, index = (double)list;
-    if (args->offset.data) {
-        origin += by_offset * *tensor_at(&args->offset, roi, 1 - axis, list, 0);
-        index = (double)(axis ? list % args->bins[1] : list / args->bins[1]);
+    const bool is_sampled = args->kind == POOL_SAMPLE_MEAN || args->kind == POOL_SAMPLE_MAX;
+    const double start = first * scale - shift;
+    const double end = (second + (args->kind == POOL_PIXEL_MAX)) * scale - shift;
+    span s = {start, end, end - start, (double)args->sampling_ratio, args->gamma * (end - start)};
+    float narrow = ((float)second * (float)scale - (float)shift) -
+                   ((float)first * (float)scale - (float)shift);
+    if (is_sampled && !args->aligned && isfinite(s.size)) {
+        s = s.size < 1 ? (span){start, start + 1, 1, s.samples} : s;
+        narrow = fmaxf(narrow, 1);
     }
-    return (span){origin + index * length / bins, origin + (index + 1) * length / bins,
-                  length / bins, samples_in(args, length / bins), by_offset};
+    if (!args->sampling_ratio)
+        s.samples = adaptive_samples(s.size, narrow, args->bins[axis],
+                                     is_sampled && args->counts_in_float32);
+    return s;
+}
+
+static span bin_span(const roi_pool_args *args, span whole, isize roi, int axis, isize list) {
+    const double bins = (double)args->bins[axis];
+    double moved = 0, place = (double)list;
+    if (args->offset.data) {
+        moved = whole.by_offset * *tensor_at(&args->offset, roi, x_first(axis), list, 0);
+        place = (double)(axis ? list % args->bins[1] : list / args->bins[1]);
+    }
+    return (span){.low = moved + between(whole.low, whole.high, whole.size, place, bins),
+                  .high = moved + between(whole.low, whole.high, whole.size, place + 1, bins),
+                  .size = whole.size / bins,
+                  .samples = whole.samples,
+                  .by_offset = whole.by_offset};
 }
 
 // Counts taps, and stores those that fit.
@@ -54,6 +82,7 @@ typedef struct {
     tap *taps, *slopes;
     isize count, room;
     int32_t last_pixel;
+    double weights[2], weight_slopes[2]; // of the last tap and the one before, still unrounded
 } tap_writer;
 
 INLINE void append(tap_writer *w, int32_t pixel, double weight) {
@@ -68,24 +97,33 @@ INLINE void append(tap_writer *w, int32_t pixel, double weight) {
 
 // Samples come in rising order, so a pixel that has been seen is one of the last two.
 INLINE void merge(tap_writer *w, int32_t pixel, double weight, double slope) {
-    if (w->count == 0 || pixel > w->last_pixel)
+    if (w->count == 0 || pixel > w->last_pixel) {
         append(w, pixel, 0);
-    const isize index = w->count - 1 - (pixel < w->last_pixel);
+        w->weights[1] = w->weights[0];
+        w->weight_slopes[1] = w->weight_slopes[0];
+        w->weights[0] = w->weight_slopes[0] = 0;
+    }
+    const isize back = pixel < w->last_pixel, index = w->count - 1 - back;
     if (in_range(index, (range){0, w->room})) {
-        w->taps[index].weight += (real)weight;
+        w->taps[index].weight = (real)(w->weights[back] += weight);
         if (w->slopes)
-            w->slopes[index].weight += (real)slope;
+            w->slopes[index].weight = (real)(w->weight_slopes[back] += slope);
     }
 }
 
 static void write_samples(tap_writer *w, span s, isize size, bool for_max) {
-    const double low = fmin(s.low, s.high), step = fabs(s.size) / s.samples;
-    const double first = fmin(fmax(floor((-1 - low) / step - 0.5), 0), s.samples);
-    const isize near = (isize)fmin(s.samples - first, (double)(size + 1) / step + 3);
+    const double low = fmin(s.low, s.high), high = fmax(s.low, s.high);
+    const double step = fabs(s.size) / s.samples;
+    // Sample k is at origin + (k + 0.5) * step. Far to the left, the other end is the precise one.
+    const bool from_high = -low > fabs(high);
+    const double origin = from_high ? high : low;
+    const double least = from_high ? -s.samples : 0, most = from_high ? 0 : s.samples;
+    const double first = fmin(fmax(floor((-1 - origin) / step - 0.5), least), most);
+    const isize near = (isize)fmin(most - first, (double)(size + 1) / step + 3);
     // One more at each end stands for all those further out.
-    const isize begin = -(first > 0), end = near + (first + (double)near < s.samples);
+    const isize begin = -(first > least), end = near + (first + (double)near < most);
     for (isize i = begin; i < end; i++) {
-        clamped_sample at = clamp_sample(low + (first + (double)i + 0.5) * step, size);
+        clamped_sample at = clamp_sample(origin + (first + (double)i + 0.5) * step, size);
         if (!in_range(i, (range){0, near}))
             at = clamp_sample(-INFINITY, size);
         if (for_max) {
@@ -108,7 +146,8 @@ static void write_pixels(tap_writer *w, span s, isize size) {
 // A line has one sample across it.
 static void write_line(tap_writer *w, span s, isize size) {
     for (isize i = 0; i <= (s.size == 0 ? 0 : (isize)s.samples); i++) {
-        const clamped_sample at = clamp_sample(s.low + s.size * (double)i / s.samples, size);
+        const clamped_sample at =
+            clamp_sample(between(s.low, s.high, s.size, (double)i, s.samples), size);
         append(w, at.low, 1 - at.weight);
         append(w, at.high, at.weight);
     }
@@ -159,9 +198,10 @@ typedef struct {
     const bin_table *table; // without taps, the pass only counts
 } table_job;
 
-static void write_list(const table_job *job, isize roi, int axis, isize index) {
+static void write_list(const table_job *job, span whole, isize roi, int axis, isize index) {
     const bin_table *table = job->table;
-    const span s = span_of(job->args, roi, axis, index);
+    const span s = job->args->places.data ? given_span(job->args, roi, axis, index)
+                                          : bin_span(job->args, whole, roi, axis, index);
     tap_list *list = (tap_list *)lists_of(table, roi, axis) + index;
     tap_writer w = {0};
     if (table->taps)
@@ -175,10 +215,13 @@ static void write_list(const table_job *job, isize roi, int axis, isize index) {
 
 static void write_lists(const void *context, range rois, int worker) {
     const table_job *job = context;
-    for (isize roi = rois.begin; roi < rois.end; roi++)
-        for (int axis = 0; axis < 2; axis++)
+    for (isize roi = rois.begin; roi < rois.end; roi++) {
+        for (int axis = 0; axis < 2; axis++) {
+            const span whole = roi_span(job->args, roi, axis);
             for (isize i = 0; i < job->table->lists_per_axis[axis]; i++)
-                write_list(job, roi, axis, i);
+                write_list(job, whole, roi, axis, i);
+        }
+    }
 }
 
 status KERNEL(find_bins)(const roi_pool_args *args, bin_table *table, scratch *memory) {
@@ -192,7 +235,7 @@ status KERNEL(find_bins)(const roi_pool_args *args, bin_table *table, scratch *m
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
     for (isize roi = 0; roi < rois; roi++) {
-        const double image = roi_field(args, roi, 0);
+        const double image = roi_field(args, roi, ROI_IMAGE);
         if (!(image >= 0 && image < (double)args->input.shape[0]))
             return STATUS_BAD_INDEX;
         table->images[roi] = (isize)image;

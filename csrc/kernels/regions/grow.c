@@ -33,7 +33,7 @@ static bool read_seeds(const flood *f) {
     for (isize y = 0; y < f->height; y++) {
         for (isize x = 0; x < f->width; x++) {
             const int32_t label =
-                ((const int32_t *)args->seeds.data)[y * stride[0] + x * stride[1]];
+                READ_ONCE((const int32_t *)args->seeds.data + y * stride[0] + x * stride[1]);
             if (label == 0) {
                 *cell_at(f, y, x) = is_set(&args->mask, y, x) ? OPEN : 0;
                 continue;

@@ -3,6 +3,7 @@
 // copy of that block, unless the RoIs are too few to repay it, or the input is so already.
 #include "kernels/regions/bins.h"
 
+#include "primitives/long_sum.h"
 #include "runtime/parallel.h"
 
 #include <math.h>
@@ -57,7 +58,7 @@ INLINE source from_channel(source s, isize first) {
     return s;
 }
 
-static void sum_block(const source *s, const tap *rows, const tap *columns, bin b, vec *to) {
+static void sum_short_bin(const source *s, const tap *rows, const tap *columns, bin b, vec *to) {
     if (s->channel_stride == 1 && s->channels == BLOCK) {
         sum_bin(s, rows, columns, b, to, BLOCK_VECTORS);
         return;
@@ -66,6 +67,29 @@ static void sum_block(const source *s, const tap *rows, const tap *columns, bin 
         const source part = from_channel(*s, c);
         sum_bin(&part, rows, columns, b, to + c / LANES, 1);
     }
+}
+
+// A piece of a row at a time.
+static void sum_long_bin(const source *s, const tap *rows, const tap *columns, bin b, vec *to) {
+    vec_wide totals[BLOCK_VECTORS] = {0};
+    for (isize i = 0; i < b.rows.count; i++) {
+        for (isize j = 0; j < b.columns.count; j += LONG_SUM) {
+            const bin piece = {{b.rows.first + i, 1},
+                               {b.columns.first + j, (int32_t)imin(b.columns.count - j, LONG_SUM)}};
+            sum_short_bin(s, rows, columns, piece, to);
+            for (isize k = 0; k * LANES < s->channels; k++)
+                totals[k] += WIDENED(to[k]);
+        }
+    }
+    for (isize k = 0; k * LANES < s->channels; k++)
+        to[k] = NARROWED(totals[k]);
+}
+
+INLINE void sum_block(const source *s, const tap *rows, const tap *columns, bin b, vec *to) {
+    if ((isize)b.rows.count * b.columns.count <= LONG_SUM)
+        sum_short_bin(s, rows, columns, b, to);
+    else
+        sum_long_bin(s, rows, columns, b, to);
 }
 
 INLINE void read_sample(const source *s, const tap *y, const tap *x, const int taps, vec *values,

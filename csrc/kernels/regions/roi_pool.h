@@ -22,7 +22,8 @@ typedef struct {
     tensor input;  // (N, C, H, W)
     tensor rois;   // (R, 5) float64: image, x1, y1, x2, y2
     tensor offset; // (R, 2, bins): x, then y; or no data
-    tensor places; // (R, 4, bins) float64: each bin's own x, y, width and height; or no data
+    tensor
+        places; // (R, 4, bins) float64: each bin's own x, y, width and height, or a line's two ends
     tensor output; // (R, C, bins); backward reads its gradient here
     tensor argmax; // (R, C, bins) int32, for the maxima: the sample's number in its bin, or -1
     tensor grad_input;
@@ -32,6 +33,7 @@ typedef struct {
     isize bins[2]; // rows, columns
     isize sampling_ratio;
     double spatial_scale, gamma;
+    bool counts_in_float32; // a bin's samples, as mmcv does for float32 RoIs
     bool aligned;
 } roi_pool_args;
 

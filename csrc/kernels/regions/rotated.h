@@ -13,7 +13,7 @@ typedef struct {
     bool backward;
     isize points; // 1 or 5 for a box at each pixel, and 0 for RoIs, which have the rest
     isize bins[2], sampling_ratio;
-    bool aligned, clockwise;
+    bool counts_in_float32, aligned, clockwise;
 } rotated_args;
 
 DECLARE_KERNEL(sample_rotated, rotated_args, UP_TO_256_BITS);

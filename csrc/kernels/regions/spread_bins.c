@@ -146,7 +146,8 @@ INLINE bool add_winners(const spread_job *job, isize roi, isize c, const int tap
     for (isize p = 0, i = 0; p < args->bins[0]; p++)
         for (isize q = 0; q < args->bins[1]; q++, i++)
             valid &= add_to_winner(job, bin_at(args, &job->table, roi, p, q), taps,
-                                   numbers[i * stride[2]], grad[i * args->output.stride[2]], plane);
+                                   READ_ONCE(numbers + i * stride[2]),
+                                   grad[i * args->output.stride[2]], plane);
     return valid;
 }
 

@@ -7,6 +7,7 @@
 
 #include "kernels/sparse/pairs.h"
 #include "primitives/copy.h"
+#include "primitives/long_sum.h"
 #include "primitives/product.h"
 #include "runtime/parallel.h"
 
@@ -165,11 +166,11 @@ static void add_chunks(const void *context, range rows, int worker) {
                 size = job->taps * job->channels * job->width;
     for (isize row = rows.begin; row < rows.end; row++) {
         for (isize o = 0; o < job->outputs; o += LANES) {
-            vec sum = {0};
+            vec_wide sum = {0};
             for (isize chunk = 0; chunk < chunks; chunk++)
-                sum += vec_load(job->weights + chunk * size + row * job->width + o);
+                sum += WIDENED(vec_load(job->weights + chunk * size + row * job->width + o));
             vec_store_first((real *)job->args->weights.data + row * job->outputs + o, 1,
-                            job->outputs - o, sum);
+                            job->outputs - o, NARROWED(sum));
         }
     }
 }

@@ -41,7 +41,8 @@ static void pool_blocks(const void *context, range blocks, int worker) {
     pair_list pairs;
     for (isize b = blocks.begin; b < blocks.end; b++) {
         const range block = clip_range(b * BLOCK, (b + 1) * BLOCK, shape[0]);
-        zero_row((real *)args.result.data + block.begin * shape[1], range_size(block) * shape[1]);
+        for (isize i = block.begin * shape[1]; i < block.end * shape[1]; i++)
+            ((real *)args.result.data)[i] = (real)args.initial;
         for (isize tap = 0; tap < args.table.shape[0]; tap++) {
             list_pairs(&pairs, &args.table, tap, block, others, job->bad_index);
             for (isize i = 0; i < pairs.count; i++)

@@ -42,7 +42,7 @@ static inline void list_pairs(pair_list *pairs, const tensor *table, isize tap, 
         for (uint64_t bits = used_entries(word, stride, range_size(block) - first); bits;
              bits &= bits - 1) {
             const int i = __builtin_ctzll(bits);
-            const int32_t input = pairs->inputs[count] = word[i * stride];
+            const int32_t input = pairs->inputs[count] = READ_ONCE(word + i * stride);
             is_bad |= (uint32_t)input >= (uint32_t)input_count;
             pairs->outputs[count++] = (int32_t)first + i;
         }

@@ -7,6 +7,8 @@
 
 #include "runtime/strided.h"
 
+#include <math.h>
+
 // Points in a grid of (N, rows, columns), on images of one size.
 typedef struct {
     tensor coords; // (N, 2, rows, columns): x, then y
@@ -127,4 +129,11 @@ INLINE clamped_sample clamp_sample(double coordinate, isize size) {
         return (clamped_sample){0, 0};
     const int32_t low = (int32_t)coordinate;
     return (clamped_sample){low, low + 1, coordinate - low, true};
+}
+
+// A RoI's samples along one bin: its length, rounded up. `narrow` is the side as float32 computes
+// it, which decides for float32 RoIs. A side of 28 that they hold as 28.0000004 then has 4 in each
+// of 7 bins, as in mmcv and torchvision, and not 5.
+INLINE double adaptive_samples(double side, float narrow, isize bins, bool in_float32) {
+    return in_float32 && isfinite(narrow) ? ceilf(narrow / (float)bins) : ceil(side / (double)bins);
 }

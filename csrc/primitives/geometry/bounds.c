@@ -8,21 +8,25 @@ INLINE void extend(bounds *b, int axis, real low, real high) {
 
 static const bounds inside_out = {{INFINITY, INFINITY}, {-INFINITY, -INFINITY}};
 
-bounds_tree KERNEL(reserve_tree)(isize capacity, scratch *memory) {
+bounds_tree KERNEL(reserve_trees)(isize capacity, isize trees, scratch *memory) {
     return (bounds_tree){
         SCRATCH_ARRAY(memory, kd_item, 2 * capacity),
-        {SCRATCH_ARRAY(memory, bounds_block, capacity / (FAN - 1) + MAX_LEVELS + 1)}};
+        {SCRATCH_ARRAY(memory, bounds_block, capacity / (FAN - 1) + trees * (MAX_LEVELS + 1))}};
 }
 
 void KERNEL(build_tree)(bounds_tree *tree, const bounds *all, isize count) {
     isize entries = 0;
-    for (isize i = 0; i < count; i++) {
-        if (isnan(all[i].low[0]))
-            continue;
-        kd_item *item = &tree->items[entries++];
-        *item = (kd_item){.index = (int32_t)i};
+    for (isize i = 0; i < count; i++)
+        if (!isnan(all[i].low[0]))
+            tree->items[entries++].index = (int32_t)i;
+    KERNEL(build_tree_of_items)(tree, all, entries);
+}
+
+void KERNEL(build_tree_of_items)(bounds_tree *tree, const bounds *all, isize entries) {
+    for (kd_item *item = tree->items; item < tree->items + entries; item++) {
+        item->at[2] = 0;
         for (int axis = 0; axis < 2; axis++) {
-            const real centre = all[i].low[axis] / 2 + all[i].high[axis] / 2;
+            const real centre = all[item->index].low[axis] / 2 + all[item->index].high[axis] / 2;
             item->at[axis] = isfinite(centre) ? centre : 0;
         }
     }

@@ -61,9 +61,11 @@ typedef struct {
     int top;
 } bounds_tree;
 
-// The capacity is below 2^31.
-bounds_tree KERNEL(reserve_tree)(isize capacity, scratch *memory);
+// Room for some trees, one after another. Together they hold `capacity` items, which is below 2^31.
+bounds_tree KERNEL(reserve_trees)(isize capacity, isize trees, scratch *memory);
 void KERNEL(build_tree)(bounds_tree *tree, const bounds *all, isize count);
+// Of those alone whose indices have been put into the first `entries` items.
+void KERNEL(build_tree_of_items)(bounds_tree *tree, const bounds *all, isize entries);
 
 typedef struct {
     const bounds_tree *tree;

@@ -35,11 +35,13 @@ static bool sort_by_rank(vertex *points, isize count, vertex *spare) {
     return true;
 }
 
+// From the two edges, whose directions are right even if one is a single rounding long. Measured
+// from `a` alone, a corner beside its near twin could hide a deep dent.
 INLINE bool turns_left(const vertex *a, const vertex *b, const vertex *c, double scale) {
     if (REAL_BITS == 32)
-        return (b->x - a->x) * (c->y - a->y) > (b->y - a->y) * (c->x - a->x);
-    const double x = a->x * scale, y = a->y * scale;
-    return (b->x * scale - x) * (c->y * scale - y) > (b->y * scale - y) * (c->x * scale - x);
+        return (b->x - a->x) * (c->y - b->y) > (b->y - a->y) * (c->x - b->x);
+    const double x = b->x * scale, y = b->y * scale;
+    return (x - a->x * scale) * (c->y * scale - y) > (y - a->y * scale) * (c->x * scale - x);
 }
 
 isize KERNEL(convex_hull)(vertex *points, isize count, vertex *hull) {

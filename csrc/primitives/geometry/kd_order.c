@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { WAYS = 4, MOST_BINS = 512, CROWD = 8 };
+enum { WAYS = 4, MOST_BINS = 512, CROWD = 8, MOST_RUNS = 256 };
 
 typedef struct {
     kd_item *items, *spare;
@@ -62,24 +62,56 @@ static void sort_around_cuts(const kd_run *run, range own, int retries) {
     }
 }
 
-static void order_parts(const void *context, range parts, int worker) {
-    const kd_run *run = context;
-    for (isize first = parts.begin * run->part; first < parts.end * run->part; first += run->part)
-        KERNEL(kd_order)(run->items + first, run->spare + first,
-                         imin(run->part, run->count - first), run->leaf);
-}
-
-void KERNEL(kd_order)(kd_item *items, kd_item *spare, isize count, isize leaf) {
-    if (count <= leaf)
-        return;
-    kd_run run = {items, spare, count, leaf, leaf};
-    while (WAYS * run.part < count)
+// Cuts the run, and returns the size of its parts.
+static isize cut_run(kd_run run) {
+    run.part = run.leaf;
+    while (WAYS * run.part < run.count)
         run.part *= 2;
     // Each retry magnifies by the number of bins, so these reach past any real outlier.
-    sort_around_cuts(&run, (range){0, count}, 16);
-    const range parts = {0, ceil_div(count, run.part)};
-    if (run.part > 32 * leaf)
-        parallel_for(parallel_workers(20 * (double)count), parts.end, order_parts, &run);
-    else if (run.part > leaf)
-        order_parts(&run, parts, 0);
+    if (run.count > run.leaf)
+        sort_around_cuts(&run, (range){0, run.count}, 16);
+    return run.part;
+}
+
+INLINE kd_run part_from(kd_run run, isize first, isize size) {
+    return (kd_run){run.items + first, run.spare + first, imin(size, run.count - first), run.leaf};
+}
+
+static void order_run(kd_run run) {
+    const isize part = cut_run(run);
+    for (isize first = 0; part > run.leaf && first < run.count; first += part)
+        order_run(part_from(run, first, part));
+}
+
+static void cut_runs(const void *context, range runs, int worker) {
+    kd_run *all = (kd_run *)context;
+    for (isize i = runs.begin; i < runs.end; i++)
+        all[i].part = cut_run(all[i]);
+}
+
+static void order_runs(const void *context, range runs, int worker) {
+    for (isize i = runs.begin; i < runs.end; i++)
+        order_run(((const kd_run *)context)[i]);
+}
+
+// The first levels are cut one at a time, until every thread has several runs to finish.
+void KERNEL(kd_order)(kd_item *items, kd_item *spare, isize count, isize leaf) {
+    const int workers = parallel_workers(20 * (double)count);
+    const isize enough = workers > 1 ? imin(2 * (isize)workers, MOST_RUNS / WAYS) : 1;
+    kd_run runs[MOST_RUNS];
+    runs[0] = (kd_run){items, spare, count, leaf};
+    isize run_count = 1;
+    while (run_count < enough && runs[0].count > leaf) {
+        parallel_for(workers, run_count, cut_runs, runs);
+        isize parts = 0;
+        for (isize i = 0; i < run_count; i++)
+            parts += ceil_div(runs[i].count, runs[i].part);
+        for (isize i = run_count - 1, end = parts; i >= 0; i--) { // in place, from the end
+            const kd_run run = runs[i];
+            for (isize k = ceil_div(run.count, run.part) - 1; k >= 0; k--)
+                runs[--end] = part_from(run, k * run.part, run.part);
+        }
+        run_count = parts;
+    }
+    parallel_for(workers, run_count, order_runs, runs);
 }

@@ -1,16 +1,19 @@
 // The overlap of upright boxes, (x1, y1, x2, y2), in double precision.
 #pragma once
 
+#include "primitives/geometry/box.h"
 #include "runtime/strided.h"
 
 // `offset` has been added to the high edges.
 typedef struct {
     dvec low[2], high[2], area;
+    dvec nan_unless_finite;
 } upright_lanes;
 
 INLINE upright_lanes as_upright(const dvec fields[4], double offset) {
     upright_lanes b = {{fields[0], fields[1]}, {fields[2] + offset, fields[3] + offset}};
     b.area = (b.high[0] - b.low[0]) * (b.high[1] - b.low[1]);
+    b.nan_unless_finite = (0 * fields[0] + 0 * fields[1]) + (0 * fields[2] + 0 * fields[3]);
     return b;
 }
 
@@ -27,15 +30,39 @@ INLINE upright_lanes gather_upright(matrix boxes, const isize rows[DLANES], doub
     return as_upright(fields, offset);
 }
 
-// NaN for a box that is not finite, and for 0 / 0. The divisor is at least `least`.
+INLINE dvec common_side(const upright_lanes *a, const upright_lanes *b, int axis) {
+    return dvec_max(dvec_min(a->high[axis], b->high[axis]) - dvec_max(a->low[axis], b->low[axis]),
+                    (dvec){0});
+}
+
+// For float64 boxes whose areas leave the range of a double. Powers of two change no rounding.
+static inline dvec rescaled_overlap(const upright_lanes *a, const upright_lanes *b,
+                                    bool over_first) {
+    dvec areas[2] = {dvec_splat(1), dvec_splat(1)}, common = dvec_splat(1);
+    for (int axis = 0; axis < 2; axis++) { // halved, because a whole side may overflow
+        const dvec halves[2] = {0.5 * a->high[axis] - 0.5 * a->low[axis],
+                                0.5 * b->high[axis] - 0.5 * b->low[axis]};
+        const dvec scale = normalising_scale(dvec_max(halves[0], halves[!over_first]));
+        common *= scale * (0.5 * dvec_min(a->high[axis], b->high[axis]) -
+                           0.5 * dvec_max(a->low[axis], b->low[axis]));
+        areas[0] *= scale * halves[0];
+        areas[1] *= scale * halves[1];
+    }
+    return dvec_keep(common > 0, common / (over_first ? areas[0] : areas[0] + areas[1] - common));
+}
+
+// 0 unless the boxes share some area, and NaN if one is not finite. The divisor is at least
+// `least`.
 INLINE dvec upright_overlap(const upright_lanes *a, const upright_lanes *b, bool over_first,
                             double least) {
-    dvec sides[2];
-    UNROLL
-    for (int axis = 0; axis < 2; axis++)
-        sides[axis] =
-            dvec_max(dvec_min(a->high[axis], b->high[axis]) - dvec_max(a->low[axis], b->low[axis]),
-                     (dvec){0});
-    const dvec common = sides[0] * sides[1], both = a->area + b->area;
-    return common / dvec_max(over_first ? a->area : both - common, dvec_splat(least)) + 0 * both;
+    const dvec width = common_side(a, b, 0), height = common_side(a, b, 1), common = width * height;
+    const dvec whole = over_first ? a->area : a->area + b->area - common;
+    dvec overlap = dvec_keep(common > 0, common / dvec_max(whole, dvec_splat(least)));
+    if (REAL_BITS == 64) {
+        const dvec_mask extreme =
+            (width > 0) & (height > 0) & ~((common + least > DBL_MIN) & (whole <= DBL_MAX));
+        if (dvec_bits(extreme))
+            overlap = dvec_select(extreme, rescaled_overlap(a, b, over_first), overlap);
+    }
+    return overlap + (a->nan_unless_finite + b->nan_unless_finite);
 }

@@ -36,6 +36,7 @@ def rank(scores: Array) -> Array:
     if len(scores) and math.isnan(scores[scores.argmax()]):
         raise ValueError("scores must not hold NaN")
     if scores.dtype not in (np.float32, np.float64):
+        scores = scores.copy()  # NumPy's sort can leave an array that changes under it
         return _with_ties_by_index(scores.argsort()[::-1].copy(), scores)
     order = np.empty(len(scores), np.int64)
     _opsc.rank_scores(scores, order)

@@ -181,7 +181,7 @@ def bbox_overlaps(
 ) -> Array:
     """Return the IoU of every pair of upright boxes from two sets.
 
-    A box that is not finite gives NaN. So does a divisor of 0, as for two boxes without area.
+    A box with a side of 0 or less overlaps nothing, and gives 0. One that is not finite gives NaN.
 
     Parameters
     ----------

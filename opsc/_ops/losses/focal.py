@@ -12,11 +12,11 @@ from opsc import _opsc
 from opsc._core.call import Call
 from opsc._core.checks import Array, Real, Shape, check_shape, choice, number
 from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
+from opsc._core.messages import LOWEST_INT64
 from opsc._core.registry import described_by
 
-Reduction: TypeAlias = Literal["none", "mean", "sum"]
+Reduction: TypeAlias = Literal["none", "mean", "avg", "sum"]
 _NONE, _MEAN, _SUM = range(3)
-_ANY_NEGATIVE = -(2**63)
 
 
 @dataclass(eq=False, repr=False)
@@ -28,7 +28,7 @@ class SigmoidFocalLoss(Operator):
     name = "sigmoid_focal_loss"
     inputs = {
         "input": Float(grad=True),
-        "target": Index(into="input", axis=1, lowest=_ANY_NEGATIVE, beyond=1),
+        "target": Index(into="input", axis=1, lowest=LOWEST_INT64, beyond=1),
         "weight": Float(optional=True),
     }
     outputs = {"loss": Float(grad=True)}
@@ -77,7 +77,7 @@ class SoftmaxFocalLoss(SigmoidFocalLoss):
     name = "softmax_focal_loss"
     inputs = {
         **SigmoidFocalLoss.inputs,
-        "target": Index(into="input", axis=1, lowest=_ANY_NEGATIVE),
+        "target": Index(into="input", axis=1, lowest=LOWEST_INT64),
     }
     softmax = True
 
@@ -107,7 +107,7 @@ def sigmoid_focal_loss(
     gamma : float
         At least 0.
     alpha : float
-    reduction : {"none", "mean", "sum"}
+    reduction : {"none", "mean", "avg", "sum"}
         "mean" divides the sum by N, not by ``N * C``.
 
     Returns
@@ -149,7 +149,7 @@ def softmax_focal_loss(
     gamma : float
         At least 0.
     alpha : float
-    reduction : {"none", "mean", "sum"}
+    reduction : {"none", "mean", "avg", "sum"}
 
     Returns
     -------

@@ -79,7 +79,7 @@ def assign_score_withk(
     point_features: ArrayLike,
     center_features: ArrayLike,
     knn_idx: ArrayLike,
-    aggregate: Literal["sum", "avg", "max"] = "sum",
+    aggregate: Literal["sum", "avg", "mean", "max"] = "sum",
 ) -> Array:
     """Combine M versions of each neighbour's features by its scores, as PAConv does.
 
@@ -91,7 +91,7 @@ def assign_score_withk(
     scores : array_like, shape (..., P, K, M)
     point_features, center_features : array_like, shape (..., N, M, O)
     knn_idx : array_like of int, shape (..., P, K)
-    aggregate : {"sum", "avg", "max"}
+    aggregate : {"sum", "avg", "mean", "max"}
         How the M terms are combined.
 
     Returns

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from opsc import _opsc
-from opsc._core.checks import (
-    Array,
-    Shape,
-)
+from opsc._core.checks import Array, Shape
+
+_BATCH_HITS = 2**18  # each takes up to 150 bytes during the search
 
 
 class Hits(NamedTuple):
@@ -21,9 +22,29 @@ class Hits(NamedTuple):
     points: Array
 
     @classmethod
-    def find(cls, boxes: Array, points: Array, grid: Shape, cap: int, z_at_centre: bool) -> Hits:
-        ox, oy, oz = grid
-        return cls(*_opsc.find_hits(boxes, points[:, :3], ox, oy, oz, cap, z_at_centre))
+    def in_batches(
+        cls, boxes: Array, points: Array, grid: Shape, cap: int, z_at_centre: bool
+    ) -> Iterator[tuple[slice, Hits]]:
+        """Some boxes at a time, with their hits. Usually that is all at once.
+
+        Boxes may each hold the whole cloud, and all their hits would then dwarf any result.
+        """
+        (ox, oy, oz), most = grid, max(_BATCH_HITS, 2 * len(points))
+        batch = slice(0, len(boxes))
+        while True:
+            size = batch.stop - batch.start
+            limit = most if size > 1 else sys.maxsize
+            found = _opsc.find_hits(
+                boxes[batch], points[:, :3], ox, oy, oz, cap, z_at_centre, limit
+            )
+            if found is None:
+                batch = slice(batch.start, batch.start + max(size // 4, 1))
+                continue
+            yield batch, cls(*found)
+            if batch.stop == len(boxes):
+                return
+            size *= 2 if len(found[2]) <= most // 2 else 1
+            batch = slice(batch.stop, min(batch.stop + size, len(boxes)))
 
     @classmethod
     def from_rows(cls, cells: Array, rows: Array, used: Array) -> Hits:

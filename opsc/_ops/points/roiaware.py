@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,8 +40,15 @@ from opsc._core.description import (
 from opsc._core.registry import described_by
 from opsc._ops.points.hits import Hits
 
-Mode: TypeAlias = Literal["max", "avg"] | Int
+Mode: TypeAlias = Literal["max", "avg", "mean"] | Int
+Batch: TypeAlias = tuple[slice, Hits]
 AVERAGES = {"max": False, "avg": True, 0: False, 1: True}
+
+
+def _to_save(boxes: slice, hits: Hits, rois: Array) -> Hits:
+    """Of several batches, only the voxels are kept. The backward pass finds their points again."""
+    is_all = boxes.stop - boxes.start == len(rois)
+    return hits if is_all else hits._replace(points=np.empty(0, np.int64))
 
 
 @dataclass(eq=False, repr=False)
@@ -85,26 +93,59 @@ class RoiawarePool3d(Operator):
     def _output_shapes(self, rois: int, channels: int) -> list[OutputShape]:
         return [(rois, *self.grid, channels)]
 
+    def batches(self, rois: Array, pts: Array, saved: Arrays = ()) -> Iterable[Batch]:
+        if saved and len(saved[2]) == saved[1][-1]:
+            return [(slice(0, len(rois)), Hits(*saved))]
+        return Hits.in_batches(rois, pts, self.grid, self.cap, self.z_at_centre)
+
+    def _joined(self, found: list[Batch]) -> Hits:
+        if len(found) == 1:
+            return found[0][1]
+        cells = [hits.cells + boxes.start * math.prod(self.grid) for boxes, hits in found]
+        counts = np.concatenate([[0], *[np.diff(hits.starts) for _, hits in found]])
+        return Hits(np.concatenate(cells), counts.cumsum(), np.empty(0, np.int64))
+
     def recover(self, rois: Array, pts: Array, features: Array) -> Hits:
-        return Hits.find(rois, pts, self.grid, self.cap, self.z_at_centre)
+        batches = self.batches(rois, pts)
+        return self._joined([(boxes, _to_save(boxes, hits, rois)) for boxes, hits in batches])
 
     def _arranged(self, hits: Hits, pooled: Array) -> tuple[Hits, Array]:
         """The hits, and the output or its gradient as (boxes, voxels, C), for the kernels."""
         return hits, pooled.reshape(len(pooled), math.prod(self.grid), pooled.shape[-1])
 
-    def _pool(self, hits: Hits, features: Array, output: Array) -> Array:
-        hits, by_box = self._arranged(hits, output)
-        _opsc.pool_forward(*hits, features, int(self.average), by_box)
-        return output
+    def _rows(self, boxes: slice, hits: Hits) -> int:
+        """How many rows of the output a batch has."""
+        return boxes.stop - boxes.start
 
-    def forward(self, call: Call, rois: Array, pts: Array, features: Array) -> tuple[Array, ...]:
-        output, hits = call.empty(), self.recover(rois, pts, features)
-        return self._pool(hits, features, output), *hits
+    def _pool(self, rois: Array, pts: Array, features: Array, out: Array | None) -> Arrays:
+        """The output, and the hits to save. `out` is written last, as any search may fail."""
+        parts, found = [], []
+        row = features.shape[1:] if out is None else out.shape[1:]
+        for boxes, hits in self.batches(rois, pts):
+            shape = self._rows(boxes, hits), *row
+            is_all = out is not None and out.shape == shape
+            part: Any = out if is_all else np.empty(shape, features.dtype)
+            arranged, by_box = self._arranged(hits, part)
+            _opsc.pool_forward(*arranged, features, int(self.average), by_box)
+            parts.append(part)
+            found.append((boxes, _to_save(boxes, hits, rois)))
+        return np.concatenate(parts, out=out) if parts[1:] else parts[0], *self._joined(found)
+
+    def forward(self, call: Call, rois: Array, pts: Array, features: Array) -> Arrays:
+        return self._pool(rois, pts, features, call.empty())
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        (hits, grad), features = self._arranged(Hits(*saved), grads[0]), inputs[2]
-        winners = None if self.average else hits.argmax(features)
-        return [None, None, hits.gradient(grad, len(features), winners)]
+        (rois, pts, features), rest, total = inputs, grads[0], None
+        for boxes, found in self.batches(rois, pts, saved):
+            rows = self._rows(boxes, found)
+            (hits, grad), rest = self._arranged(found, rest[:rows]), rest[rows:]
+            own = hits.gradient(grad, len(pts), None if self.average else hits.argmax(features))
+            if total is None:
+                total = own
+                continue
+            with np.errstate(invalid="ignore", over="ignore"):
+                total = np.add(total, own, dtype=np.float64)
+        return [None, None, total]
 
 
 class RoiawarePool3dSparse(RoiawarePool3d):
@@ -123,11 +164,13 @@ class RoiawarePool3dSparse(RoiawarePool3d):
     def _arranged(self, hits: Hits, pooled: Array) -> tuple[Hits, Array]:
         return hits.packed(), pooled[None]
 
-    def forward(self, call: Call, rois: Array, pts: Array, features: Array) -> tuple[Array, ...]:
-        hits = self.recover(rois, pts, features)
-        pooled = np.empty((len(hits.cells), features.shape[1]), features.dtype)
-        coords = np.stack(np.unravel_index(hits.cells, (max(len(rois), 1), *self.grid)), axis=1)
-        return coords, self._pool(hits, features, pooled), np.diff(hits.starts), *hits
+    def _rows(self, boxes: slice, hits: Hits) -> int:
+        return len(hits.cells)
+
+    def forward(self, call: Call, rois: Array, pts: Array, features: Array) -> Arrays:
+        pooled, cells, starts, points = self._pool(rois, pts, features, None)
+        coords = np.stack(np.unravel_index(cells, (max(len(rois), 1), *self.grid)), axis=1)
+        return coords, pooled, np.diff(starts), cells, starts, points
 
 
 @described_by(RoiawarePool3d)
@@ -158,7 +201,7 @@ def roiaware_pool3d(
     out_size : int or (ox, oy, oz)
     max_pts_per_voxel : int or None
         A voxel keeps its first ``max_pts_per_voxel - 1`` points, as in mmcv. None keeps all.
-    mode : {"max", "avg", 0, 1}
+    mode : {"max", "avg", "mean", 0, 1}
         For "max", the first maximum takes the whole gradient, and a NaN propagates.
     z_origin : {"bottom", "center"}
         Where ``z`` sits in a box. OpenPCDet's boxes need "center".

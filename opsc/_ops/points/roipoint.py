@@ -61,9 +61,12 @@ class RoipointPool3d(Operator):
         indices = np.full((*boxes.shape[:2], self.samples), -1, np.int64)
         slots = np.arange(self.samples, dtype=np.uint32)
         for scene, row in enumerate(indices):
-            hits = Hits.find(boxes[scene], points[scene], (1, 1, 1), self.samples, self.z_at_centre)
-            counts = np.diff(hits.starts).astype(np.uint32)
-            row[hits.cells] = hits.points[hits.starts[:-1, None] + slots % counts[:, None]]
+            scan = boxes[scene], points[scene], (1, 1, 1), self.samples, self.z_at_centre
+            for batch, hits in Hits.in_batches(*scan):
+                counts = np.diff(hits.starts).astype(np.uint32)
+                row[batch][hits.cells] = hits.points[
+                    hits.starts[:-1, None] + slots % counts[:, None]
+                ]
         return [indices]
 
     def forward(

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
 from opsc._core.call import Call
-from opsc._core.checks import Array, Shape, check_shape, choice
+from opsc._core.checks import Array, Shape, check_shape, choice, flag
 from opsc._core.description import (
     Arrays,
     Float,
@@ -28,12 +28,12 @@ from opsc._ops.points.hits import Hits
 _MAXIMUM, _MEAN, _SUM = range(3)  # as in csrc/kernels/points/pool.h
 
 
-def sort_by_voxel(coors: Array) -> tuple[Hits, Array]:
+def sort_by_voxel(coors: Array, keep_negative: bool) -> tuple[Hits, Array]:
     """The points of each voxel, and the voxel of each point."""
     count = len(coors)
     voxel_of_point = np.empty(count, np.int32)
     starts, points = np.empty(count + 1, np.int64), np.empty(count, np.int64)
-    voxels = _opsc.sort_by_voxel(coors, voxel_of_point, starts, points)
+    voxels = _opsc.sort_by_voxel(coors, keep_negative, voxel_of_point, starts, points)
     cells = np.arange(voxels, dtype=np.int64)
     return Hits(cells, starts[: voxels + 1], points[: starts[voxels]]), voxel_of_point
 
@@ -52,10 +52,12 @@ class DynamicScatter(Operator):
     }
     saved = dict.fromkeys(Hits._fields, Typed(dtype=np.int64))
     static_shapes = False
+    keeps_negative: ClassVar[bool] = False
 
     @classmethod
-    def parse(cls, reduce_type: str) -> DynamicScatter:
-        return cls(
+    def parse(cls, reduce_type: str, keep_negative: bool) -> DynamicScatter:
+        chosen = DynamicScatterSigned if flag("keep_negative", keep_negative) else DynamicScatter
+        return chosen(
             choice("reduce_type", reduce_type, {"max": _MAXIMUM, "mean": _MEAN, "sum": _SUM})
         )
 
@@ -69,10 +71,10 @@ class DynamicScatter(Operator):
         return [*outputs, (voxels,), (starts,), (hits,)]
 
     def recover(self, feats: Array, coors: Array) -> Hits:
-        return sort_by_voxel(coors)[0]
+        return sort_by_voxel(coors, self.keeps_negative)[0]
 
     def forward(self, call: Call, feats: Array, coors: Array) -> tuple[Array, ...]:
-        hits, voxel_of_point = sort_by_voxel(coors)
+        hits, voxel_of_point = sort_by_voxel(coors, self.keeps_negative)
         output = np.empty((len(hits.cells), feats.shape[1]), feats.dtype)
         _opsc.pool_forward(*hits, feats, self.reduction, output[None])
         voxel_coors = coors.take(hits.points.take(hits.starts[:-1]), 0)
@@ -87,9 +89,18 @@ class DynamicScatter(Operator):
         return [hits.gradient(grad[None], len(feats), winners), None]
 
 
-@described_by(DynamicScatter)
+class DynamicScatterSigned(DynamicScatter):
+    name = "dynamic_scatter_signed"
+    keeps_negative = True
+
+
+@described_by(DynamicScatter, DynamicScatterSigned)
 def dynamic_scatter(
-    feats: ArrayLike, coors: ArrayLike, reduce_type: Literal["max", "mean", "sum"] = "max"
+    feats: ArrayLike,
+    coors: ArrayLike,
+    reduce_type: Literal["max", "mean", "avg", "sum"] = "max",
+    *,
+    keep_negative: bool = False,
 ) -> tuple[Array, Array, Array, Array]:
     """Reduce the features of the points in each occupied voxel.
 
@@ -98,9 +109,12 @@ def dynamic_scatter(
     feats : array_like, shape (N, C)
     coors : array_like of int, shape (N, D)
         Each point's voxel, as from ``voxelization(..., max_points=-1)``. For a batch, put its index
-        in a first column. A point with any negative entry is dropped.
-    reduce_type : {"max", "mean", "sum"}
+        in a first column.
+    reduce_type : {"max", "mean", "avg", "sum"}
         The first maximum takes the gradient, and a NaN propagates.
+    keep_negative : bool
+        By default **a point with any negative entry is dropped**, as that is how `voxelization`
+        marks one off its grid. Set this for cells of your own, which may lie below the origin.
 
     Returns
     -------
@@ -118,5 +132,12 @@ def dynamic_scatter(
     [[[2.0], [2.5]], [[0, 7], [3, 0]], [1, 0, 1, -1], [1, 2]]
     >>> opsc.dynamic_scatter_backward(1.0, feats, coors, "mean").ravel()
     array([0.5, 1. , 0.5, 0. ])
+
+    To thin a cloud to the mean of each cell:
+
+    >>> points, size = np.array([[-0.75, 0.25], [0.25, 0.25], [-0.625, 0.0]]), 0.5
+    >>> cells = np.floor(points / size).astype(int)
+    >>> opsc.dynamic_scatter(points, cells, "mean", keep_negative=True)[0].tolist()
+    [[-0.6875, 0.125], [0.25, 0.25]]
     """
-    return Call(DynamicScatter.parse(reduce_type), feats, coors).forward()
+    return Call(DynamicScatter.parse(reduce_type, keep_negative), feats, coors).forward()

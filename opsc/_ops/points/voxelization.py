@@ -51,6 +51,21 @@ def count_cells(size: tuple[float, ...], limits: tuple[float, ...], dtype: Dtype
     return [math.floor(count + 0.5) for count in cells]
 
 
+@functools.lru_cache(maxsize=16)
+def _axes(
+    size: tuple[float, ...], limits: tuple[float, ...], dtype: Dtype
+) -> list[tuple[float, float, float, int]]:
+    """For the kernel: each axis's origin, end, voxel size and voxels.
+
+    A range that stops within a voxel has no end, since the grid then stops elsewhere.
+    """
+    axes, rounding = [], 4 * float(np.finfo(dtype).eps)
+    for low, high, step, cells in zip(limits, limits[3:], size, count_cells(size, limits, dtype)):
+        is_whole = abs(low + cells * step - high) <= rounding * (abs(low) + abs(high))
+        axes.append((low, high if is_whole else -math.inf, step, cells))
+    return axes
+
+
 @dataclass(eq=False, repr=False)
 class DynamicVoxelization(Operator):
     size: tuple[float, ...]
@@ -66,7 +81,7 @@ class DynamicVoxelization(Operator):
     ) -> DynamicVoxelization:
         size = numbers_per_axis("voxel_size", voxel_size, 3)
         if min(size) <= 0:
-            raise ValueError(f"voxel_size must be positive, got {voxel_size!r}")
+            raise ValueError(f"voxel_size must be positive, got {size}")
         limits = numbers_per_axis("coors_range", coors_range, 6)
         points = COUNT_LIMIT if max_points is None else integer("max_points", max_points, -1)
         voxels = COUNT_LIMIT
@@ -81,8 +96,7 @@ class DynamicVoxelization(Operator):
         return [(points[0], 3)]
 
     def forward(self, call: Call, points: Array) -> Any:
-        cells = count_cells(self.size, self.limits, points.dtype)
-        x, y, z = zip(self.limits, self.size, cells)
+        x, y, z = _axes(self.size, self.limits, points.dtype)
         coordinates = np.empty((len(points), 3), np.int32)
         _opsc.locate_voxels(points[:, :3], coordinates, *x, *y, *z)
         return coordinates
@@ -163,7 +177,8 @@ def voxelization(
     """Group points by voxel. Memory follows the number of points, not the size of the grid.
 
     A point's voxel is ``floor((point - low) / voxel_size)``, computed in the dtype of the points.
-    The grid has ``round((high - low) / voxel_size)`` voxels on each axis.
+    The grid has ``round((high - low) / voxel_size)`` voxels on each axis. Where the range is whole
+    voxels, a point below ``high`` is on the grid, however that quotient rounds.
 
     Parameters
     ----------

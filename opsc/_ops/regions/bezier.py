@@ -22,6 +22,10 @@ from opsc._ops.regions.pooling import (
 )
 
 
+def _controls(beziers: Array, scale: float) -> Array:
+    return beziers.dtype.type(scale) * beziers[:, 1:].reshape(-1, 8, 2).swapaxes(1, 2)
+
+
 @dataclass(eq=False, repr=False)
 class BezierAlign(Pooling):
     sampling_ratio: int
@@ -38,7 +42,14 @@ class BezierAlign(Pooling):
         grid = parse_grid(output_size, spatial_scale)
         return cls(*grid, parse_sampling_ratio(sampling_ratio), flag("aligned", aligned))
 
-    def _places(self, controls: Array) -> Array:
+    def _bin_sizes(self, beziers: Array) -> Array:
+        """(R, 2), in the curves' own dtype: as in mmcv, that decides the number of samples."""
+        controls = _controls(beziers, self.spatial_scale)
+        extent = np.abs(controls[..., 3::4] - controls[..., ::4]).max(2)
+        bins = np.array(self.output_size[::-1], beziers.dtype)
+        return np.maximum(extent, 0 if self.aligned else 1) / bins
+
+    def _places(self, controls: Array, bin_sizes: Array) -> Array:
         """From (R, 2, 8) control points, the (R, 4, rows, columns) corner and size of each bin."""
         rows, columns = self.output_size
         u, v = np.arange(columns) / columns, np.arange(rows)[:, None] / rows
@@ -47,19 +58,18 @@ class BezierAlign(Pooling):
             (points[..., None] * basis).sum(2)[:, :, None]
             for points in (controls[..., :4], controls[..., :3:-1])
         )
-        extent = np.abs(controls[..., 3::4] - controls[..., ::4]).max(2)
-        sizes = (np.maximum(extent, 0 if self.aligned else 1) / (columns, rows))[..., None, None]
+        sizes = bin_sizes[..., None, None]
         places = np.empty((len(controls), 4, rows, columns))
         places[:, :2] = (top - 0.5 * self.aligned - sizes / 2) + v * (bottom - top)
         places[:, 2:] = sizes
         return places
 
     def arguments(self, input: Array, rois: Array, offset: Array | None = None) -> list[Any]:
-        rois = checked_rois(rois, len(input), "beziers")
+        wide = checked_rois(rois, len(input), "beziers")
         with np.errstate(invalid="ignore", over="ignore"):
-            places = self._places(self.spatial_scale * rois[:, 1:].reshape(-1, 8, 2).swapaxes(1, 2))
-        arrays = input, rois[:, :5], None, merged(places, 2)
-        return [*arrays, self.kind, *self.output_size, 1.0, self.sampling_ratio, False, 0.0]
+            places = self._places(_controls(wide, self.spatial_scale), self._bin_sizes(rois))
+        arrays = input, wide[:, :5], None, merged(places, 2)
+        return [*arrays, self.kind, *self.output_size, 1.0, False, self.sampling_ratio, False, 0.0]
 
 
 @described_by(BezierAlign)

@@ -21,11 +21,9 @@ from opsc._ops.regions.pooling import LINE_MAX, SAMPLING_LIMIT
 
 
 def _sides(boxes: Array) -> Array:
-    """(4 N, 4, K): where the top, left, bottom and right start, and how far they run."""
+    """(4 N, 4, K): where the top, left, bottom and right start, and where they end."""
     x1, y1, x2, y2 = np.moveaxis(boxes, 2, 0).astype(np.float64)
-    with np.errstate(invalid="ignore", over="ignore"):
-        w, h, none = x2 - x1, y2 - y1, np.zeros(x1.shape)
-    sides = [[x1, y1, w, none], [x1, y1, none, h], [x2, y2, -w, none], [x2, y2, none, -h]]
+    sides = [[x1, y1, x2, y1], [x1, y1, x1, y2], [x2, y2, x1, y2], [x2, y2, x2, y1]]
     return np.moveaxis(np.array(sides), 2, 0).reshape(4 * len(boxes), 4, boxes.shape[1])
 
 
@@ -54,7 +52,7 @@ class BorderAlign(Operator):
     def _arguments(self, input: Array, boxes: Array) -> list[Any]:
         images = input.reshape(4 * len(input), input.shape[1] // 4, *input.shape[2:])
         rois = np.broadcast_to(np.arange(float(len(images)))[:, None], (len(images), 5))
-        options = LINE_MAX, 1, boxes.shape[1], 1.0, self.pool_size, False, 0.0
+        options = LINE_MAX, 1, boxes.shape[1], 1.0, False, self.pool_size, False, 0.0
         return [images, rois, None, _sides(boxes), *options]
 
     def forward(self, call: Call, input: Array, boxes: Array) -> tuple[Array, Array]:

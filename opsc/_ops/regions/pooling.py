@@ -20,12 +20,13 @@ SAMPLING_LIMIT = 2**12  # samples along a bin, as in csrc/kernels/regions/roi_po
 
 
 def checked_rois(rois: Array, images: int, name: str = "rois") -> Array:
-    """The RoIs in float64, once their first column is known to hold image indices."""
+    """A copy in float64, once its first column is known to hold image indices."""
+    rois = rois.astype(np.float64)
     indices = rois[:, 0]
     bad = indices[~((indices >= 0) & (indices < images) & (indices == np.floor(indices)))]
     if bad.size:
         raise ValueError(f"{name} must start with an image index below {images}, got {bad[0]}")
-    return rois.astype(np.float64, copy=False)
+    return rois
 
 
 def parse_sampling_ratio(sampling_ratio: Int) -> int:
@@ -56,7 +57,8 @@ class Pooling(Operator):
 
     def arguments(self, input: Array, rois: Array, offset: Array | None = None) -> list[Any]:
         arrays = input, checked_rois(rois, len(input)), merged(offset, 2), None
-        return [*arrays, self.kind, *self.output_size, self.spatial_scale, *self.sampling()]
+        grid = *self.output_size, self.spatial_scale, rois.dtype == np.float32
+        return [*arrays, self.kind, *grid, *self.sampling()]
 
     def forward(self, call: Call, *inputs: Array) -> tuple[Array, ...]:
         output, argmax = call.empty(), call.empty(1) if self.saved else None

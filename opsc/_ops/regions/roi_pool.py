@@ -97,7 +97,7 @@ def roi_align(
     output_size: Ints,
     spatial_scale: Real = 1.0,
     sampling_ratio: Int = 0,
-    pool_mode: Literal["avg", "max"] = "avg",
+    pool_mode: Literal["avg", "mean", "max"] = "avg",
     aligned: bool = True,
 ) -> Array:
     """Pool each region of interest to a fixed grid, from bilinear samples.
@@ -116,7 +116,7 @@ def roi_align(
         Turns the RoIs' coordinates into the input's, such as 1/16.
     sampling_ratio : int
         A bin has this many samples along each axis. 0 means its size in pixels, rounded up.
-    pool_mode : {"avg", "max"}
+    pool_mode : {"avg", "mean", "max"}
     aligned : bool
         True puts the first pixel's centre at 0.5. False puts it at 0, and widens each RoI to at
         least one pixel, as early detectors did.

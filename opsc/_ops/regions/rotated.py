@@ -68,7 +68,7 @@ class RoiAlignRotated(Operator):
             (input, checked_rois(rois, len(input)), merged(output, 2)),
             self.output_size,
         )
-        options = self.sampling_ratio, self.aligned, self.clockwise
+        options = self.sampling_ratio, rois.dtype == np.float32, self.aligned, self.clockwise
         _opsc.roi_align_rotated(backward, *arrays, self.spatial_scale, rows, columns, *options)
 
     def forward(self, call: Call, input: Array, rois: Array) -> Array:
@@ -113,10 +113,22 @@ class RiroiAlignRotated(RoiAlignRotated):
             raise ValueError(f"num_orientations must divide the {input[1]} channels of features")
         return shapes
 
+    def _turns(self, angles: Array) -> tuple[Array, Array]:
+        """Each angle in orientations, as a whole number and the rest.
+
+        The result jumps at each whole number, where the usual ranges of angles end. So this rounds
+        as mmcv does: to the angles' dtype at each step, and to float32 before the floor.
+        """
+        with np.errstate(over="ignore", invalid="ignore"):
+            product = angles * angles.dtype.type(self.orientations)
+            turns = (product.astype(np.float64) / (2 * np.pi)).astype(angles.dtype)
+            turns[~np.isfinite(turns)] = 0
+            whole = np.floor(np.where(abs(turns) < 2**24, turns.astype(np.float32), turns))
+        return whole % self.orientations, turns - whole
+
     def _mixed(self, pooled: Array, rois: Array, step: int) -> Array:
         """The step is 1 going forward, and -1 for the transpose."""
-        angles = np.where(np.isfinite(rois[:, 5]), rois[:, 5], 0).astype(np.float64)
-        whole, fractions = np.divmod(angles / (2 * np.pi) % 1 * self.orientations, 1)
+        whole, fractions = self._turns(rois[:, 5])
         count, channels, bins = merged(pooled, 2).shape
         grouped = pooled.reshape(count, channels // self.orientations, self.orientations, bins)
         result, shifts = np.empty(grouped.shape, pooled.dtype), -step * whole.astype(np.int64)

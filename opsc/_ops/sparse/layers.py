@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from opsc import _opsc
 from opsc._core.arrays import summed
 from opsc._core.call import Call
-from opsc._core.checks import Array, Shape, check_shape
+from opsc._core.checks import Array, Real, Shape, check_shape, number
 from opsc._core.description import Arrays, Float, Gradients, Needed, Operator, Verbatim
 from opsc._core.registry import described_by
 from opsc._ops.sparse.sites import checked_table
@@ -65,17 +66,22 @@ class SparseConv(Operator):
         return [grad_features, None, grad_weights, summed(grad, 0) if needed[3] else None]
 
 
-def _pooled(features: Array, table: Array) -> Array:
-    output = np.empty((table.shape[1], features.shape[1]), features.dtype)
-    with checked_table(table, len(features)) as checked:
-        _opsc.sparse_max_pool_forward(features, checked, output)
-    return output
-
-
 class SparseMaxPool(Operator):
     name = "sparse_max_pool"
     inputs = {"features": Float(grad=True), "neighbours": Verbatim()}
     outputs = {"output": Float(grad=True)}
+    initial: float = 0.0
+
+    @classmethod
+    def parse(cls, initial: Real) -> SparseMaxPool:
+        start = number("initial", initial, finite=False)
+        return SparseMaxPoolFrom(start) if start else SparseMaxPool()
+
+    def _pooled(self, features: Array, table: Array) -> Array:
+        output = np.empty((table.shape[1], features.shape[1]), features.dtype)
+        with checked_table(table, len(features)) as checked:
+            _opsc.sparse_max_pool_forward(features, checked, self.initial, output)
+        return output
 
     def shapes(self, features: Shape, table: Shape) -> list[Shape]:
         check_shape("features", features, "N", "C")
@@ -83,15 +89,24 @@ class SparseMaxPool(Operator):
         return [(table[1], features[1])]
 
     def forward(self, call: Call, features: Array, table: Array) -> Array:
-        return _pooled(features, table)
+        return self._pooled(features, table)
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         features, table = inputs
         result, inverse = np.empty(features.shape, features.dtype), inverse_of(table, len(features))
         _opsc.sparse_max_pool_backward(
-            features, inverse, _pooled(features, table), grads[0], result
+            features, inverse, self._pooled(features, table), grads[0], result
         )
         return [result, None]
+
+
+@dataclass(eq=False, repr=False)
+class SparseMaxPoolFrom(SparseMaxPool):
+    """An operator of its own, as stored graphs name the other without options."""
+
+    initial: float
+
+    name = "sparse_max_pool_from"
 
 
 @described_by(SparseConv)
@@ -125,9 +140,9 @@ def sparse_conv(
     return Call(SparseConv(), features, neighbours, weight, bias).forward()
 
 
-@described_by(SparseMaxPool)
-def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike) -> Array:
-    """Take the maximum of each site's neighbours and 0.
+@described_by(SparseMaxPool, SparseMaxPoolFrom)
+def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike, *, initial: Real = 0.0) -> Array:
+    """Take the maximum of each site's neighbours and `initial`.
 
     As in mmcv, every neighbour that equals the maximum gets its whole gradient. A NaN propagates.
 
@@ -135,6 +150,9 @@ def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike) -> Array:
     ----------
     features : array_like, shape (N, C)
     neighbours : array_like of int, shape (T, M)
+    initial : float
+        Where the maximum starts, as in `numpy.max`. The default, which is mmcv's, clips negative
+        features. ``-np.inf`` gives the true maximum.
 
     Returns
     -------
@@ -145,5 +163,7 @@ def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike) -> Array:
     >>> arrays = [[1], [2], [-3]], [[1, -1], [0, 2]]
     >>> opsc.sparse_max_pool(*arrays).ravel(), opsc.sparse_max_pool_backward(1.0, *arrays).ravel()
     (array([2., 0.]), array([0., 1., 0.]))
+    >>> opsc.sparse_max_pool(*arrays, initial=-np.inf).ravel()
+    array([ 2., -3.])
     """
-    return Call(SparseMaxPool(), features, neighbours).forward()
+    return Call(SparseMaxPool.parse(initial), features, neighbours).forward()

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from opsc._core.checks import Array, Ints, Shape, check_indices, check_shape, integers
+from opsc._core.messages import shown
 
 
 def parse_grid(spatial_shape: Ints) -> Shape:
     sizes: Any = spatial_shape.tolist() if hasattr(spatial_shape, "tolist") else spatial_shape
     if not isinstance(sizes, (tuple, list)) or not 1 <= len(sizes) <= 4:
-        raise ValueError(f"spatial_shape must have 1 to 4 sizes, got {spatial_shape!r}")
+        raise ValueError(f"spatial_shape must have 1 to 4 sizes, got {shown(spatial_shape)}")
     return integers("spatial_shape", sizes, len(sizes), 1)
 
 

@@ -55,8 +55,14 @@ def grouping_operation(
 
 
 def dynamic_scatter(
-    feats: Tensor, coors: Tensor, reduce_type: Literal["max", "mean", "sum"] = "max"
+    feats: Tensor,
+    coors: Tensor,
+    reduce_type: Literal["max", "mean", "avg", "sum"] = "max",
+    *,
+    keep_negative: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """The features and the coordinates of `opsc.dynamic_scatter`, the latter in `coors`' dtype."""
-    voxel_feats, voxel_coors, _, _ = DERIVED["dynamic_scatter"](feats, coors, reduce_type)
+    voxel_feats, voxel_coors, _, _ = DERIVED["dynamic_scatter"](
+        feats, coors, reduce_type, keep_negative=keep_negative
+    )
     return voxel_feats, voxel_coors.to(coors.dtype)

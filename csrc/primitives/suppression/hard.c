@@ -3,12 +3,9 @@
 // memory. At first each later shape is passed through a sieve of the survivors, which ends a
 // detector's crowded boxes in a few waves. Once that has cost as much as building a tree of all the
 // bounds, each survivor finds its neighbours there.
-//
-// Soft suppression changes the order as it goes, so it does take one at a time: the best from a
-// tournament, and its neighbours from the tree.
-#include "primitives/suppression.h"
+#include "primitives/suppression/suppression.h"
 
-#include "primitives/geometry/sieve.h"
+#include "primitives/suppression/groups.h"
 #include "runtime/parallel.h"
 
 #include <stdatomic.h>
@@ -16,15 +13,6 @@
 enum { WAVE = SIEVE_SIZE, SIFTED_TOGETHER = 128, SIFTS_PER_TREE_ITEM = 16 };
 
 _Static_assert(WAVE % FAN == 0, "the survivors' bounds are whole blocks");
-
-static range group_from(const rivalry *rivals, isize begin) {
-    const unsigned char *starts = rivals->starts_group->data;
-    const isize count = rivals->starts_group->shape[0];
-    isize end = imin(begin + 1, count);
-    while (end < count && !starts[end * rivals->starts_group->stride[0]])
-        end++;
-    return (range){begin, end};
-}
 
 typedef struct {
     rivalry rivals;
@@ -35,10 +23,10 @@ typedef struct {
     bounds_block survivor_bounds[WAVE / FAN];
 
     sieve *sieve;
-    double least_size;    // of a rival, as a share of a shape's own
+    double least_share;
     int32_t *live;        // the later shapes that are not yet suppressed
     _Atomic isize *sifts; // of shapes and of the pairs that passed
-    bounds_tree tree;     // its indices count from the start of the group
+    size_classes *classes;
 } wave_job;
 
 INLINE int64_t leader_of(const wave_job *job, isize index) {
@@ -89,7 +77,7 @@ static void settle_wave(wave_job *job) {
 INLINE cuboid with_size(const wave_job *job, isize index) {
     const bounds b = job->rivals.bounds[index];
     const double size = job->rivals.sizes[index];
-    return (cuboid){{b.low[0], b.low[1], size * job->least_size}, {b.high[0], b.high[1], size}};
+    return (cuboid){{b.low[0], b.low[1], size * job->least_share}, {b.high[0], b.high[1], size}};
 }
 
 // A word of the sieve's answer for one shape. Bit b stands for survivor `first` + b.
@@ -103,7 +91,8 @@ typedef struct {
 static isize enqueue_suspects(const wave_job *job, suspects *words, isize count,
                               pair_queue *queue) {
     isize pairs = 0;
-    for (isize left = 0; count > 0; pairs += count, count = left, left = 0) {
+    while (count > 0) {
+        isize left = 0;
         for (isize i = 0; i < count; i++) {
             suspects word = words[i];
             if (enqueue(queue, job->survivors[word.first + __builtin_ctzll(word.bits)], word.shape))
@@ -112,6 +101,8 @@ static isize enqueue_suspects(const wave_job *job, suspects *words, isize count,
             words[left] = word;
             left += word.bits != 0;
         }
+        pairs += count;
+        count = left;
     }
     return pairs;
 }
@@ -169,9 +160,11 @@ static void search_tree(const void *context, range survivors, int worker) {
     queue.count = 0;
     for (isize i = survivors.begin; i < survivors.end; i++) {
         const isize survivor = job->survivors[i];
-        tree_search search;
-        begin_search(&search, &job->tree, job->rivals.bounds[survivor]);
-        for (isize match = next_match(&search); match >= 0; match = next_match(&search)) {
+        if (isnan(job->rivals.bounds[survivor].low[0]))
+            continue;
+        rival_search search;
+        begin_rivals(&search, job->classes, survivor - job->group.begin);
+        for (isize match = next_rival(&search); match >= 0; match = next_rival(&search)) {
             const isize other = job->group.begin + match;
             if (other >= job->settled && leader_of(job, other) > survivor &&
                 enqueue(&queue, survivor, other))
@@ -182,116 +175,45 @@ static void search_tree(const void *context, range survivors, int worker) {
 }
 
 static void suppress_by_tree(wave_job *job) {
-    KERNEL(build_tree)(&job->tree, job->rivals.bounds + job->group.begin, range_size(job->group));
+    index_group(job->classes, &job->rivals, job->group);
     for (; job->settled < job->group.end; settle_wave(job))
         parallel_for(parallel_workers(500 * (double)job->survivor_count), job->survivor_count,
                      search_tree, job);
 }
 
+typedef struct {
+    const rivalry *rivals;
+    int64_t *leaders;
+} hard_job;
+
+static void suppress_group(const void *context, range group, workspace *w) {
+    const hard_job *all = context;
+    _Atomic isize sifts;
+    wave_job job; // not cleared, as it is large and a group may be one shape
+    job.rivals = *all->rivals;
+    job.leaders = (_Atomic int64_t *)all->leaders;
+    job.group = group;
+    job.settled = group.begin;
+    job.sieve = w->sieve;
+    job.least_share = least_share(all->rivals);
+    job.live = w->per_shape;
+    job.sifts = &sifts;
+    job.classes = &w->classes;
+    for (isize i = group.begin; i < group.end; i++)
+        all->leaders[i] = i;
+    settle_wave(&job);
+    if (job.settled < group.end)
+        suppress_by_sieve(&job);
+    if (job.settled < group.end)
+        suppress_by_tree(&job);
+}
+
 status KERNEL(suppress)(const rivalry *rivals, int64_t *leaders, scratch *memory) {
     const isize count = rivals->starts_group->shape[0];
-    _Atomic isize sifts;
-    wave_job job = {*rivals,
-                    (_Atomic int64_t *)leaders,
-                    .sieve = SCRATCH_ARRAY(memory, sieve, count > WAVE),
-                    .least_size = 0.999 * sqrt(fmin(fmax(rivals->threshold, 0), 1)),
-                    .live = SCRATCH_ARRAY(memory, int32_t, count),
-                    .sifts = &sifts,
-                    .tree = KERNEL(reserve_tree)(count, memory)};
-    if (memory->exhausted)
-        return STATUS_NO_MEMORY;
-    for (isize i = 0; i < count; i++)
-        leaders[i] = i;
-    while (job.settled < count) {
-        job.group = group_from(rivals, job.settled);
-        settle_wave(&job);
-        if (job.settled < job.group.end)
-            suppress_by_sieve(&job);
-        if (job.settled < job.group.end)
-            suppress_by_tree(&job);
-    }
-    return STATUS_OK;
-}
-
-// Node k holds the winner of nodes 2k and 2k + 1. The shapes of a group are the last `count` nodes.
-typedef struct {
-    double score; // -infinity once it is out
-    isize index;
-} entrant;
-
-INLINE entrant winner_of(const entrant *nodes, isize node) {
-    const entrant a = nodes[2 * node], b = nodes[2 * node + 1];
-    return a.score > b.score || (a.score == b.score && a.index < b.index) ? a : b;
-}
-
-static void enter_score(entrant *nodes, isize leaf, double score) {
-    nodes[leaf].score = score;
-    for (isize node = leaf / 2; node > 0; node /= 2) {
-        const entrant winner = winner_of(nodes, node);
-        if (winner.index == nodes[node].index && winner.score == nodes[node].score)
-            return;
-        nodes[node] = winner;
-    }
-}
-
-typedef struct {
-    rivalry rivals;
-    decay rule;
-    double *scores;
-    entrant *nodes;
-    isize to_leaf; // added to a shape's index
-} decay_job;
-
-INLINE double unless_too_low(const decay_job *job, double score) {
-    return score >= job->rule.min_score ? score : -INFINITY;
-}
-
-static void decay_queued(const decay_job *job, pair_queue *queue) {
-    const isize count = job->rivals.measure(queue, job->rivals.shapes);
-    for (isize i = 0; i < count; i++) {
-        const double overlap = queue->overlap[i];
-        if (!(overlap > job->rivals.threshold))
-            continue;
-        const double factor = job->rule.kind == DECAY_GAUSSIAN
-                                  ? exp(-overlap * overlap / job->rule.sigma)
-                                  : (job->rule.kind == DECAY_LINEAR) * (1 - overlap);
-        double *score = &job->scores[queue->second[i]];
-        *score = factor > 0 ? *score * factor : 0; // even if it was infinite
-        enter_score(job->nodes, queue->second[i] + job->to_leaf, unless_too_low(job, *score));
-    }
-}
-
-static void decay_group(decay_job *job, bounds_tree *tree, range group) {
-    entrant *nodes = job->nodes;
-    job->to_leaf = range_size(group) - group.begin;
-    for (isize i = group.begin; i < group.end; i++)
-        nodes[i + job->to_leaf] = (entrant){unless_too_low(job, job->scores[i]), i};
-    for (isize node = range_size(group) - 1; node > 0; node--)
-        nodes[node] = winner_of(nodes, node);
-    KERNEL(build_tree)(tree, job->rivals.bounds + group.begin, range_size(group));
-
-    pair_queue queue;
-    queue.count = 0;
-    while (nodes[1].score > -INFINITY) {
-        const isize best = nodes[1].index;
-        enter_score(nodes, best + job->to_leaf, -INFINITY);
-        tree_search search;
-        begin_search(&search, tree, job->rivals.bounds[best]);
-        for (isize match = next_match(&search); match >= 0; match = next_match(&search))
-            if (nodes[range_size(group) + match].score > -INFINITY &&
-                enqueue(&queue, best, group.begin + match))
-                decay_queued(job, &queue);
-        decay_queued(job, &queue);
-    }
-}
-
-status KERNEL(decay_scores)(const rivalry *rivals, decay rule, double *scores, scratch *memory) {
-    const isize count = rivals->starts_group->shape[0];
-    decay_job job = {*rivals, rule, scores, SCRATCH_ARRAY(memory, entrant, 2 * count)};
-    bounds_tree tree = KERNEL(reserve_tree)(count, memory);
-    if (memory->exhausted)
-        return STATUS_NO_MEMORY;
-    for (range g = group_from(rivals, 0); g.begin < count; g = group_from(rivals, g.end))
-        decay_group(&job, &tree, g);
-    return STATUS_OK;
+    const int workers = parallel_workers(50 * (double)count);
+    const group_loop loop = {.body = suppress_group,
+                             .context = &(hard_job){rivals, leaders},
+                             .per_shape_bytes = sizeof(int32_t),
+                             .needs_sieve = true};
+    return KERNEL(for_each_group)(rivals, loop, workers, count / imin(workers, 4), memory);
 }
