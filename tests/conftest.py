@@ -58,8 +58,9 @@ def pytest_make_collect_report(collector):
 
 
 @pytest.fixture(autouse=True)
-def _split_all_work():
-    """Small inputs would otherwise never reach a second thread."""
+def _provoke_faults():
+    """Small inputs would otherwise never reach a second thread, and fresh scratch be zeros."""
+    _opsc.set_scratch_junk(True)
     threads, isa, grain = opsc.get_num_threads(), _opsc.get_isa(), _opsc.set_grain(1)
     yield
     opsc.set_num_threads(threads)

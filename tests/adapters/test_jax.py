@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from cases import as_tuple, assert_matches, assert_same_bits, float_output
 from draw import random_boxes
-from records import ONE_EACH
+from records import CASES, ONE_EACH
 
 jax = pytest.importorskip("jax")
 
@@ -23,7 +23,9 @@ def narrowed(arrays):
 
 
 def outputs_and_gradients(case, *arrays):
-    function = functools.partial(getattr(opsc.jax, case.name), **case.options)
+    def function(*given):
+        return getattr(opsc.jax, case.name)(**dict(zip(case.arrays, given)), **case.options)
+
     outputs = as_tuple(function(*arrays))
     if not case.differentiable:
         return outputs
@@ -43,6 +45,15 @@ def test_jit_and_grad(case, dtype):
             assert_matches(
                 [np.asarray(result) for result in results], narrowed(case.expected), dtype
             )
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if c.has("static_shapes") and c not in STATIC], ids=repr
+)
+def test_the_other_options(case):
+    with jax.enable_x64(True):
+        results = outputs_and_gradients(case, *case.arrays.values())
+        assert_matches([np.asarray(result) for result in results], case.expected, np.float64)
 
 
 @every_operator

@@ -1,6 +1,8 @@
 import functools
+import inspect
 import io
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -18,6 +20,19 @@ with_gradients = pytest.mark.parametrize(
     "case", [c for c in ONE_EACH if c.differentiable], ids=repr
 )
 compiles = pytest.mark.skipif(not _versions.COMPILES, reason="an older PyTorch breaks the graph")
+
+CONVOLUTIONS = {
+    "deform_conv2d": "DeformConv2d",
+    "modulated_deform_conv2d": "ModulatedDeformConv2d",
+    "masked_conv2d": "MaskedConv2d",
+}
+
+
+def module_can_take(case):
+    """Options that opsc adds to mmcv's are keyword-only, and the modules lack them."""
+    parameters = inspect.signature(case.function).parameters
+    added = [key for key in case.options if parameters[key].kind is inspect.Parameter.KEYWORD_ONLY]
+    return case.record.module and not added
 
 
 def tensors(case, dtype=np.float64):
@@ -317,11 +332,86 @@ def test_results_in_mmcvs_form():
     )
 
 
-@pytest.mark.parametrize("case", [case for case in ONE_EACH if case.record.module], ids=repr)
-def test_modules_survive_pickling(case):
-    module = case.record.module(opsc.torch, **case.options)
+@pytest.mark.parametrize("case", [case for case in CASES if module_can_take(case)], ids=repr)
+def test_modules_pass_on_their_options_and_survive_pickling(case):
+    arrays = dict(zip(case.arrays, tensors(case)))
+    held = {key: arrays.pop(key) for key in ["weight"] if key in arrays}  # a loss's, by class
+    module = case.record.module(opsc.torch, **case.options, **held)
     stored = pickle.dumps(module)
     assert b"opsc.torch" in stored and b"opsc.torch._" not in stored
     restored = pickle.loads(stored)
-    results = run_both_ways(case, lambda *inputs: as_tuple(restored(*inputs)), tensors(case))
+    results = run_both_ways(case, lambda *inputs: as_tuple(restored(*inputs)), arrays.values())
     assert_matches(results, case.expected, np.float64)
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if c.name in CONVOLUTIONS], ids=repr)
+def test_convolution_modules(case):
+    given = dict(zip(case.arrays, tensors(case)))
+    parameters = {key: given.pop(key) for key in ("weight", "bias") if key in given}
+    outputs, _, *kernel = parameters["weight"].shape
+    kind = getattr(opsc.torch, CONVOLUTIONS[case.name])
+    module = kind(given["input"].shape[1], outputs, kernel, **case.options).double()
+    module.load_state_dict(parameters)
+    results = [module(*given.values())]
+    if case.differentiable:
+        leaves = [*given.values(), *module.parameters()]
+        results += torch.autograd.grad(results[0], leaves, torch.tensor(case.grad))
+    assert_matches([result.detach().numpy() for result in results], case.expected, np.float64)
+
+
+@pytest.mark.parametrize("average", [False, True])
+def test_the_scatter_module(average):
+    module = opsc.torch.DynamicScatter([1] * 3, [0, 0, 0, 9, 9, 9], average)
+    coors = torch.tensor([[1, 0, 0], [0, 2, 0], [1, 0, 0], [-1, -1, -1]])
+    features, voxels = module(torch.tensor([[1.0], [2], [4], [8]]), coors)
+    assert features.tolist() == [[2], [2.5 if average else 4]]
+    assert voxels.tolist() == [[0, 2, 0], [1, 0, 0]]
+
+
+def test_a_residual_block_adds_its_own_input():
+    features, sites = torch.tensor([[-1.0], [2.0]]), torch.tensor([[0, 0, 0], [0, 0, 1]]).int()
+    x = opsc.torch.SparseConvTensor(features, sites, [1, 2], 1)
+    y = opsc.torch.SparseSequential(torch.nn.ReLU())(x)
+    assert x.features is features and (x.features + y.features).tolist() == [[-1], [4]]
+    assert y.indice_dict is x.indice_dict and y.indices is x.indices
+
+
+def test_the_true_maximum_in_a_stored_trace():
+    features, table, stored = torch.tensor([[-3.0], [-1]]), torch.tensor([[0], [1]]), io.BytesIO()
+    pool = functools.partial(opsc.torch.sparse_max_pool, initial=-np.inf)
+    torch.jit.save(torch.jit.trace(lambda *a: pool(*a), (features, table)), stored)
+    assert torch.jit.load(io.BytesIO(stored.getvalue()))(features, table) == -1
+
+
+def test_plain_functions_say_why_they_cannot_read_a_tensor():
+    with pytest.raises(TypeError, match=r"boxes .* NumPy has no bfloat16") as error:
+        opsc.boxes_to_corners(torch.ones(5).bfloat16())
+    assert "trace" not in str(error.value)
+    with pytest.raises(TypeError, match=r"boxes .* meta"):
+        opsc.boxes_to_corners(torch.ones(5, device="meta"))
+
+
+@pytest.mark.native
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    ("setting", "helpers"), [("", "0 2 5"), ("opsc.set_num_threads(6)", "5 5 5")]
+)
+def test_calls_keep_within_torchs_threads(setting, helpers, python):
+    script = f"""
+import os, torch, opsc.torch
+{setting}
+image = torch.ones(1, 32, 64, 64, requires_grad=True)
+grad = torch.ones(1, 9, 9, 64, 64)
+def started_by(threads, call):
+    torch.set_num_threads(threads)
+    torch.ones(2**20).sum()  # starts PyTorch's own
+    before = len(os.listdir("/proc/self/task"))
+    call()
+    return len(os.listdir("/proc/self/task")) - before
+step = lambda: torch.autograd.grad(opsc.torch.correlation(image, image, 1, 4), image, grad)
+array = image.detach().numpy()
+counts = [started_by(1, step), started_by(3, step)]
+counts.append(started_by(1, lambda: opsc.correlation(array, array, 1, 4)))
+print(*[sum(counts[: i + 1]) for i in range(3)])
+"""
+    assert python("-c", script, PYTHON_CPU_COUNT="6") == helpers + "\n"

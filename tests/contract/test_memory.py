@@ -136,6 +136,21 @@ def test_the_other_calls_need_no_scratch(case):
 
 
 @pytest.mark.parametrize("case", [c for c in CASES if c.has("uses_scratch")], ids=repr)
+def test_failed_scratch_allocations_on_several_threads(case):
+    """What they take can vary from call to call, so near the peak a call may also succeed."""
+    opsc.set_num_threads(5)
+    _opsc.read_scratch_peak()
+    expected, peak, refusals = case.run(case.arrays), _opsc.read_scratch_peak(), 0
+    for limit in range(0, peak, peak // 15 + 1):
+        _opsc.set_scratch_limit(limit)
+        try:
+            assert_same_bits(case.run(case.arrays), expected)
+        except MemoryError:
+            refusals += 1
+    assert refusals
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if c.has("uses_scratch")], ids=repr)
 def test_failed_scratch_allocations_are_memory_errors(case):
     opsc.set_num_threads(1)
     _opsc.read_scratch_peak()

@@ -47,6 +47,7 @@ def _any_attention(draw):
     sizes = draw.size(2), draw.size(4), draw.size(3), draw.size(40)
     arrays, _ = _attention(draw.random, *sizes, shapes, draw.size(7))
     draw.spoiled(arrays["sampling_locations"], [np.nan, np.inf, -np.inf, 0.0, 0.5, 1.0, -1e30])
+    draw.spoiled(arrays["value"])
     return call(arrays)
 
 
@@ -73,6 +74,7 @@ RECORDS = [
         dtype_from=["value", "sampling_locations", "attention_weights"],
         emptied=lambda arrays: ["value", "sampling_locations", "attention_weights"],
         uses_scratch=True,
+        sums_infinities=True,
         mmcv=_mmcv_attention,
     ),
     Record(

@@ -32,7 +32,7 @@ def _any_regions(draw, deforms=False, **options):
     arrays, options = _regions(draw.random, shape, draw.size(4), grid, deforms, **options)
     # Eighths are exact, so a sample on a border is on it for the reference too.
     draw.spoiled(arrays["rois"][:, 1:], [np.nan, np.inf, -np.inf, 0.125, -2.375, 12.625])
-    draw.spoiled(arrays["input"], [DENORMAL])
+    draw.spoiled(arrays["input"], [DENORMAL, np.nan, np.inf, -np.inf])
     if deforms:
         draw.spoiled(arrays["offset"], [np.nan, np.inf, 1e30, 0.0])
     return arrays, options
@@ -66,6 +66,7 @@ def _record(name, samples, generate, module, gradients=("input",), **more):
         lists=[] if deforms else [{"rois": (5,)}],
         emptied=lambda arrays: list(arrays)[1:],
         uses_scratch=True,
+        sums_infinities=True,
         module=lambda modules, **options: getattr(modules, module)(**options),
         **more,
     )

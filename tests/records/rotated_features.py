@@ -21,6 +21,7 @@ def _any_rois(key, draw, channels, **options):
     options |= {"spatial_scale": draw.one_of(1, 0.25), "clockwise": draw.one_of(False, True)}
     arrays, options = _rois(key, draw.random, shape, draw.size(4), **options)
     draw.spoiled(arrays["rois"][:, 1:], [*AWKWARD[:3], -2.3, 21.7])
+    draw.spoiled(arrays[key])
     return arrays, options
 
 
@@ -43,6 +44,7 @@ def _any_pixel_boxes(draw):
     shape = draw.size(2), draw.size(20), draw.size(4), draw.size(5)
     arrays, options = _pixel_boxes(draw.random, shape, points=draw.one_of(1, 5))
     draw.spoiled(arrays["best_rbboxes"], AWKWARD[:3])
+    draw.spoiled(arrays["features"])
     if draw.one_of(False, True):
         arrays["best_rbboxes"] = arrays["best_rbboxes"].reshape(-1, 5)
     return arrays, options
@@ -74,6 +76,7 @@ def _roi_record(name, key, samples, generate, tail_options, module, **more):
         lists=[{"rois": (6,)}],
         emptied=lambda arrays: ["rois"],
         uses_scratch=True,
+        sums_infinities=True,
         module=lambda modules, **options: getattr(modules, module)(**options),
         **more,
     )
@@ -123,6 +126,7 @@ RECORDS = [
         gradients=["features"],
         dtype_from=["features"],
         uses_scratch=True,
+        sums_infinities=True,
         mmcv=lambda ops, *tensors, **options: ops.rotated_feature_align(*tensors, **options),
     ),
     Record(
