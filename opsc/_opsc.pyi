@@ -2,6 +2,29 @@
 
 from opsc._core.checks import Array
 
+OPTION_LIMIT: int
+MOST_SAMPLING_RATIO: int
+MAX_GRID_CELLS: int
+POOL_SAMPLE_MEAN: int
+POOL_SAMPLE_MAX: int
+POOL_PIXEL_MAX: int
+POOL_INTEGRAL: int
+POOL_LINE_MAX: int
+REDUCE_MAXIMUM: int
+REDUCE_MEAN: int
+REDUCE_SUM: int
+DECAY_TO_ZERO: int
+DECAY_LINEAR: int
+DECAY_GAUSSIAN: int
+OVERLAP_AREA: int
+MEASURE_IOU: int
+MEASURE_IOF: int
+LOSS_LINEAR: int
+LOSS_LOG: int
+LOSS_SQUARE: int
+LOSS_GIOU: int
+LOSS_DIOU: int
+
 def get_num_threads() -> int: ...
 def set_num_threads(threads: int, /) -> None: ...
 def set_thread_cap(threads: int, /) -> int: ...
@@ -164,22 +187,37 @@ def fit_rectangles(
 ) -> None: ...
 
 # Regions
-def roi_align_rotated(
-    backward: bool,
+def rotated_rois_forward(
     input: Array,
     rois: Array,
     output: Array,
-    spatial_scale: float,
     rows: int,
     columns: int,
-    sampling_ratio: int,
+    spatial_scale: float,
     counts_in_float32: bool,
+    sampling_ratio: int,
     aligned: bool,
     clockwise: bool,
     /,
 ) -> None: ...
-def rotated_feature_align(
-    backward: bool, input: Array, boxes: Array, output: Array, spatial_scale: float, points: int, /
+def rotated_rois_backward(
+    grad_input: Array,
+    rois: Array,
+    grad_output: Array,
+    rows: int,
+    columns: int,
+    spatial_scale: float,
+    counts_in_float32: bool,
+    sampling_ratio: int,
+    aligned: bool,
+    clockwise: bool,
+    /,
+) -> None: ...
+def feature_align_forward(
+    input: Array, boxes: Array, output: Array, spatial_scale: float, points: int, /
+) -> None: ...
+def feature_align_backward(
+    grad_input: Array, boxes: Array, grad_output: Array, spatial_scale: float, points: int, /
 ) -> None: ...
 def mix_orientations(
     input: Array, shifts: Array, fractions: Array, step: int, output: Array, /
@@ -232,7 +270,6 @@ def roi_pool_backward(
     argmax: Array | None,
     grad_input: Array | None,
     grad_offset: Array | None,
-    by_second_corner: bool,
     /,
 ) -> None: ...
 

@@ -3,6 +3,9 @@
 // first-level cache for all the rows. The callers keep the rest within the second level.
 #include "primitives/product.h"
 
+#include "primitives/copy.h"
+
+// Not from budgets.h, as it decides the order of the sums.
 enum { PANEL_BYTES = 20 << 10, MOST_DEPTH = PANEL_BYTES / (PANEL * sizeof(real)) };
 
 // Rows beyond the last repeat it, and are not stored.
@@ -54,5 +57,14 @@ void KERNEL(multiply)(const product *given) {
                 for (isize row = 0; row < p.rows; row += TILE_ROWS)
                     multiply_tile(&p, row, column, depth, p.adds || part > 0, 2);
         }
+    }
+}
+
+void KERNEL(pack_panels)(real *to, isize panel_stride, matrix from, isize depth, isize columns) {
+    for (isize first = 0; first < columns; first += PANEL, to += panel_stride) {
+        if (columns - first < PANEL)
+            zero_row(to, depth * PANEL);
+        copy_matrix((matrix){to, PANEL, 1}, matrix_from(from, 0, first), depth,
+                    imin(PANEL, columns - first));
     }
 }

@@ -36,3 +36,15 @@ typedef struct {
 
 // On the calling thread. An element's bits depend only on its row, its column and `depth`.
 void KERNEL(multiply)(const product *p);
+
+// Writes `depth` rows of a right factor, from [row][column], as panels that start at `to`.
+void KERNEL(pack_panels)(real *to, isize panel_stride, matrix from, isize depth, isize columns);
+
+INLINE panels packed_panels(const real *data, isize panel_stride) {
+    return (panels){data, PANEL, panel_stride};
+}
+
+// A right factor that is stored by rows.
+INLINE panels panels_by_rows(const real *data, isize row_stride) {
+    return (panels){data, row_stride, PANEL};
+}

@@ -32,13 +32,15 @@ WRAPPER(psa_mask_backward) {
 
 static deformable_attention_args take_attention(call *call, bool backward) {
     deformable_attention_args args = {0};
-    args.value = take_input(call, "value", REAL, "bshd");
+    args.value = take_input(call, "value", REAL, "bsc");
     args.levels = take_input(call, "levels", INT64, "l3");
     args.locations = take_input(call, "locations", REAL, "bqhk2");
     args.weights = take_input(call, "weights", REAL, "bqhk");
     args.output = (backward ? take_input : take_output)(call, "output", REAL, "bqhd");
     const isize levels = args.levels.shape[0], points = args.weights.shape[3];
     require(call, levels ? points % levels == 0 : points == 0, "as many points on each level");
+    require(call, is_product(args.value.shape[2], args.output.shape[2], args.output.shape[3]),
+            "the channels of all heads");
     require(call, args.value.shape[1] <= INT32_MAX, "fewer than 2**31 pixels");
     return args;
 }
@@ -50,7 +52,7 @@ WRAPPER(deformable_attention_forward) {
 
 WRAPPER(deformable_attention_backward) {
     deformable_attention_args args = take_attention(call, true);
-    args.grad_value = take_optional_output(call, "grad_value", REAL, "bshd");
+    args.grad_value = take_optional_output(call, "grad_value", REAL, "bsc");
     args.grad_locations = take_optional_output(call, "grad_locations", REAL, "bqhk2");
     args.grad_weights = take_optional_output(call, "grad_weights", REAL, "bqhk");
     RUN_KERNEL(call, deformable_attention_backward, &args);

@@ -41,7 +41,7 @@ WRAPPER(pairwise_iou) {
     pairwise_iou_args args = {0};
     args.boxes1 = take_input(call, "boxes1", REAL, "mf");
     args.boxes2 = take_input(call, "boxes2", REAL, "kf");
-    args.kind = (int)take_integer(call, "kind", 0, 2);
+    args.kind = (overlap_kind)take_integer(call, "kind", 0, OVERLAP_AREA);
     args.z_at_centre = take_flag(call, "z_at_centre");
     args.output = take_output(call, "output", REAL, "mk");
     require_box_fields(call, args.boxes1.shape[1]);
@@ -87,9 +87,9 @@ WRAPPER(nms) {
 
 WRAPPER(soft_nms) {
     nms_args args = take_rivals(call);
-    args.decay_kind = (int)take_integer(call, "method", 0, 2);
-    args.sigma = take_double(call, "sigma");
-    args.min_score = take_double(call, "min_score");
+    args.rule.kind = (decay_kind)take_integer(call, "method", 0, DECAY_GAUSSIAN);
+    args.rule.sigma = take_double(call, "sigma");
+    args.rule.min_score = take_double(call, "min_score");
     args.scores = take_output(call, "scores", FLOAT64, "n");
     RUN_KERNEL(call, nms, &args);
 }

@@ -51,8 +51,8 @@ WRAPPER(deform_conv_forward) {
     deform_conv_args args = take_convolution(call, false);
     args.bias = take_optional_input(call, "bias", REAL, "o");
     args.active = take_optional_input(call, "active", BOOL, "np");
-    require(call, !args.active.data || (!args.offset.data && !args.mask.data),
-            "no offset or mask with chosen positions");
+    require(call, args.offset.data ? !args.active.data : !args.mask.data,
+            "no offset with chosen positions, and no mask without one");
     RUN_KERNEL(call, deform_conv_forward, &args);
 }
 
@@ -62,10 +62,8 @@ WRAPPER(deform_conv_backward) {
     args.grad_offset = take_optional_output(call, "grad_offset", REAL, "nfp");
     args.grad_mask = take_optional_output(call, "grad_mask", REAL, "nmp");
     args.grad_weight = take_optional_output(call, "grad_weight", REAL, "oit");
-    require(call,
-            (args.offset.data || !args.grad_offset.data) &&
-                (args.mask.data || !args.grad_mask.data),
-            "an input for each gradient");
+    require(call, args.offset.data && (args.mask.data || !args.grad_mask.data),
+            "an offset, and a mask for its gradient");
     RUN_KERNEL(call, deform_conv_backward, &args);
 }
 

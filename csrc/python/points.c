@@ -63,7 +63,7 @@ static void require_indexable(call *call, const pool_args *args, isize cells) {
 WRAPPER(pool_forward) {
     pool_args args = take_hits(call);
     args.features = take_input(call, "features", REAL, "pc");
-    args.reduction = (int)take_integer(call, "reduction", POOL_MAXIMUM, POOL_SUM);
+    args.reduction = (reduction)take_integer(call, "reduction", REDUCE_MAXIMUM, REDUCE_SUM);
     args.pooled = take_output(call, "output", REAL, "rvc");
     require_indexable(call, &args, args.pooled.shape[0] * args.pooled.shape[1]);
     RUN_KERNEL(call, pool_forward, &args);
@@ -80,8 +80,8 @@ WRAPPER(pool_argmax) {
 WRAPPER(pool_backward) {
     pool_args args = take_hits(call);
     args.pooled = take_input(call, "grad_output", REAL, "rvc");
-    args.reduction = take_none(call) ? POOL_MEAN : POOL_MAXIMUM;
-    if (args.reduction == POOL_MAXIMUM)
+    args.reduction = take_none(call) ? REDUCE_MEAN : REDUCE_MAXIMUM;
+    if (args.reduction == REDUCE_MAXIMUM)
         args.argmax = take_input(call, "argmax", INT32, "kc");
     args.features = take_output(call, "grad_features", REAL, "pc");
     require_indexable(call, &args, args.pooled.shape[0] * args.pooled.shape[1]);

@@ -40,45 +40,59 @@ WRAPPER(roi_pool_forward) {
 WRAPPER(roi_pool_backward) {
     roi_pool_args args = take_pooling(call, true);
     args.grad_input = take_optional_output(call, "grad_input", REAL, "nchw");
-    args.grad_offset = take_optional_output(call, "grad_offset", REAL, "r2b");
-    args.by_second_corner = take_flag(call, "by_second_corner");
+    args.grad_offset =
+        take_optional_output(call, "grad_offset", REAL, args.kind == POOL_INTEGRAL ? "r4b" : "r2b");
     require(call, args.offset.data || args.kind == POOL_INTEGRAL || !args.grad_offset.data,
             "an offset for its gradient");
     RUN_KERNEL(call, roi_pool_backward, &args);
 }
 
-static rotated_args take_rotated(call *call, const char *box_axes, const char *output_axes) {
-    rotated_args args = {0};
-    args.backward = take_flag(call, "backward");
-    args.input = (args.backward ? take_output : take_input)(call, "input", REAL, "nchw");
-    args.boxes = take_input(call, "boxes", FLOAT64, box_axes);
-    args.output = (args.backward ? take_input : take_output)(call, "output", REAL, output_axes);
+static rotated_rois_args take_rotated_rois(call *call, bool backward) {
+    rotated_rois_args args = {0};
+    args.input = (backward ? take_output : take_input)(call, "input", REAL, "nchw");
+    args.rois = take_input(call, "rois", FLOAT64, "r6");
+    args.output = (backward ? take_input : take_output)(call, "output", REAL, "rcb");
+    args.bins[0] = take_integer(call, "output_size", 1, OPTION_LIMIT);
+    args.bins[1] = take_integer(call, "output_size", 1, OPTION_LIMIT);
     args.spatial_scale = take_double(call, "spatial_scale");
+    args.counts_in_float32 = take_flag(call, "counts_in_float32");
+    args.sampling_ratio = take_integer(call, "sampling_ratio", 0, MOST_SAMPLING_RATIO);
+    args.aligned = take_flag(call, "aligned");
+    args.clockwise = take_flag(call, "clockwise");
+    require(call, args.output.shape[2] == args.bins[0] * args.bins[1], "a result for each bin");
     require_sampled_size(call, &args.input);
     return args;
 }
 
-WRAPPER(roi_align_rotated) {
-    rotated_args args = take_rotated(call, "r6", "rcb");
-    args.bins[0] = take_integer(call, "output_size", 1, OPTION_LIMIT);
-    args.bins[1] = take_integer(call, "output_size", 1, OPTION_LIMIT);
-    args.sampling_ratio = take_integer(call, "sampling_ratio", 0, MOST_SAMPLING_RATIO);
-    args.counts_in_float32 = take_flag(call, "counts_in_float32");
-    args.aligned = take_flag(call, "aligned");
-    args.clockwise = take_flag(call, "clockwise");
-    require(call, args.output.shape[2] == args.bins[0] * args.bins[1], "a result for each bin");
-    RUN_KERNEL(call, sample_rotated, &args);
+WRAPPER(rotated_rois_forward) {
+    const rotated_rois_args args = take_rotated_rois(call, false);
+    RUN_KERNEL(call, rotated_rois_forward, &args);
 }
 
-WRAPPER(rotated_feature_align) {
-    rotated_args args = take_rotated(call, "r5", "ncp");
+WRAPPER(rotated_rois_backward) {
+    const rotated_rois_args args = take_rotated_rois(call, true);
+    RUN_KERNEL(call, rotated_rois_backward, &args);
+}
+
+static feature_align_args take_pixel_boxes(call *call, bool backward) {
+    feature_align_args args = {0};
+    args.input = (backward ? take_output : take_input)(call, "input", REAL, "nchw");
+    args.boxes = take_input(call, "boxes", FLOAT64, "nhw5");
+    args.output = (backward ? take_input : take_output)(call, "output", REAL, "nchw");
+    args.spatial_scale = take_double(call, "spatial_scale");
     args.points = take_integer(call, "points", 1, 5);
-    const isize *shape = args.input.shape, pixels = args.output.shape[2];
-    require(call,
-            is_product(pixels, shape[2], shape[3]) &&
-                is_product(args.boxes.shape[0], shape[0], pixels),
-            "a box and a result for each pixel");
-    RUN_KERNEL(call, sample_rotated, &args);
+    require_sampled_size(call, &args.input);
+    return args;
+}
+
+WRAPPER(feature_align_forward) {
+    const feature_align_args args = take_pixel_boxes(call, false);
+    RUN_KERNEL(call, feature_align_forward, &args);
+}
+
+WRAPPER(feature_align_backward) {
+    const feature_align_args args = take_pixel_boxes(call, true);
+    RUN_KERNEL(call, feature_align_backward, &args);
 }
 
 WRAPPER(mix_orientations) {
@@ -122,8 +136,9 @@ WRAPPER(pixel_group) {
 }
 
 PyMethodDef regions_methods[] = {
-    METHOD(contour_expand),    METHOD(pixel_group),
-    METHOD(roi_align_rotated), METHOD(rotated_feature_align),
-    METHOD(mix_orientations),  METHOD(roi_pool_forward),
-    METHOD(roi_pool_backward), {0},
+    METHOD(contour_expand),        METHOD(pixel_group),
+    METHOD(rotated_rois_forward),  METHOD(rotated_rois_backward),
+    METHOD(feature_align_forward), METHOD(feature_align_backward),
+    METHOD(mix_orientations),      METHOD(roi_pool_forward),
+    METHOD(roi_pool_backward),     {0},
 };

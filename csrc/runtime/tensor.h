@@ -69,6 +69,17 @@ static inline bool in_range(isize index, range indices) {
     return index >= indices.begin && index < indices.end;
 }
 
+static inline bool ranges_meet(range a, range b) {
+    return imax(a.begin, b.begin) < imin(a.end, b.end);
+}
+
+// The least range that holds both. An empty one adds nothing.
+static inline range range_union(range a, range b) {
+    return a.begin == a.end   ? b
+           : b.begin == b.end ? a
+                              : (range){imin(a.begin, b.begin), imax(a.end, b.end)};
+}
+
 // Replaces each count with the sum of those before it. Returns the total, which also goes after
 // them: {2, 0, 3} becomes {0, 2, 2, 5}.
 static inline isize counts_to_starts(isize *counts, isize size) {

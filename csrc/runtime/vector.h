@@ -136,3 +136,8 @@ INLINE int pop_bit(unsigned *bits) {
     *bits &= *bits - 1;
     return position;
 }
+
+// The bits of the first `count` lanes, or of all if there are fewer.
+INLINE unsigned first_lanes(isize count) {
+    return (1U << imin(count, LANES)) - 1;
+}

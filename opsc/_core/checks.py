@@ -12,6 +12,7 @@ from typing import Any, Literal, SupportsFloat, TypeAlias, TypeVar
 
 import numpy as np
 
+from opsc import _opsc
 from opsc._core.messages import bounded, clipped, shown
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
@@ -23,7 +24,7 @@ Real: TypeAlias = SupportsFloat
 ZOrigin: TypeAlias = Literal["bottom", "center"]
 T = TypeVar("T")
 
-OPTION_LIMIT = 2**20  # as in csrc/runtime/tensor.h
+OPTION_LIMIT = _opsc.OPTION_LIMIT
 COUNT_LIMIT = 2**31 - 1
 _LARGEST_FLOAT = sys.float_info.max
 _SYNONYMS: dict[object, str] = {"avg": "mean", "mean": "avg"}

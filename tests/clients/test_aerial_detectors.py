@@ -8,10 +8,10 @@ from stock_models import AERIAL_DETECTORS, stock_config
 pytestmark = pytest.mark.clients
 
 KERNELS = {
-    "Oriented R-CNN": {"roi_align_rotated", "pairwise_iou"},
-    "RoI Transformer": {"roi_align_rotated", "roi_pool_backward", "pairwise_iou"},
+    "Oriented R-CNN": {"rotated_rois_backward", "pairwise_iou"},
+    "RoI Transformer": {"rotated_rois_backward", "roi_pool_backward", "pairwise_iou"},
     "Oriented RepPoints": {"convex_iou", "convex_giou", "fit_rectangles"},
-    "R3Det": {"rotated_feature_align", "pairwise_iou"},
+    "R3Det": {"feature_align_backward", "pairwise_iou"},
     "S2A-Net": {"grouping_backward", "deform_conv_backward", "pairwise_iou"},
 }
 

@@ -4,7 +4,7 @@
 
 // K counts the points of all L levels.
 typedef struct {
-    tensor value;     // (B, S, heads, D)
+    tensor value;     // (B, S, heads * D)
     tensor levels;    // (L, 3) int64: height, width, first pixel
     tensor locations; // (B, Q, heads, K, 2): x, then y, from 0 to 1
     tensor weights;   // (B, Q, heads, K)

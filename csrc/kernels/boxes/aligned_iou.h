@@ -1,11 +1,11 @@
 #pragma once
 
+#include "primitives/geometry/overlap_kind.h"
 #include "runtime/dispatch.h"
 
-// opsc/_ops/boxes/iou.py lists these in the same order.
 typedef enum {
-    MEASURE_IOU,
-    MEASURE_IOF,
+    MEASURE_IOU = OVERLAP_IOU, // so that one option serves aligned pairs and all pairs
+    MEASURE_IOF = OVERLAP_OVER_FIRST,
     LOSS_LINEAR,
     LOSS_LOG,
     LOSS_SQUARE,

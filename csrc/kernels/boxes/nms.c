@@ -10,11 +10,15 @@
 
 static status run_core(const nms_args *args, const bounds *all, const double *sizes,
                        queue_measure *measure, const void *shapes, scratch *memory) {
-    const rivalry rivals = {&args->starts_group, all, sizes, measure, shapes, args->threshold};
+    const rivalry rivals = {.starts_group = &args->starts_group,
+                            .bounds = all,
+                            .sizes = sizes,
+                            .measure = measure,
+                            .shapes = shapes,
+                            .threshold = args->threshold};
     if (args->leaders.data)
         return KERNEL(suppress)(&rivals, args->leaders.data, memory);
-    const decay rule = {args->decay_kind, args->sigma, args->min_score};
-    return KERNEL(decay_scores)(&rivals, rule, args->scores.data, memory);
+    return KERNEL(decay_scores)(&rivals, args->rule, args->scores.data, memory);
 }
 
 static isize measure_rotated(pair_queue *queue, const void *set) {

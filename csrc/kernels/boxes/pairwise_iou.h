@@ -1,11 +1,12 @@
 #pragma once
 
+#include "primitives/geometry/overlap_kind.h"
 #include "runtime/dispatch.h"
 
 typedef struct {
     tensor boxes1, boxes2; // (M, 5 or 7), (K, the same)
     tensor output;         // (M, K)
-    int kind;              // an overlap_kind
+    overlap_kind kind;
     bool z_at_centre;
 } pairwise_iou_args;
 

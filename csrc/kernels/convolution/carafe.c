@@ -13,8 +13,9 @@ typedef struct {
     sampling grid;
     isize cells;
     int workers;
-    pixels features, upstream;
-    vec *vectors;    // for each worker: a run, or in backward a row of the features
+    isize depth; // vectors in a pixel
+    packed_image features;
+    vec *vectors;    // a run for each worker, or backward the output's whole gradient
     real *run_cells; // for each worker: [cell][RUN]
     // For the features' gradient:
     window_index index;
@@ -36,7 +37,7 @@ static void blend_runs(const void *context, range runs, int worker) {
     for (isize index = runs.begin; index < runs.end; index++) {
         const run r = run_at(&job->grid, RUN, index);
         windows w = windows_of(job, r, corners, worker);
-        w.vectors = job->vectors + job->features.depth * RUN * worker;
+        w.vectors = job->vectors + job->depth * RUN * worker;
         copy_matrix((matrix){w.cells, RUN, 1}, transposed(by_point(&args->masks, r)), job->cells,
                     r.count);
         KERNEL(blend_windows)(&job->features, r.n, &w);
@@ -53,7 +54,7 @@ static void visit_runs(const void *context, range runs, int worker) {
         const run r = run_at(&job->grid, RUN, index);
         windows w =
             windows_of(job, r, job->all_cells ? job->index.corners + r.first : own_corners, worker);
-        w.vectors = job->upstream.data + r.first * job->upstream.depth;
+        w.vectors = job->vectors + r.first * job->depth;
         if (job->all_cells)
             copy_matrix((matrix){job->all_cells + r.first * job->cells, job->cells, 1},
                         by_point(&args->masks, r), r.count, job->cells);
@@ -65,44 +66,43 @@ static void visit_runs(const void *context, range runs, int worker) {
     }
 }
 
-static carafe_job reserve_job(const carafe_args *args, scratch *memory) {
+static carafe_job plan_job(const carafe_args *args, scratch *memory) {
     const isize *shape = args->features.shape;
-    carafe_job job = {args, {args->masks, shape[2], shape[3]}, args->masks.shape[1]};
-    job.features = KERNEL(reserve_pixels)(&args->features, memory);
-    job.workers = parallel_workers(0.4 * (double)(count_points(&job.grid) * job.cells) *
-                                   (double)(job.features.depth + 4));
-    job.vectors =
-        SCRATCH_ARRAY(memory, vec, job.features.depth * imax(RUN, shape[3]) * job.workers);
+    carafe_job job = {.args = args,
+                      .grid = {args->masks, shape[2], shape[3]},
+                      .cells = args->masks.shape[1],
+                      .depth = ceil_div(shape[1], LANES)};
+    const isize points = count_points(&job.grid);
+    job.workers = parallel_workers(0.4 * (double)(points * job.cells) * (double)(job.depth + 4));
     job.run_cells = SCRATCH_ARRAY(memory, real, job.cells * RUN * job.workers);
     return job;
 }
 
 status KERNEL(carafe_forward)(const carafe_args *args, scratch *memory) {
-    const carafe_job job = reserve_job(args, memory);
+    carafe_job job = plan_job(args, memory);
+    job.vectors = SCRATCH_ARRAY(memory, vec, job.depth * RUN * job.workers);
+    job.features = KERNEL(pack_for_windows)(&args->features, NULL, 0, memory);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-    KERNEL(pack_pixels)(&job.features, &args->features);
     parallel_for(job.workers, count_runs(&job.grid, RUN), blend_runs, &job);
     return STATUS_OK;
 }
 
 status KERNEL(carafe_backward)(const carafe_args *args, scratch *memory) {
-    carafe_job job = reserve_job(args, memory);
-    job.upstream = KERNEL(reserve_pixels)(&args->output, memory);
+    carafe_job job = plan_job(args, memory);
     if (args->grad_features.data) {
         job.index = KERNEL(reserve_window_index)(&job.grid, args->side, memory);
         job.all_cells = SCRATCH_ARRAY(memory, real, count_points(&job.grid) * job.cells);
     }
+    if (args->grad_masks.data)
+        job.features = KERNEL(pack_for_windows)(&args->features, NULL, 0, memory);
+    const packed_image upstream = KERNEL(pack_for_windows)(&args->output, NULL, 0, memory);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-    KERNEL(pack_pixels)(&job.upstream, &args->output);
-    if (args->grad_masks.data)
-        KERNEL(pack_pixels)(&job.features, &args->features);
+    job.vectors = (vec *)upstream.data;
     parallel_for(job.workers, count_runs(&job.grid, RUN), visit_runs, &job);
-    if (args->grad_features.data) {
-        KERNEL(build_window_index)(&job.index);
-        KERNEL(spread_windows)(&args->grad_features, &job.index, &job.upstream, job.all_cells,
-                               job.vectors, job.workers);
-    }
-    return STATUS_OK;
+    return args->grad_features.data
+               ? KERNEL(spread_windows)(&args->grad_features, &job.index, job.vectors,
+                                        job.all_cells, job.workers, memory)
+               : STATUS_OK;
 }

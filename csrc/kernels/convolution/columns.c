@@ -1,53 +1,62 @@
 #include "kernels/convolution/columns.h"
 
-#include "runtime/parallel.h"
-
-convolution KERNEL(describe_convolution)(const deform_conv_args *args) {
-    const isize *shape = args->input.shape;
-    return (convolution){args,
-                         .taps = args->weight.shape[2],
-                         .positions = args->output.shape[2],
-                         .area = shape[2] * shape[3],
-                         .group_inputs = shape[1] / args->groups,
-                         .group_outputs = args->weight.shape[0] / args->groups,
-                         .deform_inputs = shape[1] / args->deform_groups};
-}
-
-pixel_list KERNEL(packed_strip)(const convolution *conv, isize n, range strip) {
-    static const real zeros[STRIP];
-    return (pixel_list){conv->packed + (n * conv->args->input.shape[1] + strip.begin) * conv->area,
-                        (real *)zeros, range_size(strip), range_size(strip)};
-}
-
-// Strips vary slowest, so that only a few planes are read at a time.
-static void pack_rows(const void *context, range rows, int worker) {
-    const convolution *conv = context;
-    const tensor *input = &conv->args->input;
-    const isize height = input->shape[2], width = input->shape[3];
-    for (range strip = {0}; strip.end < input->shape[1];) {
-        strip = strip_from(conv, strip.end);
-        for (isize row = rows.begin; row < rows.end; row++) {
-            const isize n = row / height, y = row % height;
-            const pixel_list to = KERNEL(packed_strip)(conv, n, strip);
-            copy_matrix((matrix){to.data + y * width * to.stride, to.stride, 1},
-                        (matrix){tensor_at(input, n, strip.begin, y, 0), input->stride[3],
-                                 input->stride[1]},
-                        width, to.channels);
+static void list_pieces(convolution *conv) {
+    for (isize block = 0; block < conv->blocks; block++) {
+        const range channels = channels_of(conv->cut, block);
+        conv->block_starts[block] = conv->piece_count;
+        for (isize first = channels.begin, end = 0; first < channels.end; first = end) {
+            const isize group = first / conv->group_inputs, in_group = first % conv->group_inputs;
+            end = imin(channels.end, (group + 1) * conv->group_inputs);
+            if (in_group == 0)
+                conv->group_starts[group] = conv->piece_count;
+            conv->pieces[conv->piece_count++] = (piece){.channels = {first, end},
+                                                        .block = block,
+                                                        .group = group,
+                                                        .deform_group = first / conv->cut.period,
+                                                        .in_block = first - channels.begin,
+                                                        .in_group = in_group};
         }
     }
+    conv->block_starts[conv->blocks] = conv->group_starts[conv->args->groups] = conv->piece_count;
 }
 
-void KERNEL(pack_strips)(const convolution *conv) {
-    const isize *shape = conv->args->input.shape;
-    parallel_for(parallel_workers(0.4 * (double)(shape[0] * shape[1] * conv->area)),
-                 shape[0] * shape[2], pack_rows, conv);
+convolution KERNEL(describe_convolution)(const deform_conv_args *args, scratch *memory) {
+    const isize *shape = args->input.shape, groups = args->groups;
+    convolution conv = {.args = args,
+                        .images = shape[0],
+                        .taps = args->weight.shape[2],
+                        .positions = args->output.shape[2],
+                        .area = shape[2] * shape[3],
+                        .group_inputs = shape[1] / groups,
+                        .group_outputs = args->weight.shape[0] / groups,
+                        .cut = {shape[1], imax(shape[1] / args->deform_groups, 1), BLOCK}};
+    conv.row_size = spread_row(conv.taps * imin(conv.group_inputs, BLOCK));
+    conv.blocks = count_blocks(conv.cut);
+    conv.pieces = SCRATCH_ARRAY(memory, piece, conv.blocks + groups);
+    conv.block_starts = SCRATCH_ARRAY(memory, isize, conv.blocks + 1);
+    conv.group_starts = SCRATCH_ARRAY(memory, isize, groups + 1);
+    if (!memory->exhausted) {
+        memset(conv.group_starts, 0, (size_t)groups * sizeof *conv.group_starts); // for no channels
+        list_pieces(&conv);
+    }
+    return conv;
+}
+
+pixel_list KERNEL(pixels_of_piece)(const convolution *conv, isize n, const piece *p) {
+    static const real zeros[BLOCK];
+    const image_block block = KERNEL(block_at)(&conv->image, n, p->block);
+    return (pixel_list){.data = block.data + p->in_block,
+                        .outside = (real *)zeros,
+                        .stride = block.column_stride,
+                        .channels = range_size(p->channels),
+                        .pixels = {0, conv->area}};
 }
 
 void KERNEL(place_chunk)(const convolution *conv, const isize *listed, chunk *c) {
     const convolution_axis *axes = conv->args->axes;
     memset(c->origins, 0, sizeof c->origins);
     for (isize i = 0; i < c->count; i++) {
-        const isize position = listed ? listed[i] % conv->positions : c->first + i;
+        const isize position = listed ? listed[i] : c->first + i;
         c->origins[0][i] = (int32_t)(position / axes[1].outputs * axes[0].stride - axes[0].padding);
         c->origins[1][i] = (int32_t)(position % axes[1].outputs * axes[1].stride - axes[1].padding);
     }
@@ -61,10 +70,10 @@ INLINE vec load_positions(const tensor *t, const chunk *c, isize channel, isize 
                           c->count - offset);
 }
 
-void KERNEL(locate_tap)(const convolution *conv, const chunk *c, range strip, isize tap,
+void KERNEL(locate_tap)(const convolution *conv, const chunk *c, isize deform_group, isize tap,
                         isize offset, quads *q) {
     const deform_conv_args *args = conv->args;
-    const isize channel = strip.begin / conv->deform_inputs * conv->taps + tap;
+    const isize channel = deform_group * conv->taps + tap;
     const isize steps[2] = {tap / args->axes[1].kernel, tap % args->axes[1].kernel};
     axis_taps found[2];
     UNROLL
@@ -79,30 +88,53 @@ void KERNEL(locate_tap)(const convolution *conv, const chunk *c, range strip, is
                                zero + (int32_t)args->input.shape[3]};
     find_quads((taps){found[1], found[0]}, load_positions(&args->mask, c, channel, offset, 1),
                image, q);
-    for (int other = 1; other < QUAD && !args->offset.data; other++)
-        q->pixel[other] = zero - 1; // a weight of 0 would still let an infinite neighbour in
 }
 
-INLINE void store_samples(const pixel_list *image, const quads *q, isize lane, real *to, isize c,
-                          const int width) {
+INLINE void store_samples(const quad *q, isize channels, real *to, isize c, const int width) {
     vec samples[QUAD_VECTORS];
-    blend_quad(image, q, lane, samples, c, width);
+    blend_quad(q, channels, 1, false, samples, c, width);
     UNROLL
     for (isize k = 0; k < width; k++)
-        store_vector(to, c + k * LANES, image->channels, width, samples[k]);
+        store_channels(to, c + k * LANES, channels, width, samples[k]);
 }
 
-void KERNEL(sample_columns)(const convolution *conv, const chunk *c, range strip, range taps,
+// Without offsets, a tap is one pixel.
+static void copy_columns(const convolution *conv, const chunk *c, const piece *p, range taps,
+                         matrix columns) {
+    const convolution_axis *axes = conv->args->axes;
+    const image_block image = KERNEL(block_at)(&conv->image, c->n, p->block);
+    const isize *shape = conv->args->input.shape, channels = range_size(p->channels);
+    for (isize tap = taps.begin; tap < taps.end; tap++) {
+        const isize down = tap / axes[1].kernel * axes[0].dilation;
+        const isize across = tap % axes[1].kernel * axes[1].dilation;
+        for (isize i = 0; i < c->count; i++) {
+            const isize y = c->origins[0][i] + down, x = c->origins[1][i] + across;
+            real *to = matrix_at(columns, i, (tap - taps.begin) * channels);
+            if (in_range(y, (range){0, shape[2]}) && in_range(x, (range){0, shape[3]}))
+                copy_row(to, pixel_at(&image, y, x) + p->in_block, channels);
+            else
+                zero_row(to, channels);
+        }
+    }
+}
+
+void KERNEL(sample_columns)(const convolution *conv, const chunk *c, const piece *p, range taps,
                             matrix columns) {
-    const pixel_list image = KERNEL(packed_strip)(conv, c->n, strip);
+    if (!conv->args->offset.data) {
+        copy_columns(conv, c, p, taps, columns);
+        return;
+    }
+    const pixel_list image = KERNEL(pixels_of_piece)(conv, c->n, p);
     for (isize i = 0; i < c->count; i += LANES) {
         for (isize tap = taps.begin; tap < taps.end; tap++) {
-            quads q;
-            KERNEL(locate_tap)(conv, c, strip, tap, i, &q);
+            quads found;
+            KERNEL(locate_tap)(conv, c, p->deform_group, tap, i, &found);
             real *to = matrix_at(columns, i, (tap - taps.begin) * image.channels);
-            for (isize lane = 0; lane < imin(LANES, c->count - i); lane++)
-                FOR_CHANNELS(image.channels, store_samples, &image, &q, lane,
+            for (isize lane = 0; lane < imin(LANES, c->count - i); lane++) {
+                const quad q = quad_at(&image, &found, lane);
+                FOR_CHANNELS(image.channels, 1, QUAD_VECTORS, store_samples, &q, image.channels,
                              to + lane * columns.row_stride);
+            }
         }
     }
 }

@@ -1,39 +1,52 @@
-// The samples of a deformable convolution, for a chunk of positions and a strip of channels at a
-// time. They go straight into the matrix product, so there is never a whole im2col matrix.
+// The samples of a deformable convolution, for a chunk of positions and a piece of the channels at
+// a time. They go straight into the matrix product, so there is never a whole im2col matrix.
 //
-// A strip has at most STRIP channels, all of one group and one deformable group. With 96 channels
-// in 2 groups and 1 deformable group, the strips start at 0, 32, 48 and 64.
+// A block has at most BLOCK channels of one deformable group, and a piece is its part of one group.
+// With 96 channels in 2 groups and 1 deformable group, the pieces start at 0, 32, 48 and 64.
 #pragma once
 
 #include "kernels/convolution/deform_conv.h"
 #include "primitives/bilinear/quads.h"
 #include "primitives/copy.h"
+#include "primitives/image/packed.h"
 #include "primitives/product.h"
 
 BUILT_FOR(UP_TO_512_BITS);
 
-enum { STRIP = 32, MOST_CHUNK = 192 };
+enum { BLOCK = 32, CHUNK = 96, MOST_CHUNK = 192 };
 
-_Static_assert(MOST_CHUNK % LANES == 0, "a chunk's origins are whole vectors");
+_Static_assert(CHUNK % LANES == 0 && MOST_CHUNK % LANES == 0,
+               "a chunk's origins are whole vectors");
+
+typedef struct {
+    range channels;
+    isize block, group, deform_group;
+    isize in_block, in_group; // where it starts in each
+} piece;
 
 typedef struct {
     const deform_conv_args *args;
-    isize taps, positions, area;
-    isize group_inputs, group_outputs, deform_inputs; // channels in each
-    real *packed; // the input, with each strip of each image channels-last
+    isize images, taps, positions, area;
+    isize group_inputs, group_outputs;
+    isize row_size; // of a position's samples in one piece: [tap, channel], and padding
+    blocking cut;
+    isize blocks, piece_count;
+    piece *pieces;
+    isize *block_starts, *group_starts; // among the pieces
+    packed_image image;
 } convolution;
 
-convolution KERNEL(describe_convolution)(const deform_conv_args *args);
-void KERNEL(pack_strips)(const convolution *conv);
+// The caller then plans and packs the image.
+convolution KERNEL(describe_convolution)(const deform_conv_args *args, scratch *memory);
 
-// The strip that starts at this channel.
-INLINE range strip_from(const convolution *conv, isize first) {
-    const isize within = first % conv->deform_inputs;
-    const isize room = imin(STRIP - within % STRIP, conv->deform_inputs - within);
-    return (range){first, first + imin(room, conv->group_inputs - first % conv->group_inputs)};
+pixel_list KERNEL(pixels_of_piece)(const convolution *conv, isize n, const piece *p);
+
+// The piece's part of one of its group's filters, as [tap][channel].
+INLINE matrix filter_of(const convolution *conv, const tensor *weight, const piece *p,
+                        isize output) {
+    return (matrix){tensor_at(weight, p->group * conv->group_outputs + output, p->in_group, 0, 0),
+                    weight->stride[2], weight->stride[1]};
 }
-
-pixel_list KERNEL(packed_strip)(const convolution *conv, isize n, range strip);
 
 // Some positions of one image, each with the pixel where its window starts.
 typedef struct {
@@ -41,13 +54,13 @@ typedef struct {
     int32_t origins[2][MOST_CHUNK];
 } chunk;
 
-// Position i is first + i, or the position of listed[i] within its image if there is a list.
+// Position i is first + i, or listed[i] if there is a list.
 void KERNEL(place_chunk)(const convolution *conv, const isize *listed, chunk *c);
 
 // One tap of the LANES positions from `offset`.
-void KERNEL(locate_tap)(const convolution *conv, const chunk *c, range strip, isize tap,
+void KERNEL(locate_tap)(const convolution *conv, const chunk *c, isize deform_group, isize tap,
                         isize offset, quads *q);
 
-// Row i of `columns` gets position i's samples: the strip's channels for each of these taps.
-void KERNEL(sample_columns)(const convolution *conv, const chunk *c, range strip, range taps,
+// Row i of `columns` gets position i's samples: the piece's channels for each of these taps.
+void KERNEL(sample_columns)(const convolution *conv, const chunk *c, const piece *p, range taps,
                             matrix columns);

@@ -16,7 +16,7 @@
 #include "runtime/parallel.h"
 
 // A run's vectors and one row of its windows should fit the first-level cache.
-enum { RUN = 32, RUN_STRIPS = RUN / LANES };
+enum { RUN = 32, RUN_VECTORS = RUN / LANES };
 
 _Static_assert(RUN % LANES == 0, "a run is whole vectors");
 
@@ -25,18 +25,17 @@ typedef struct {
     sampling points;
     isize patch, side, depth;
     int workers;
-    pixels second;
+    packed_image second;
+    footprint *reads;     // of each pixel, if they cover so little that only those are packed
     vec *vectors, *cells; // a run's worth for each worker
     // For grad2:
-    pixels first;
     window_index index;
     real *weights;
-    vec *rows;
 } lookup_job;
 
 // A run of pixels, with a worker's memory for it.
 typedef struct {
-    taps strips[RUN_STRIPS];
+    taps located[RUN_VECTORS];
     run r;
     windows w;
     corner corners[RUN];
@@ -45,12 +44,20 @@ typedef struct {
 static void begin_visit(const lookup_job *job, isize index, int worker, visit *v) {
     v->r = run_at(&job->points, RUN, index);
     for (isize i = 0; i < v->r.count; i += LANES) {
-        v->strips[i / LANES] = find_taps(&job->points, v->r, i);
-        place_windows(&v->strips[i / LANES], job->patch / 2, v->r.count - i, v->corners + i);
+        v->located[i / LANES] = find_taps(&job->points, v->r, i);
+        place_windows(&v->located[i / LANES], job->patch / 2, v->r.count - i, v->corners + i);
     }
-    real *cells = (real *)(job->cells + job->side * job->side * RUN_STRIPS * worker);
-    v->w = (windows){
-        v->corners, job->vectors + job->depth * RUN * worker, cells, v->r.count, job->side, RUN};
+    for (isize i = 0; i < v->r.count && job->reads; i++) { // the coordinates may have changed since
+        const footprint *f = &job->reads[v->r.first + i];
+        v->corners[i] = (corner){(int32_t)f->columns.begin, (int32_t)f->rows.begin};
+    }
+    real *cells = (real *)(job->cells + job->side * job->side * RUN_VECTORS * worker);
+    v->w = (windows){.corners = v->corners,
+                     .vectors = job->vectors + job->depth * RUN * worker,
+                     .cells = cells,
+                     .count = v->r.count,
+                     .side = job->side,
+                     .cell_stride = RUN};
 }
 
 static void find_dots(const lookup_job *job, const visit *v) {
@@ -92,7 +99,7 @@ static void look_up(const void *context, range runs, int worker) {
                     vec dots[4];
                     read_cells(&v, p, q, i, dots);
                     vec_store_first(result_at(job, &v, p, q, i), 1, v.r.count - i,
-                                    interpolate(&v.strips[i / LANES], dots));
+                                    interpolate(&v.located[i / LANES], dots));
                 }
             }
         }
@@ -102,7 +109,7 @@ static void look_up(const void *context, range runs, int worker) {
 static void find_slopes(const lookup_job *job, const visit *v) {
     find_dots(job, v);
     for (isize i = 0; i < v->r.count; i += LANES) {
-        const taps *t = &v->strips[i / LANES];
+        const taps *t = &v->located[i / LANES];
         vec by_x = {0}, by_y = {0};
         for (isize p = 0; p < job->patch; p++) {
             for (isize q = 0; q < job->patch; q++) {
@@ -121,7 +128,7 @@ static void find_slopes(const lookup_job *job, const visit *v) {
 static void find_weights(const lookup_job *job, const visit *v) {
     zero_row(v->w.cells, job->side * job->side * RUN);
     for (isize i = 0; i < v->r.count; i += LANES) {
-        const taps t = v->strips[i / LANES];
+        const taps t = v->located[i / LANES];
         for (isize p = 0; p < job->patch; p++) {
             for (isize q = 0; q < job->patch; q++) {
                 const vec grad = upstream_at(job, v, p, q, i);
@@ -142,7 +149,8 @@ static void visit_pixels(const void *context, range runs, int worker) {
         begin_visit(job, index, worker, &v);
         if (args->grad_coords.data)
             find_slopes(job, &v);
-        find_weights(job, &v);
+        if (args->grad1.data || args->grad2.data)
+            find_weights(job, &v);
         if (args->grad1.data) {
             KERNEL(blend_windows)(&job->second, v.r.n, &v.w);
             KERNEL(unpack_vectors)(by_point(&args->grad1, v.r), v.w.vectors, v.r.count,
@@ -156,46 +164,65 @@ static void visit_pixels(const void *context, range runs, int worker) {
     }
 }
 
-static lookup_job reserve_job(const correlation_lookup_args *args, scratch *memory) {
+static footprint *find_reads(const lookup_job *job, scratch *memory) {
+    footprint *reads = SCRATCH_ARRAY(memory, footprint, count_points(&job->points));
+    for (isize index = 0; index < count_runs(&job->points, RUN) && !memory->exhausted; index++) {
+        visit v;
+        begin_visit(job, index, 0, &v);
+        for (isize i = 0; i < v.r.count; i++) {
+            const corner c = v.corners[i];
+            reads[v.r.first + i] =
+                (footprint){v.r.n, {c.y, c.y + job->side}, {c.x, c.x + job->side}};
+        }
+    }
+    return reads;
+}
+
+static lookup_job plan_job(const correlation_lookup_args *args, bool reads_second,
+                           scratch *memory) {
     const isize *shape = args->input2.shape, patch = args->output.shape[1], side = patch + 1;
-    lookup_job job = {
-        args, {args->coords, shape[2], shape[3]}, patch, side, ceil_div(shape[1], LANES)};
-    const double cells = (double)count_points(&job.points) * (double)(side * side);
+    lookup_job job = {.args = args,
+                      .points = {args->coords, shape[2], shape[3]},
+                      .patch = patch,
+                      .side = side,
+                      .depth = ceil_div(shape[1], LANES)};
+    const isize points = count_points(&job.points);
+    const double cells = (double)points * (double)(side * side);
     job.workers = parallel_workers(0.3 * cells * (double)(job.depth + 4));
-    job.second = KERNEL(reserve_pixels)(&args->input2, memory);
     job.vectors = SCRATCH_ARRAY(memory, vec, job.depth * RUN * job.workers);
-    job.cells = SCRATCH_ARRAY(memory, vec, side * side * RUN_STRIPS * job.workers);
+    job.cells = SCRATCH_ARRAY(memory, vec, side * side * RUN_VECTORS * job.workers);
+    if (!reads_second)
+        return job;
+    if (cells < (double)(shape[0] * shape[2] * shape[3]))
+        job.reads = find_reads(&job, memory);
+    if (!memory->exhausted)
+        job.second = KERNEL(pack_for_windows)(&args->input2, job.reads, points, memory);
     return job;
 }
 
 status KERNEL(correlation_lookup_forward)(const correlation_lookup_args *args, scratch *memory) {
-    const lookup_job job = reserve_job(args, memory);
+    const lookup_job job = plan_job(args, true, memory);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-    KERNEL(pack_pixels)(&job.second, &args->input2);
     parallel_for(job.workers, count_runs(&job.points, RUN), look_up, &job);
     return STATUS_OK;
 }
 
 status KERNEL(correlation_lookup_backward)(const correlation_lookup_args *args, scratch *memory) {
-    lookup_job job = reserve_job(args, memory);
+    lookup_job job = plan_job(args, args->grad1.data || args->grad_coords.data, memory);
     if (args->grad2.data) {
-        job.first = KERNEL(reserve_pixels)(&args->input1, memory);
         job.index = KERNEL(reserve_window_index)(&job.points, job.side, memory);
         job.weights = scratch_take(memory, count_points(&job.points),
                                    job.side * job.side * (isize)sizeof(real));
-        job.rows = SCRATCH_ARRAY(memory, vec, job.second.width * job.depth * job.workers);
     }
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-    if (args->grad1.data || args->grad_coords.data)
-        KERNEL(pack_pixels)(&job.second, &args->input2);
     parallel_for(job.workers, count_runs(&job.points, RUN), visit_pixels, &job);
-    if (args->grad2.data) {
-        KERNEL(pack_pixels)(&job.first, &args->input1);
-        KERNEL(build_window_index)(&job.index);
-        KERNEL(spread_windows)(&args->grad2, &job.index, &job.first, job.weights, job.rows,
-                               job.workers);
-    }
-    return STATUS_OK;
+    if (!args->grad2.data)
+        return STATUS_OK;
+    const packed_image first = KERNEL(pack_for_windows)(&args->input1, NULL, 0, memory);
+    if (memory->exhausted)
+        return STATUS_NO_MEMORY;
+    return KERNEL(spread_windows)(&args->grad2, &job.index, (const vec *)first.data, job.weights,
+                                  job.workers, memory);
 }

@@ -7,14 +7,16 @@
 #include "kernels/matching/sample_bilinear.h"
 
 #include "primitives/bilinear/windows.h"
+#include "runtime/budgets.h"
 #include "runtime/parallel.h"
 
 enum {
-    RUN_STRIPS = 8,
-    RUN = RUN_STRIPS * LANES,
+    RUN_VECTORS = 8,
+    RUN = RUN_VECTORS * LANES,
     SIDE = 2,
     TAPS = SIDE * SIDE,
-    SLICE_ELEMENTS = 1 << 18
+    // Fewer points than one for this many pixels do not repay a copy of the image.
+    MOST_PIXELS_PER_POINT = 4,
 };
 
 typedef struct {
@@ -22,9 +24,9 @@ typedef struct {
     sampling points;
     bool packed;
     int workers;
-    pixels image;       // if packed
-    pixels upstream;    // if packed, or for the input's gradient
-    vec *buffers;       // for each worker: a run of vectors, or a row of the image
+    isize depth;        // vectors in a pixel
+    packed_image image; // if packed
+    vec *vectors;       // forward, a run for each worker; backward, the output's whole gradient
     window_index index; // for the input's gradient
     real *weights;      // likewise: [point][tap]
 } sample_job;
@@ -96,12 +98,12 @@ static void sample_planes(const void *context, range runs, int worker) {
 static void sample_packed(const void *context, range runs, int worker) {
     const sample_job *job = context;
     const isize channels = job->args->input.shape[1];
-    vec *vectors = job->buffers + RUN * job->image.depth * worker;
+    vec *vectors = job->vectors + RUN * job->depth * worker;
     corner corners[RUN];
     real weights[TAPS][RUN];
     for (isize index = runs.begin; index < runs.end; index++) {
         const run r = run_at(&job->points, RUN, index);
-        uint32_t invalid[RUN_STRIPS];
+        uint32_t invalid[RUN_VECTORS];
         for (isize i = 0; i < r.count; i += LANES) {
             const taps t = find_taps(&job->points, r, i);
             place_windows(&t, 0, r.count - i, corners + i);
@@ -115,8 +117,8 @@ static void sample_packed(const void *context, range runs, int worker) {
         // A NaN coordinate has met no pixel.
         for (isize i = 0; i < r.count; i += LANES)
             for (uint32_t bits = invalid[i / LANES]; bits; bits &= bits - 1)
-                for (isize c = 0, point = i + __builtin_ctz(bits); c < job->image.depth; c++)
-                    vectors[point * job->image.depth + c] = vec_splat(weights[0][point]);
+                for (isize c = 0, point = i + __builtin_ctz(bits); c < job->depth; c++)
+                    vectors[point * job->depth + c] = vec_splat(weights[0][point]);
         KERNEL(unpack_vectors)(by_point(&job->args->output, r), vectors, r.count, channels);
     }
 }
@@ -156,22 +158,21 @@ INLINE void store_weights(const taps *t, isize count, real *to) {
 static void visit_points(const void *context, range runs, int worker) {
     const sample_job *job = context;
     const sample_bilinear_args *args = job->args;
-    taps strips[RUN_STRIPS];
+    taps located[RUN_VECTORS];
     corner own_corners[RUN];
     real dots[TAPS][RUN];
     for (isize index = runs.begin; index < runs.end; index++) {
         const run r = run_at(&job->points, RUN, index);
         corner *corners = args->grad_input.data ? job->index.corners + r.first : own_corners;
         for (isize i = 0; i < r.count; i += LANES) {
-            const taps t = strips[i / LANES] = find_taps(&job->points, r, i);
+            const taps t = located[i / LANES] = find_taps(&job->points, r, i);
             place_windows(&t, 0, r.count - i, corners + i);
             if (args->grad_input.data)
                 store_weights(&t, r.count - i, job->weights + (r.first + i) * TAPS);
             if (args->grad_coords.data && !job->packed)
                 dot_planes(job, r, i, &t, dots);
         }
-        vec *upstream =
-            job->upstream.data ? job->upstream.data + r.first * job->upstream.depth : NULL;
+        vec *upstream = job->vectors ? job->vectors + r.first * job->depth : NULL;
         if (upstream)
             KERNEL(pack_vectors)(upstream, by_point(&args->output, r), r.count,
                                  args->input.shape[1]);
@@ -181,7 +182,7 @@ static void visit_points(const void *context, range runs, int worker) {
             KERNEL(dot_windows)(&job->image, r.n,
                                 &(windows){corners, upstream, dots[0], r.count, SIDE, RUN});
         for (isize i = 0; i < r.count; i += LANES) {
-            const taps *t = &strips[i / LANES];
+            const taps *t = &located[i / LANES];
             vec sums[TAPS];
             UNROLL
             for (int tap = 0; tap < TAPS; tap++)
@@ -195,11 +196,10 @@ static void visit_points(const void *context, range runs, int worker) {
 static status run_forward(sample_job job, scratch *memory) {
     const tensor *input = &job.args->input;
     if (job.packed) {
-        job.image = KERNEL(reserve_pixels)(input, memory);
-        job.buffers = SCRATCH_ARRAY(memory, vec, RUN * job.image.depth * job.workers);
+        job.vectors = SCRATCH_ARRAY(memory, vec, RUN * job.depth * job.workers);
+        job.image = KERNEL(pack_for_windows)(input, NULL, 0, memory);
         if (memory->exhausted)
             return STATUS_NO_MEMORY;
-        KERNEL(pack_pixels)(&job.image, input);
     }
     parallel_for(job.workers, count_runs(&job.points, RUN),
                  job.packed ? sample_packed : sample_planes, &job);
@@ -208,30 +208,21 @@ static status run_forward(sample_job job, scratch *memory) {
 
 static status run_backward(sample_job job, scratch *memory) {
     const sample_bilinear_args *args = job.args;
-    const bool for_input = args->grad_input.data,
-               packs_image = job.packed && args->grad_coords.data;
+    const bool for_input = args->grad_input.data;
     if (job.packed || for_input)
-        job.upstream = KERNEL(reserve_pixels)(&args->output, memory);
-    if (packs_image)
-        job.image = KERNEL(reserve_pixels)(&args->input, memory);
+        job.vectors = SCRATCH_ARRAY(memory, vec, count_points(&job.points) * job.depth);
     if (for_input) {
         job.index = KERNEL(reserve_window_index)(&job.points, SIDE, memory);
         job.weights = SCRATCH_ARRAY(memory, real, count_points(&job.points) * TAPS);
-        job.buffers =
-            SCRATCH_ARRAY(memory, vec, job.points.width * job.upstream.depth * job.workers);
     }
+    if (job.packed && args->grad_coords.data)
+        job.image = KERNEL(pack_for_windows)(&args->input, NULL, 0, memory);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-
-    if (packs_image)
-        KERNEL(pack_pixels)(&job.image, &args->input);
     parallel_for(job.workers, count_runs(&job.points, RUN), visit_points, &job);
-    if (for_input) {
-        KERNEL(build_window_index)(&job.index);
-        KERNEL(spread_windows)(&args->grad_input, &job.index, &job.upstream, job.weights,
-                               job.buffers, job.workers);
-    }
-    return STATUS_OK;
+    return for_input ? KERNEL(spread_windows)(&args->grad_input, &job.index, job.vectors,
+                                              job.weights, job.workers, memory)
+                     : STATUS_OK;
 }
 
 // A few images at a time, so that what one step writes is still in the cache for the next.
@@ -239,7 +230,8 @@ static status run_slices(const sample_bilinear_args *args, status run_slice(samp
                          scratch *memory) {
     const isize *shape = args->input.shape, points = args->coords.shape[2] * args->coords.shape[3];
     const isize image_size = (points + shape[2] * shape[3] + 1) * (shape[1] + LANES);
-    const isize images = imax((isize)SLICE_ELEMENTS * parallel_most_workers() / image_size, 1);
+    const isize images =
+        imax((isize)(CORE_BUDGET / sizeof(real)) * parallel_most_workers() / image_size, 1);
     const void *mark = scratch_mark(memory);
     status result = STATUS_OK;
     for (isize n = 0; n < shape[0] && result == STATUS_OK; n += images) {
@@ -249,10 +241,15 @@ static status run_slices(const sample_bilinear_args *args, status run_slice(samp
         const isize count = imin(images, shape[0] - n);
         for (int i = 0; i < 5; i++)
             *tensors[i] = sliced(*tensors[i], 0, n, 1, count);
-        const sample_job job = {&slice,
-                                {slice.coords, shape[2], shape[3], args->relative, args->border},
-                                // A few points on a large image would not repay its copy.
-                                .packed = shape[1] >= LANES && 4 * points >= shape[2] * shape[3],
+        const sample_job job = {.args = &slice,
+                                .points = {.coords = slice.coords,
+                                           .height = shape[2],
+                                           .width = shape[3],
+                                           .relative = args->relative,
+                                           .border = args->border},
+                                .depth = ceil_div(shape[1], LANES),
+                                .packed = shape[1] >= LANES &&
+                                          MOST_PIXELS_PER_POINT * points >= shape[2] * shape[3],
                                 .workers = parallel_workers(0.5 * (double)(count * image_size))};
         result = run_slice(job, memory);
         scratch_rewind(memory, mark, NULL);

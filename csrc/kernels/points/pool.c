@@ -91,7 +91,7 @@ INLINE vec sum_or_mean_of(const pool_job *job, range hits, isize channel) {
     vec_wide sum = {0};
     for (isize hit = hits.begin; hit < hits.end; hit++)
         sum += WIDENED(features_of(job, point_of(job, hit), channel));
-    const isize divisor = job->args->reduction == POOL_MEAN ? range_size(hits) : 1;
+    const isize divisor = job->args->reduction == REDUCE_MEAN ? range_size(hits) : 1;
     return NARROWED(sum / (double)divisor);
 }
 
@@ -125,7 +125,7 @@ static void pool_cells(const void *context, range cells, int worker) {
         }
         const range hits = hits_of(job, voxel);
         real *row = output + cell * channels;
-        if (job->args->reduction == POOL_MAXIMUM)
+        if (job->args->reduction == REDUCE_MAXIMUM)
             write_maximum(job, hits, row, channels);
         else
             for (isize c = 0; c < channels; c += LANES)
@@ -201,7 +201,7 @@ INLINE void add_gradient(const pool_args *args, hit_source hit) {
     real *sum = tensor_at(&args->features, hit.point, 0, 0, 0);
     for (isize c = 0; c < channels; c += LANES) {
         const vec grad = vec_load_first(hit.upstream + c * stride, stride, channels - c);
-        const vec share = args->reduction == POOL_MEAN
+        const vec share = args->reduction == REDUCE_MEAN
                               ? grad / (real)hit.voxel_size
                               : vec_keep(won_by(&args->argmax, hit.voxel, c, hit.point), grad);
         vec_store_first(sum + c, 1, channels - c, vec_load_first(sum + c, 1, channels - c) + share);

@@ -2,6 +2,8 @@
 
 #include "runtime/dispatch.h"
 
+typedef enum { REDUCE_MAXIMUM, REDUCE_MEAN, REDUCE_SUM } reduction;
+
 // cells, starts and points are a hit_list (see hits.h). The kernels check each index as they
 // read it, so any values are safe.
 typedef struct {
@@ -9,7 +11,7 @@ typedef struct {
     tensor features;              // (P, C); backward writes its gradient here
     tensor pooled;                // (R, voxels in a box, C); backward reads its gradient here
     tensor argmax;                // (K, C) int32
-    enum { POOL_MAXIMUM, POOL_MEAN, POOL_SUM } reduction; // backward takes the first two
+    reduction reduction;          // backward takes the first two
 } pool_args;
 
 DECLARE_KERNEL(pool_forward, pool_args, UP_TO_256_BITS);

@@ -18,12 +18,7 @@ INLINE int x_first(int axis) {
     return 1 - axis;
 }
 
-enum { ROI_IMAGE, ROI_FIRST_CORNER, ROI_SECOND_CORNER = 3 };
-
-INLINE double roi_field(const roi_pool_args *args, isize roi, int field) {
-    const isize *stride = args->rois.stride;
-    return READ_ONCE((const double *)args->rois.data + roi * stride[0] + field * stride[1]);
-}
+enum { ROI_FIRST_CORNER = 1, ROI_SECOND_CORNER = 3 };
 
 // Both ends are exact, however far the other one is.
 INLINE double between(double start, double end, double length, double step, double steps) {
@@ -44,8 +39,8 @@ static span given_span(const roi_pool_args *args, isize roi, int axis, isize bin
 
 // A whole RoI along one axis, with the samples of one of its bins.
 static span roi_span(const roi_pool_args *args, isize roi, int axis) {
-    const double first = roi_field(args, roi, ROI_FIRST_CORNER + x_first(axis));
-    const double second = roi_field(args, roi, ROI_SECOND_CORNER + x_first(axis));
+    const double first = box_field(&args->rois, roi, ROI_FIRST_CORNER + x_first(axis));
+    const double second = box_field(&args->rois, roi, ROI_SECOND_CORNER + x_first(axis));
     const double scale = args->spatial_scale, shift = args->aligned ? 0.5 : 0;
     const bool is_sampled = args->kind == POOL_SAMPLE_MEAN || args->kind == POOL_SAMPLE_MAX;
     const double start = first * scale - shift;
@@ -63,12 +58,12 @@ static span roi_span(const roi_pool_args *args, isize roi, int axis) {
     return s;
 }
 
-static span bin_span(const roi_pool_args *args, span whole, isize roi, int axis, isize list) {
+static span bin_span(const roi_pool_args *args, span whole, isize roi, int axis, isize index) {
     const double bins = (double)args->bins[axis];
-    double moved = 0, place = (double)list;
+    double moved = 0, place = (double)index;
     if (args->offset.data) {
-        moved = whole.by_offset * *tensor_at(&args->offset, roi, x_first(axis), list, 0);
-        place = (double)(axis ? list % args->bins[1] : list / args->bins[1]);
+        moved = whole.by_offset * *tensor_at(&args->offset, roi, x_first(axis), index, 0);
+        place = (double)(axis ? index % args->bins[1] : index / args->bins[1]);
     }
     return (span){.low = moved + between(whole.low, whole.high, whole.size, place, bins),
                   .high = moved + between(whole.low, whole.high, whole.size, place + 1, bins),
@@ -77,38 +72,40 @@ static span bin_span(const roi_pool_args *args, span whole, isize roi, int axis,
                   .by_offset = whole.by_offset};
 }
 
+// A pixel's weight, and its derivatives.
+typedef struct {
+    double weight, slopes[2];
+} share;
+
 // Counts taps, and stores those that fit.
 typedef struct {
-    tap *taps, *slopes;
+    tap *taps, *slopes[2];
     isize count, room;
     int32_t last_pixel;
-    double weights[2], weight_slopes[2]; // of the last tap and the one before, still unrounded
+    share last[2]; // of the last tap and the one before, still unrounded
 } tap_writer;
 
 INLINE void append(tap_writer *w, int32_t pixel, double weight) {
-    if (w->count < w->room) {
+    if (w->count < w->room)
         w->taps[w->count] = (tap){pixel, (real)weight};
-        if (w->slopes)
-            w->slopes[w->count] = (tap){pixel, 0};
-    }
     w->count++;
     w->last_pixel = pixel;
 }
 
 // Samples come in rising order, so a pixel that has been seen is one of the last two.
-INLINE void merge(tap_writer *w, int32_t pixel, double weight, double slope) {
+INLINE void merge(tap_writer *w, int32_t pixel, share more) {
     if (w->count == 0 || pixel > w->last_pixel) {
         append(w, pixel, 0);
-        w->weights[1] = w->weights[0];
-        w->weight_slopes[1] = w->weight_slopes[0];
-        w->weights[0] = w->weight_slopes[0] = 0;
+        w->last[1] = w->last[0];
+        w->last[0] = (share){0};
     }
     const isize back = pixel < w->last_pixel, index = w->count - 1 - back;
-    if (in_range(index, (range){0, w->room})) {
-        w->taps[index].weight = (real)(w->weights[back] += weight);
-        if (w->slopes)
-            w->slopes[index].weight = (real)(w->weight_slopes[back] += slope);
-    }
+    if (!in_range(index, (range){0, w->room}))
+        return;
+    share *sum = &w->last[back];
+    w->taps[index].weight = (real)(sum->weight += more.weight);
+    for (int i = 0; i < 2 && w->slopes[i]; i++)
+        w->slopes[i][index] = (tap){w->taps[index].pixel, (real)(sum->slopes[i] += more.slopes[i])};
 }
 
 static void write_samples(tap_writer *w, span s, isize size, bool for_max) {
@@ -130,9 +127,9 @@ static void write_samples(tap_writer *w, span s, isize size, bool for_max) {
             append(w, at.low, 1 - at.weight);
             append(w, at.high, at.weight);
         } else if (at.low >= 0) {
-            const double share = 1 / s.samples, slope = at.moves * s.by_offset * share;
-            merge(w, at.low, (1 - at.weight) * share, -slope);
-            merge(w, at.high, at.weight * share, slope);
+            const double each = 1 / s.samples, slope = at.moves * s.by_offset * each;
+            merge(w, at.low, (share){(1 - at.weight) * each, {-slope}});
+            merge(w, at.high, (share){at.weight * each, {slope}});
         }
     }
 }
@@ -161,29 +158,28 @@ INLINE double under_slope(double from, double to, double pixel) {
     return (to - from) * (1 - ((from - pixel) + (to - pixel)) / 2);
 }
 
-// `moves` says how far the bin's two ends move with the RoI's corner.
-static void write_integral(tap_writer *w, span s, isize size, const double moves[2]) {
+// `along` says how far along the RoI the bin's two ends lie, from 0 to 1.
+static void write_integral(tap_writer *w, span s, isize size, double scale, const double along[2]) {
     const double end = fmin(ceil(s.high) + 1, (double)size), length = s.high - s.low;
     for (int32_t pixel = (int32_t)fmin(fmax(floor(s.low), 0), (double)size); pixel < end; pixel++) {
-        const double low = s.low - pixel, high = s.high - pixel;
         const double weight =
             (under_slope(s.low, s.high, pixel) + under_slope(-s.high, -s.low, -pixel)) / length;
-        const double slope = moves[0] * (weight - fmax(1 - fabs(low), 0)) +
-                             moves[1] * (fmax(1 - fabs(high), 0) - weight);
-        merge(w, pixel, weight, slope / length);
+        const double by_low = scale * (weight - fmax(1 - fabs(s.low - pixel), 0)) / length;
+        const double by_high = scale * (fmax(1 - fabs(s.high - pixel), 0) - weight) / length;
+        merge(w, pixel,
+              (share){weight,
+                      {(1 - along[0]) * by_low + (1 - along[1]) * by_high,
+                       along[0] * by_low + along[1] * by_high}});
     }
 }
 
-static void write_taps(const roi_pool_args *args, tap_writer *w, span s, int axis, isize list) {
+static void write_taps(const roi_pool_args *args, tap_writer *w, span s, int axis, isize index) {
     const isize size = args->input.shape[2 + axis];
     if (args->kind == POOL_INTEGRAL) {
         const double bins = (double)args->bins[axis];
-        double moves[2] = {(double)list / bins, (double)(list + 1) / bins};
-        for (int end = 0; end < 2; end++)
-            moves[end] =
-                args->spatial_scale * (args->by_second_corner ? moves[end] : 1 - moves[end]);
+        const double along[2] = {(double)index / bins, (double)(index + 1) / bins};
         if (s.high > s.low)
-            write_integral(w, s, size, moves);
+            write_integral(w, s, size, args->spatial_scale, along);
     } else if (args->kind == POOL_PIXEL_MAX) {
         write_pixels(w, s, size);
     } else if (args->kind == POOL_LINE_MAX) {
@@ -196,64 +192,87 @@ static void write_taps(const roi_pool_args *args, tap_writer *w, span s, int axi
 typedef struct {
     const roi_pool_args *args;
     const bin_table *table; // without taps, the pass only counts
+    isize *starts;          // for each item: its count of taps, and then where they go
 } table_job;
 
-static void write_list(const table_job *job, span whole, isize roi, int axis, isize index) {
+// Fills the lists of one RoI along one axis, from tap `first` on. Returns where they end.
+static isize write_lists(const table_job *job, isize roi, int axis, isize first) {
+    const roi_pool_args *args = job->args;
     const bin_table *table = job->table;
-    const span s = job->args->places.data ? given_span(job->args, roi, axis, index)
-                                          : bin_span(job->args, whole, roi, axis, index);
-    tap_list *list = (tap_list *)lists_of(table, roi, axis) + index;
-    tap_writer w = {0};
-    if (table->taps)
-        w = (tap_writer){table->taps + list->first,
-                         table->slopes ? table->slopes + list->first : NULL, .room = list->count};
-    list->is_finite = isfinite(s.high - s.low);
-    if (list->is_finite && s.samples > 0)
-        write_taps(job->args, &w, s, axis, index);
-    list->count = (int32_t)(table->taps ? imin(w.count, w.room) : w.count);
+    const span whole = roi_span(args, roi, axis);
+    tap_list *lists = (tap_list *)lists_of(table, roi, axis);
+    for (isize i = 0; i < table->lists_per_axis[axis]; i++) {
+        const span s = args->places.data ? given_span(args, roi, axis, i)
+                                         : bin_span(args, whole, roi, axis, i);
+        tap_writer w = {0};
+        if (table->taps) {
+            w = (tap_writer){table->taps + first, .room = lists[i].count};
+            for (int mover = 0; mover < count_movers(args); mover++)
+                w.slopes[mover] = table->slopes[mover] + first;
+        }
+        const bool is_finite = isfinite(s.high - s.low);
+        if (is_finite && s.samples > 0)
+            write_taps(args, &w, s, axis, i);
+        lists[i] =
+            (tap_list){first, (int32_t)(table->taps ? imin(w.count, w.room) : w.count), is_finite};
+        first += lists[i].count;
+    }
+    return first;
 }
 
-static void write_lists(const void *context, range rois, int worker) {
+static range pixels_among(const tap *taps, range listed) {
+    int32_t low = INT32_MAX, high = -1;
+    for (isize i = listed.begin; i < listed.end; i++) {
+        low = taps[i].pixel >= 0 && taps[i].pixel < low ? taps[i].pixel : low;
+        high = taps[i].pixel > high ? taps[i].pixel : high;
+    }
+    return (range){imin(low, high + 1), high + 1};
+}
+
+static void count_taps(const void *context, range items, int worker) {
     const table_job *job = context;
-    for (isize roi = rois.begin; roi < rois.end; roi++) {
-        for (int axis = 0; axis < 2; axis++) {
-            const span whole = roi_span(job->args, roi, axis);
-            for (isize i = 0; i < job->table->lists_per_axis[axis]; i++)
-                write_list(job, whole, roi, axis, i);
-        }
+    for (isize item = items.begin; item < items.end; item++) {
+        const isize roi = job->table->order.rois[item];
+        job->starts[item] = write_lists(job, roi, 1, write_lists(job, roi, 0, 0));
+    }
+}
+
+static void store_taps(const void *context, range items, int worker) {
+    const table_job *job = context;
+    const bin_table *table = job->table;
+    for (isize item = items.begin; item < items.end; item++) {
+        const isize roi = table->order.rois[item], first = job->starts[item];
+        const range rows = {first, write_lists(job, roi, 0, first)};
+        const range columns = {rows.end, write_lists(job, roi, 1, rows.end)};
+        footprint *f = &table->order.items.footprints[item];
+        *f = clip_footprint(
+            (footprint){f->n, pixels_among(table->taps, rows), pixels_among(table->taps, columns)},
+            &job->args->input);
+        const double repeats = bins_move_apart(job->args) ? (double)job->args->output.shape[2] : 1;
+        table->order.items.taps[item] =
+            (double)range_size(rows) * (double)range_size(columns) / repeats;
     }
 }
 
 status KERNEL(find_bins)(const roi_pool_args *args, bin_table *table, scratch *memory) {
     const isize rois = args->rois.shape[0], bins = args->output.shape[2];
     *table = (bin_table){.lists_per_axis = {bins_move_apart(args) ? bins : args->bins[0],
-                                            bins_move_apart(args) ? bins : args->bins[1]},
-                         .images = SCRATCH_ARRAY(memory, isize, rois),
-                         .by_image = reserve_buckets(rois, args->input.shape[0], memory)};
+                                            bins_move_apart(args) ? bins : args->bins[1]}};
     const isize lists = rois * (table->lists_per_axis[0] + table->lists_per_axis[1]);
     table->lists = SCRATCH_ARRAY(memory, tap_list, lists);
-    if (memory->exhausted)
-        return STATUS_NO_MEMORY;
-    for (isize roi = 0; roi < rois; roi++) {
-        const double image = roi_field(args, roi, ROI_IMAGE);
-        if (!(image >= 0 && image < (double)args->input.shape[0]))
-            return STATUS_BAD_INDEX;
-        table->images[roi] = (isize)image;
-    }
-    fill_buckets(&table->by_image, table->images);
+    const table_job job = {args, table, SCRATCH_ARRAY(memory, isize, rois + 1)};
+    const status ordered = order_rois(&args->rois, args->input.shape[0], &table->order, memory);
+    if (ordered != STATUS_OK)
+        return ordered;
 
-    const table_job job = {args, table};
-    const int workers = parallel_workers(50 * (double)lists);
-    parallel_for(workers, rois, write_lists, &job);
-    isize total = 0;
-    for (isize i = 0; i < lists; i++) {
-        table->lists[i].first = total;
-        total += table->lists[i].count;
-    }
+    const int workers = parallel_workers(100 * (double)lists);
+    parallel_for(workers, rois, count_taps, &job);
+    const isize total = counts_to_starts(job.starts, rois);
     table->taps = SCRATCH_ARRAY(memory, tap, total);
-    table->slopes = args->grad_offset.data ? SCRATCH_ARRAY(memory, tap, total) : NULL;
+    for (int mover = 0; mover < count_movers(args); mover++)
+        table->slopes[mover] = SCRATCH_ARRAY(memory, tap, total);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-    parallel_for(workers, rois, write_lists, &job);
+    parallel_for(workers, rois, store_taps, &job);
     return STATUS_OK;
 }

@@ -7,8 +7,7 @@
 #pragma once
 
 #include "kernels/regions/roi_pool.h"
-#include "primitives/buckets.h"
-#include "primitives/copy.h"
+#include "kernels/regions/rois.h"
 
 BUILT_FOR(UP_TO_256_BITS);
 
@@ -25,14 +24,18 @@ typedef struct {
 
 typedef struct {
     tap *taps;
-    tap *slopes; // if the offset needs a gradient: the derivative of each weight by it
+    // If the RoIs move: the derivative of each weight by the offset, or by each of two corners.
+    tap *slopes[2];
     tap_list *lists;
     isize lists_per_axis[2];
-    isize *images; // of each RoI
-    buckets by_image;
+    roi_order order;
 } bin_table;
 
 status KERNEL(find_bins)(const roi_pool_args *args, bin_table *table, scratch *memory);
+
+INLINE int count_movers(const roi_pool_args *args) {
+    return !args->grad_offset.data ? 0 : args->kind == POOL_INTEGRAL ? 2 : 1;
+}
 
 // Otherwise all the bins of a row share their list of rows, and alike for columns.
 INLINE bool bins_move_apart(const roi_pool_args *args) {
@@ -53,9 +56,6 @@ INLINE bin bin_at(const roi_pool_args *args, const bin_table *table, isize roi, 
     return (bin){lists_of(table, roi, 0)[bins_move_apart(args) ? own : p],
                  lists_of(table, roi, 1)[bins_move_apart(args) ? own : q]};
 }
-
-// The rest of the family's kernels. Channels go by in blocks of this many vectors.
-enum { BLOCK_VECTORS = 8, BLOCK = BLOCK_VECTORS * LANES };
 
 // Fills the output or, if it has data, the offset's gradient.
 status KERNEL(read_bins)(const roi_pool_args *args, const bin_table *table, scratch *memory);

@@ -27,8 +27,7 @@ typedef struct {
     tensor output; // (R, C, bins); backward reads its gradient here
     tensor argmax; // (R, C, bins) int32, for the maxima: the sample's number in its bin, or -1
     tensor grad_input;
-    tensor grad_offset; // for an integral: each bin's part of the gradient of one corner of its RoI
-    bool by_second_corner;
+    tensor grad_offset; // for an integral, (R, 4, bins): each bin's part of its corners' gradient
     pool_kind kind;
     isize bins[2]; // rows, columns
     isize sampling_ratio;

@@ -2,21 +2,30 @@
 
 #include "runtime/dispatch.h"
 
-// Sums of bilinear samples that rotated boxes place. Backward reads the gradient from `output`, and
-// writes `input`.
+// The mean of each bin's bilinear samples.
 typedef struct {
-    tensor input;  // (N, C, H, W)
-    tensor boxes;  // float64: (R, 6) RoIs of image, x, y, w, h, angle, or (N H W, 5) of y, x, w, h,
-                   // angle
-    tensor output; // (R, C, bins), or (N, C, H W)
+    tensor input;  // (N, C, H, W); backward writes its gradient here
+    tensor rois;   // (R, 6) float64: image, x, y, w, h, angle
+    tensor output; // (R, C, bins); backward reads its gradient here
     double spatial_scale;
-    bool backward;
-    isize points; // 1 or 5 for a box at each pixel, and 0 for RoIs, which have the rest
     isize bins[2], sampling_ratio;
     bool counts_in_float32, aligned, clockwise;
-} rotated_args;
+} rotated_rois_args;
 
-DECLARE_KERNEL(sample_rotated, rotated_args, UP_TO_256_BITS);
+DECLARE_KERNEL(rotated_rois_forward, rotated_rois_args, UP_TO_256_BITS);
+DECLARE_KERNEL(rotated_rois_backward, rotated_rois_args, UP_TO_256_BITS);
+
+// Each pixel, plus the samples at its own box.
+typedef struct {
+    tensor input;  // (N, C, H, W); backward writes its gradient here
+    tensor boxes;  // (N, H, W, 5) float64: y, x, w, h, angle
+    tensor output; // (N, C, H, W); backward reads its gradient here
+    double spatial_scale;
+    isize points; // the centre, and then up to four corners
+} feature_align_args;
+
+DECLARE_KERNEL(feature_align_forward, feature_align_args, UP_TO_256_BITS);
+DECLARE_KERNEL(feature_align_backward, feature_align_args, UP_TO_256_BITS);
 
 // output[r, g, o] = (1 - f) * input[r, g, o + s] + f * input[r, g, o + s + step], around the
 // circle, where s and f are shifts[r] and fractions[r].

@@ -1,33 +1,29 @@
-// The gradient of the input. Each task owns a part of it and goes through the RoIs in order, so the
-// size of the parts changes no bit.
-//
-// For a mean, that part is a band of rows in a block of channels, summed channels-last in the
-// cache. For a maximum each channel has its own winner, so the part is one plane, summed in place.
+// The gradient of the input. A mean adds to bands. For a maximum each channel has its own winner,
+// so vectors across channels would not help: a task owns one plane, and sums it in place.
 #include "kernels/regions/bins.h"
 
+#include "primitives/image/bands.h"
 #include "runtime/parallel.h"
 
 #include <stdatomic.h>
 
-enum { BAND_BYTES = 1 << 20, BATCH = 64 };
-
 typedef struct {
     const roi_pool_args *args;
     bin_table table;
-    isize blocks, bands, band_rows, depth; // `depth` counts the vectors of a pixel
-    vec *sums;                             // a band for each worker
+    // For maxima:
+    bool *starts_sum;
+    double *totals; // a plane for each worker, if any sum is long
     atomic_bool bad_index;
 } spread_job;
 
-typedef struct {
-    vec *sums;
-    range rows;
-    isize channel, channels;
-} band;
+// A mean's taps rise.
+INLINE range pixels_of(const tap *taps, tap_list list) {
+    return list.count ? (range){taps[list.first].pixel, taps[list.first + list.count - 1].pixel + 1}
+                      : (range){0};
+}
 
 INLINE bool meets(const tap *taps, tap_list list, range rows) {
-    return list.count > 0 && taps[list.first].pixel < rows.end &&
-           taps[list.first + list.count - 1].pixel >= rows.begin;
+    return ranges_meet(pixels_of(taps, list), rows);
 }
 
 // The bins from the first that meets these rows to the last.
@@ -42,21 +38,22 @@ static range bins_meeting(const spread_job *job, isize roi, range rows) {
     return (range){found.begin * each, found.end * each};
 }
 
-INLINE void spread_bin(const spread_job *job, band to, bin b, const vec *upstream,
-                       const int width) {
-    const tap *taps = job->table.taps;
-    const isize depth = job->depth, row_size = job->args->input.shape[3] * depth;
+INLINE void spread_channels(const band *to, const tap *taps, bin b, const vec *upstream, isize c,
+                            const int width) {
+    const range rows = to->rows;
+    const isize row_stride = to->sums.row_stride, column_stride = to->sums.column_stride;
+    real *sums = to->sums.data + c;
     vec held[BLOCK_VECTORS];
     UNROLL
     for (int k = 0; k < width; k++)
-        held[k] = upstream[k];
+        held[k] = upstream[c / LANES + k];
     for (isize i = b.rows.first; i < b.rows.first + b.rows.count; i++) {
         const tap y = taps[i];
-        if (!in_range(y.pixel, to.rows))
+        if (!in_range(y.pixel, rows))
             continue;
-        vec *row = to.sums + (y.pixel - to.rows.begin) * row_size;
+        real *row = sums + (y.pixel - rows.begin) * row_stride;
         for (isize j = b.columns.first; j < b.columns.first + b.columns.count; j++) {
-            vec *pixel = row + taps[j].pixel * depth;
+            vec *pixel = (vec *)(row + taps[j].pixel * column_stride);
             const vec weight = vec_splat(y.weight * taps[j].weight);
             UNROLL
             for (int k = 0; k < width; k++)
@@ -65,59 +62,32 @@ INLINE void spread_bin(const spread_job *job, band to, bin b, const vec *upstrea
     }
 }
 
-static void spread_batch(const spread_job *job, band to, isize roi, range bins) {
+static void spread_batch(const spread_job *job, band *to, isize roi, range bins) {
     const roi_pool_args *args = job->args;
-    const tensor *grad = &args->output;
-    vec upstream[BATCH][BLOCK_VECTORS];
-    for (isize i = 0; i < range_size(bins) && to.channels % LANES; i++)
-        upstream[i][to.channels / LANES] = (vec){0};
-    copy_matrix(
-        (matrix){(real *)upstream, BLOCK, 1},
-        (matrix){tensor_at(grad, roi, to.channel, bins.begin, 0), grad->stride[2], grad->stride[1]},
-        range_size(bins), to.channels);
+    result_batch upstream;
+    // Fewer than a vector of them would be transposed element by element.
+    const isize first = imax(imin(bins.begin, bins.end - LANES), 0);
+    const isize count = imin(imax(bins.end - first, LANES), args->output.shape[2] - first);
+    load_results(upstream, results_at(&args->output, roi, to->channels.begin, first), count,
+                 to->sums.channels);
     isize p = bins.begin / args->bins[1], q = bins.begin % args->bins[1];
-    for (isize i = 0; i < range_size(bins); i++) {
+    for (isize i = bins.begin; i < bins.end; i++) {
         const bin b = bin_at(args, &job->table, roi, p, q);
-        if (to.channels == BLOCK)
-            spread_bin(job, to, b, upstream[i], BLOCK_VECTORS);
-        else
-            for (isize k = 0; k * LANES < to.channels; k++)
-                spread_bin(job, (band){to.sums + k, to.rows}, b, upstream[i] + k, 1);
-        q = q + 1 < args->bins[1] ? q + 1 : 0;
-        p += q == 0;
+        FOR_CHANNELS(to->sums.column_stride, 1, BLOCK_VECTORS, spread_channels, to, job->table.taps,
+                     b, upstream[i - first]);
+        if (to->is_crowded)
+            KERNEL(carry_pixels)(to, pixels_of(job->table.taps, b.rows),
+                                 pixels_of(job->table.taps, b.columns));
+        next_bin(&p, &q, args->bins[1]);
     }
 }
 
-static void spread_bands(const void *context, range tasks, int worker) {
+static void spread_roi(const void *context, band *to, isize item, int worker) {
     const spread_job *job = context;
-    const tensor *result = &job->args->grad_input;
-    const buckets *by_image = &job->table.by_image;
-    const isize width = result->shape[3];
-    for (isize task = tasks.begin; task < tasks.end; task++) {
-        const isize top = task % job->bands * job->band_rows, n = task / job->bands / job->blocks;
-        const isize channel = task / job->bands % job->blocks * BLOCK;
-        const band to = {job->sums + worker * job->band_rows * width * job->depth,
-                         clip_range(top, top + job->band_rows, result->shape[2]), channel,
-                         imin(BLOCK, result->shape[1] - channel)};
-        const isize area = range_size(to.rows) * width;
-        bool touched = false;
-        for (isize i = by_image->starts[n]; i < by_image->starts[n + 1]; i++) {
-            const range bins = bins_meeting(job, by_image->items[i], to.rows);
-            for (isize first = bins.begin; first < bins.end; first += BATCH) {
-                if (!touched)
-                    zero_row((real *)to.sums, area * job->depth * LANES);
-                touched = true;
-                spread_batch(job, to, by_image->items[i],
-                             clip_range(first, first + BATCH, bins.end));
-            }
-        }
-        const matrix planes = {tensor_at(result, n, channel, top, 0), result->stride[1], 1};
-        if (touched)
-            copy_matrix(planes, (matrix){(real *)to.sums, 1, job->depth * LANES}, to.channels,
-                        area);
-        for (isize c = 0; c < to.channels && !touched; c++)
-            zero_row(matrix_at(planes, c, 0), area);
-    }
+    const isize roi = job->table.order.rois[item];
+    const range bins = bins_meeting(job, roi, to->rows);
+    for (isize first = bins.begin; first < bins.end; first += BATCH)
+        spread_batch(job, to, roi, clip_range(first, first + BATCH, bins.end));
 }
 
 // `taps` make one sample on each axis. Returns whether the bin has a sample of that number.
@@ -154,39 +124,54 @@ INLINE bool add_winners(const spread_job *job, isize roi, isize c, const int tap
 static void spread_planes(const void *context, range planes, int worker) {
     spread_job *job = (spread_job *)context;
     const tensor *result = &job->args->grad_input;
-    const buckets *by_image = &job->table.by_image;
+    const roi_order *order = &job->table.order;
     for (isize index = planes.begin; index < planes.end; index++) {
-        const isize n = index / result->shape[1], c = index % result->shape[1];
-        real *plane = tensor_at(result, n, c, 0, 0);
-        zero_row(plane, result->stride[1]);
-        for (isize i = by_image->starts[n]; i < by_image->starts[n + 1]; i++)
+        const isize n = index / result->shape[1], c = index % result->shape[1],
+                    area = result->stride[1];
+        long_sums plane = {tensor_at(result, n, c, 0, 0),
+                           job->totals ? job->totals + worker * area : NULL, area};
+        zero_row(plane.sums, area);
+        for (isize item = order->items.starts[n]; item < order->items.starts[n + 1]; item++) {
+            if (job->totals && job->starts_sum[item])
+                carry(&plane);
             if (!(job->args->kind == POOL_PIXEL_MAX
-                      ? add_winners(job, by_image->items[i], c, 1, plane)
-                      : add_winners(job, by_image->items[i], c, 2, plane)))
+                      ? add_winners(job, order->rois[item], c, 1, plane.sums)
+                      : add_winners(job, order->rois[item], c, 2, plane.sums)))
                 job->bad_index = true;
+        }
+        settle(&plane);
     }
 }
 
-status KERNEL(spread_bins)(const roi_pool_args *args, const bin_table *table, scratch *memory) {
-    const isize *shape = args->input.shape, area = shape[2] * shape[3];
-    const double results = (double)args->output.shape[0] * (double)args->output.shape[2];
-    const int workers =
-        parallel_workers((results + 0.3 * (double)(shape[0] * area)) * (double)shape[1]);
-    spread_job job = {args, *table, ceil_div(shape[1], BLOCK)};
-    if (shape[0] * shape[1] * area == 0)
-        return STATUS_OK;
-    if (is_maximum(args->kind)) {
-        parallel_for(workers, shape[0] * shape[1], spread_planes, &job);
-        return job.bad_index ? STATUS_BAD_INDEX : STATUS_OK;
-    }
-    job.depth = ceil_div(imin(shape[1], BLOCK), LANES);
-    const isize to_fit = ceil_div(area * job.depth * VECTOR_BYTES, BAND_BYTES);
-    const isize to_share = ceil_div(2 * (isize)workers, shape[0] * job.blocks);
-    job.band_rows = ceil_div(shape[2], imax(to_fit, to_share));
-    job.bands = ceil_div(shape[2], job.band_rows);
-    job.sums = SCRATCH_ARRAY(memory, vec, workers * job.band_rows * shape[3] * job.depth);
+static status spread_maxima(spread_job *job, int workers, scratch *memory) {
+    const isize *shape = job->args->input.shape;
+    const image_items *items = &job->table.order.items;
+    job->starts_sum = SCRATCH_ARRAY(memory, bool, items->count);
+    for (isize i = 0; i < items->count; i++) // only the winners add
+        items->taps[i] = (double)job->args->output.shape[2];
+    workers = (int)imin(workers, shape[0] * shape[1]);
+    if (!memory->exhausted && KERNEL(plan_sums)(items, (range){0, shape[0]}, job->starts_sum))
+        job->totals = SCRATCH_ARRAY(memory, double, workers *shape[2] * shape[3]);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-    parallel_for(workers, shape[0] * job.blocks * job.bands, spread_bands, &job);
-    return STATUS_OK;
+    parallel_for(workers, shape[0] * shape[1], spread_planes, job);
+    return job->bad_index ? STATUS_BAD_INDEX : STATUS_OK;
+}
+
+status KERNEL(spread_bins)(const roi_pool_args *args, const bin_table *table, scratch *memory) {
+    const isize *shape = args->input.shape, pixels = shape[0] * shape[2] * shape[3];
+    const double taps = all_taps(&table->order.items);
+    const int workers = parallel_workers(0.3 * (taps + (double)pixels) * (double)shape[1]);
+    spread_job job = {args, *table};
+    if (pixels * shape[1] == 0)
+        return STATUS_OK;
+    if (is_maximum(args->kind))
+        return spread_maxima(&job, workers, memory);
+    return KERNEL(spread_bands)(&(band_job){.grad = &args->grad_input,
+                                            .cut = blocks_of(shape[1], BLOCK, true),
+                                            .items = table->order.items,
+                                            .body = spread_roi,
+                                            .context = &job,
+                                            .workers = workers},
+                                memory);
 }

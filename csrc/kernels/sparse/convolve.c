@@ -6,12 +6,12 @@
 #include "kernels/sparse/convolve.h"
 
 #include "kernels/sparse/pairs.h"
-#include "primitives/copy.h"
 #include "primitives/long_sum.h"
 #include "primitives/product.h"
+#include "runtime/budgets.h"
 #include "runtime/parallel.h"
 
-enum { SUMS_BYTES = 128 << 10, PAIRS_AT_ONCE = 64 };
+enum { PAIRS_AT_ONCE = 64 };
 
 typedef struct {
     const sparse_conv_args *args;
@@ -29,12 +29,12 @@ static conv_job job_for(const sparse_conv_args *args, atomic_bool *bad_index) {
     const isize *shape = args->weights.shape, sites = args->table.shape[1];
     const double each =
         1 + (double)(shape[1] * shape[2]) / 200; // if a quarter of the taps are used
-    return (conv_job){args,
-                      shape[0],
-                      sites,
-                      shape[1],
-                      shape[2],
-                      round_up(shape[2], LANES),
+    return (conv_job){.args = args,
+                      .taps = shape[0],
+                      .sites = sites,
+                      .channels = shape[1],
+                      .outputs = shape[2],
+                      .width = round_up(shape[2], LANES),
                       .workers = parallel_workers((double)(shape[0] * sites) * each),
                       .bad_index = bad_index};
 }
@@ -46,17 +46,11 @@ INLINE real *packed_weights(const conv_job *job, isize tap) {
 static void pack_weights(const void *context, range taps, int worker) {
     const conv_job *job = context;
     const tensor *weights = &job->args->weights;
-    for (isize tap = taps.begin; tap < taps.end; tap++) {
-        for (isize first = 0; first < job->outputs; first += PANEL) {
-            real *panel = packed_weights(job, tap) + first * job->channels;
-            if (job->outputs - first < PANEL)
-                zero_row(panel, job->channels * PANEL);
-            copy_matrix((matrix){panel, PANEL, 1},
-                        (matrix){tensor_at(weights, tap, 0, first, 0), weights->stride[1],
-                                 weights->stride[2]},
-                        job->channels, imin(PANEL, job->outputs - first));
-        }
-    }
+    for (isize tap = taps.begin; tap < taps.end; tap++)
+        KERNEL(pack_panels)(
+            packed_weights(job, tap), job->channels * PANEL,
+            (matrix){tensor_at(weights, tap, 0, 0, 0), weights->stride[1], weights->stride[2]},
+            job->channels, job->outputs);
 }
 
 static void write_block(const conv_job *job, range block, const real *sums) {
@@ -83,16 +77,17 @@ static void convolve_blocks(const void *context, range blocks, int worker) {
         zero_row(sums, range_size(block) * job->width);
         for (isize tap = 0; tap < job->taps; tap++) {
             list_pairs(&pairs, &job->args->table, tap, block, features->shape[0], job->bad_index);
-            KERNEL(multiply)(&(product){as_matrix(features),
-                                        {packed_weights(job, tap), PANEL, job->channels * PANEL},
-                                        {sums, job->width, 1},
-                                        pairs.count,
-                                        job->outputs,
-                                        job->channels,
-                                        .adds = true,
-                                        .trims = true,
-                                        pairs.inputs,
-                                        pairs.outputs});
+            KERNEL(multiply)(
+                &(product){.left = as_matrix(features),
+                           .right = packed_panels(packed_weights(job, tap), job->channels * PANEL),
+                           .result = {sums, job->width, 1},
+                           .rows = pairs.count,
+                           .columns = job->outputs,
+                           .depth = job->channels,
+                           .adds = true,
+                           .trims = true,
+                           .left_rows = pairs.inputs,
+                           .result_rows = pairs.outputs});
         }
         write_block(job, block, sums);
     }
@@ -101,7 +96,8 @@ static void convolve_blocks(const void *context, range blocks, int worker) {
 status KERNEL(sparse_conv)(const sparse_conv_args *args, scratch *memory) {
     atomic_bool bad_index = false;
     conv_job job = job_for(args, &bad_index);
-    const isize for_cache = iclamp(SUMS_BYTES / (job.width * (isize)sizeof(real)), 128, MOST_PAIRS);
+    const isize for_cache =
+        iclamp(CACHE_BUDGET / (job.width * (isize)sizeof(real)), 128, MOST_PAIRS);
     job.block = imin(for_cache, ceil_div(job.sites, (isize)4 * job.workers - 3));
     job.worker_size = job.block * job.width;
     job.weights = scratch_take(memory, job.taps * job.channels,
@@ -137,11 +133,11 @@ static void sum_pairs(const void *context, range tasks, int worker) {
     for (isize task = tasks.begin; task < tasks.end; task++) {
         const isize start = task / job->taps * job->block,
                     end = imin(start + job->block, job->sites);
-        product p = {{inputs, 1, round_up(job->channels, LANES)},
-                     {grads, job->width, PANEL},
-                     {job->weights + task * job->channels * job->width, job->width, 1},
-                     job->channels,
-                     job->outputs,
+        product p = {.left = {inputs, 1, round_up(job->channels, LANES)},
+                     .right = panels_by_rows(grads, job->width),
+                     .result = {job->weights + task * job->channels * job->width, job->width, 1},
+                     .rows = job->channels,
+                     .columns = job->outputs,
                      .adds = true,
                      .trims = true};
         zero_row(p.result.data, job->channels * job->width);

@@ -1,11 +1,12 @@
-// Scattered points on channels-last images, for the deformable operators. A point's taps are a quad
-// of pixels. A tap outside the image leads to a spare pixel, so the loops have no branches.
+// Scattered points on channels-last images. A point's taps are a quad of pixels. They are found
+// first, and then applied to all channels, by loops that see only pointers and weights.
 #pragma once
 
 #include "primitives/bilinear/taps.h"
+#include "primitives/image/block.h"
 
-// Channels go by QUAD_VECTORS at a time, and then by single vectors, of which the last is ragged.
-enum { QUAD = 4, QUAD_VECTORS = 4, QUAD_CHANNELS = QUAD_VECTORS * LANES };
+// The usual 32 channels go by at once.
+enum { QUAD = 4, QUAD_VECTORS = LANES > 8 ? 2 : 4 };
 
 // Of LANES points.
 typedef struct {
@@ -37,96 +38,109 @@ INLINE void find_quads(taps t, vec scale, image_lanes image, quads *q) {
     q->scale = scale;
 }
 
-// `outside` is a pixel of zeros in an image that is read, and a sink in one that is added to.
+// Some pixels of an image, counted along its rows. A tap on any other leads to `outside`, so that
+// no loop has a branch: zeros in an image that is read, and a sink in one that is added to.
 typedef struct {
     real *data, *outside;
     isize stride, channels;
+    range pixels;
 } pixel_list;
 
-INLINE real *tap_pixel(const pixel_list *image, const quads *q, int tap, isize lane) {
-    const isize pixel = q->pixel[tap][lane];
-    return pixel < 0 ? image->outside : image->data + pixel * image->stride;
+// Bit l is set if lane l has a tap among the pixels.
+INLINE unsigned lanes_meeting(const quads *q, range pixels) {
+    vec_int32 meets = {0};
+    UNROLL
+    for (int tap = 0; tap < QUAD; tap++)
+        meets |= (q->pixel[tap] >= (int32_t)pixels.begin) & (q->pixel[tap] < (int32_t)pixels.end);
+    return vec_bits(__builtin_convertvector(meets, vec_mask));
 }
 
-INLINE vec load_vector(const real *from, isize c, isize channels, const int width) {
-    return width > 1 ? vec_load(from + c) : vec_load_first(from + c, 1, channels - c);
-}
+// Of one point.
+typedef struct {
+    real *pixel[QUAD];
+    real weight[QUAD];
+} quad;
 
-INLINE void store_vector(real *to, isize c, isize channels, const int width, vec value) {
-    vec_store_first(to + c, 1, width > 1 ? LANES : channels - c, value);
-}
-
-// Runs `step(arguments..., c, width)` over the channels.
-#define FOR_CHANNELS(channels, step, ...)                                                          \
-    do {                                                                                           \
-        isize from = 0;                                                                            \
-        for (; from + QUAD_CHANNELS <= (channels); from += QUAD_CHANNELS)                          \
-            step(__VA_ARGS__, from, QUAD_VECTORS);                                                 \
-        for (; from < (channels); from += LANES)                                                   \
-            step(__VA_ARGS__, from, 1);                                                            \
-    } while (0)
-
-// One point's samples, in `width` vectors from channel c.
-INLINE void blend_quad(const pixel_list *image, const quads *q, isize lane, vec *samples, isize c,
-                       const int width) {
+INLINE quad quad_at(const pixel_list *image, const quads *q, isize lane) {
+    quad found;
     UNROLL
     for (int tap = 0; tap < QUAD; tap++) {
-        const real *pixel = tap_pixel(image, q, tap, lane);
-        const vec weight = vec_splat(q->weight[tap][lane]);
+        const isize place = q->pixel[tap][lane] - image->pixels.begin;
+        found.pixel[tap] = (size_t)place < (size_t)range_size(image->pixels)
+                               ? image->data + place * image->stride
+                               : image->outside;
+        found.weight[tap] = q->weight[tap][lane];
+    }
+    return found;
+}
+
+// One point's samples, in `width` vectors from channel c. With `adds`, on top of what they hold.
+INLINE void blend_quad(const quad *q, isize channels, isize stride, const bool adds, vec *samples,
+                       isize c, const int width) {
+    UNROLL
+    for (int tap = 0; tap < QUAD; tap++) {
+        const vec weight = vec_splat(q->weight[tap]);
         UNROLL
         for (isize k = 0; k < width; k++) {
-            const vec value = load_vector(pixel, c + k * LANES, image->channels, width);
-            samples[k] = tap ? vec_fma(weight, value, samples[k]) : weight * value;
+            const vec value = load_channels(q->pixel[tap], c + k * LANES, channels, stride, width);
+            samples[k] = tap || adds ? vec_fma(weight, value, samples[k]) : weight * value;
         }
     }
 }
 
-INLINE void add_dots(const pixel_list *image, const quads *q, isize lane, const real *upstream,
-                     vec sums[QUAD], isize c, const int width) {
+INLINE void add_dots(const quad *q, isize channels, const real *upstream, vec sums[QUAD], isize c,
+                     const int width) {
     UNROLL
     for (isize k = 0; k < width; k++) {
-        const vec grad = load_vector(upstream, c + k * LANES, image->channels, width);
+        const vec grad = load_channels(upstream, c + k * LANES, channels, 1, width);
         UNROLL
         for (int tap = 0; tap < QUAD; tap++)
             sums[tap] = vec_fma(
-                grad,
-                load_vector(tap_pixel(image, q, tap, lane), c + k * LANES, image->channels, width),
-                sums[tap]);
+                grad, load_channels(q->pixel[tap], c + k * LANES, channels, 1, width), sums[tap]);
     }
 }
 
 // Sets one lane of `dots` to the products of the samples' gradient with each tap's pixel.
-INLINE void dot_quad(const pixel_list *image, const quads *q, isize lane, const real *upstream,
+INLINE void dot_quad(const pixel_list *image, const quads *all, isize lane, const real *upstream,
                      real dots[QUAD][LANES]) {
+    const quad q = quad_at(image, all, lane);
     vec sums[QUAD] = {0};
-    FOR_CHANNELS(image->channels, add_dots, image, q, lane, upstream, sums);
+    FOR_CHANNELS(image->channels, 1, QUAD_VECTORS, add_dots, &q, image->channels, upstream, sums);
     UNROLL
     for (int tap = 0; tap < QUAD; tap++)
         dots[tap][lane] = vec_sum(sums[tap]);
 }
 
-INLINE void add_to_taps(const pixel_list *image, const quads *q, isize lane, const real *upstream,
-                        isize c, const int width) {
+INLINE void add_to_taps(const quad *q, isize channels, const real *upstream, isize c,
+                        const int width) {
     vec grads[QUAD_VECTORS];
     UNROLL
     for (isize k = 0; k < width; k++)
-        grads[k] = load_vector(upstream, c + k * LANES, image->channels, width);
+        grads[k] = load_channels(upstream, c + k * LANES, channels, 1, width);
     UNROLL
     for (int tap = 0; tap < QUAD; tap++) {
-        real *pixel = tap_pixel(image, q, tap, lane);
-        const vec weight = vec_splat(q->weight[tap][lane]);
+        const vec weight = vec_splat(q->weight[tap]);
         UNROLL
         for (isize k = 0; k < width; k++) {
-            const vec before = load_vector(pixel, c + k * LANES, image->channels, width);
-            store_vector(pixel, c + k * LANES, image->channels, width,
-                         vec_fma(weight, grads[k], before));
+            const vec before = load_channels(q->pixel[tap], c + k * LANES, channels, 1, width);
+            store_channels(q->pixel[tap], c + k * LANES, channels, width,
+                           vec_fma(weight, grads[k], before));
         }
     }
 }
 
 // Adds the samples' gradient to the image's.
-INLINE void spread_quad(const pixel_list *image, const quads *q, isize lane, const real *upstream) {
-    FOR_CHANNELS(image->channels, add_to_taps, image, q, lane, upstream);
+INLINE void spread_quad(quad q, isize channels, const real *upstream) {
+    FOR_CHANNELS(channels, 1, QUAD_VECTORS, add_to_taps, &q, channels, upstream);
+}
+
+// For each lane that meets the pixels. Lane l's gradient is at upstream + l * step.
+INLINE void spread_quads(const pixel_list *sums, const quads *q, unsigned lanes,
+                         const real *upstream, isize step) {
+    for (lanes &= lanes_meeting(q, sums->pixels); lanes;) {
+        const int lane = pop_bit(&lanes);
+        spread_quad(quad_at(sums, q, lane), sums->channels, upstream + lane * step);
+    }
 }
 
 typedef struct {

@@ -3,50 +3,10 @@
 // TILE cells of a row have their weights or sums in registers while the channels go by.
 #include "primitives/bilinear/windows.h"
 
+#include "primitives/long_sum.h"
 #include "runtime/parallel.h"
 
-enum { TILE = 10, PACK_RUN = 256, PREFETCH_POINTS = 32 };
-
-// Channels vary slowest, so that only LANES planes are read at a time, each in order.
-void KERNEL(pack_vectors)(vec *to, matrix from, isize count, isize channels) {
-    const isize depth = ceil_div(channels, LANES);
-    for (isize c = 0; c < channels; c += LANES, to++) {
-        isize i = 0;
-        for (; from.row_stride == 1 && i + LANES <= count; i += LANES) {
-            vec block[LANES];
-            UNROLL
-            for (int k = 0; k < LANES; k++)
-                block[k] = c + k < channels ? vec_load(from.data + (c + k) * from.column_stride + i)
-                                            : (vec){0};
-            vec_transpose(block);
-            UNROLL
-            for (int k = 0; k < LANES; k++)
-                to[(i + k) * depth] = block[k];
-        }
-        for (; i < count; i++)
-            to[i * depth] = vec_load_first(matrix_at(from, i, c), from.column_stride, channels - c);
-    }
-}
-
-void KERNEL(unpack_vectors)(matrix to, const vec *from, isize count, isize channels) {
-    const isize depth = ceil_div(channels, LANES);
-    for (isize c = 0; c < channels; c += LANES, from++) {
-        isize i = 0;
-        for (; i + LANES <= count; i += LANES) { // an output's points are contiguous
-            vec block[LANES];
-            UNROLL
-            for (int k = 0; k < LANES; k++)
-                block[k] = from[(i + k) * depth];
-            vec_transpose(block);
-            UNROLL
-            for (int k = 0; k < LANES; k++)
-                if (c + k < channels)
-                    vec_store(to.data + (c + k) * to.column_stride + i, block[k]);
-        }
-        for (; i < count; i++)
-            vec_store_first(matrix_at(to, i, c), to.column_stride, channels - c, from[i * depth]);
-    }
-}
+enum { TILE = 10, PREFETCH_POINTS = 32 };
 
 typedef enum { DOT, BLEND, SPREAD } operation;
 
@@ -82,17 +42,17 @@ INLINE int run_tile(const operation op, vec *vector, vec *pixel, isize depth, re
     return count;
 }
 
-// One row of one window. `row` is that row of the image, and `cells` starts at the window's edge.
-INLINE void run_row(const operation op, vec *vector, vec *row, const pixels *image, corner c,
-                    isize side, real *cells, isize stride) {
-    const isize depth = image->depth;
-    if (side == 2 && c.x >= 0 && c.x + 1 < image->width) { // or this overhead would be the work
-        run_tile(op, vector, row + c.x * depth, depth, cells, stride, 2);
+// One row of one window, on row y of the image. `cells` starts at the window's edge.
+INLINE void run_row(const operation op, vec *vector, const image_block *image, isize width, isize y,
+                    corner c, isize side, real *cells, isize stride) {
+    const isize depth = (isize)((size_t)image->column_stride / LANES);
+    if (side == 2 && c.x >= 0 && c.x + 1 < width) { // or this overhead would be the work
+        run_tile(op, vector, (vec *)pixel_at(image, y, c.x), depth, cells, stride, 2);
         return;
     }
-    const range inside = columns_inside(c, side, image->width);
+    const range inside = columns_inside(c, side, width);
     for (isize q = inside.begin; q < inside.end;) {
-        vec *pixel = row + (c.x + q) * depth;
+        vec *pixel = (vec *)pixel_at(image, y, c.x + q);
         if (inside.end - q >= TILE)
             q += run_tile(op, vector, pixel, depth, cells + q * stride, stride, TILE);
         else if (inside.end - q >= 4)
@@ -102,94 +62,40 @@ INLINE void run_row(const operation op, vec *vector, vec *row, const pixels *ima
     }
 }
 
-INLINE void run_windows(const operation op, const pixels *given, isize n, windows w) {
-    const pixels image = *given;
+INLINE void run_windows(const operation op, const packed_image *packed, isize n, windows w) {
+    if (packed->blocks == 0)
+        return;
+    const image_block image = KERNEL(block_at)(packed, n, 0);
+    const isize height = packed->input.shape[2], width = packed->input.shape[3];
+    const isize depth = image.column_stride / LANES;
     for (int32_t turn = 0; turn < w.side; turn++) {
         for (isize i = 0; i < w.count; i++) {
             const corner c = w.corners[i];
             // Each takes its row that equals `turn` modulo the side, so all meet the same pixels.
             const int32_t side = (int32_t)w.side;
             const isize p = side == 2 ? turn : (turn + side - c.y % side) % side;
-            if (in_range(c.y + p, (range){0, image.height}))
-                run_row(op, w.vectors + i * image.depth, pixel_at(&image, n, c.y + p, 0), &image, c,
-                        w.side, w.cells + p * w.side * w.cell_stride + i, w.cell_stride);
+            if (in_range(c.y + p, (range){0, height}))
+                run_row(op, w.vectors + i * depth, &image, width, c.y + p, c, w.side,
+                        w.cells + p * w.side * w.cell_stride + i, w.cell_stride);
         }
     }
 }
 
-void KERNEL(dot_windows)(const pixels *image, isize n, const windows *w) {
+void KERNEL(dot_windows)(const packed_image *image, isize n, const windows *w) {
     zero_row(w->cells, w->side * w->side * w->cell_stride);
     run_windows(DOT, image, n, *w);
 }
 
-void KERNEL(blend_windows)(const pixels *image, isize n, const windows *w) {
-    zero_row((real *)w->vectors, w->count * image->depth * LANES);
+void KERNEL(blend_windows)(const packed_image *image, isize n, const windows *w) {
+    zero_row((real *)w->vectors, w->count * round_up(image->input.shape[1], LANES));
     run_windows(BLEND, image, n, *w);
 }
 
-typedef struct {
-    const tensor *image;
-    const window_index *index;
-    pixels vectors, rows;
-    const real *cells;
-} spread_job;
-
-static void spread_rows(const void *context, range rows, int worker) {
-    const spread_job job = *(const spread_job *)context;
-    const isize side = job.index->side, height = job.index->height, width = job.rows.width;
-    const isize *items = job.index->by_top_row.items;
-    const isize last = job.index->by_top_row.starts[job.index->by_top_row.bucket_count] - 1;
-    vec *sums = pixel_at(&job.rows, worker, 0, 0);
-    for (isize row = rows.begin; row < rows.end; row++) {
-        const isize n = row / height, y = row % height;
-        zero_row((real *)sums, width * job.rows.depth * LANES);
-        const range meeting = points_meeting(job.index, n, y);
-        for (isize i = meeting.begin; i < meeting.end; i++) {
-            // The points of a row are scattered, so no hardware prefetcher follows them.
-            const isize point = items[i], later = items[imin(i + PREFETCH_POINTS, last)];
-            __builtin_prefetch(job.index->corners + later);
-            __builtin_prefetch(job.vectors.data + later * job.rows.depth);
-            __builtin_prefetch(job.cells + later * side * side);
-            const corner c = job.index->corners[point];
-            run_row(SPREAD, job.vectors.data + point * job.rows.depth, sums, &job.rows, c, side,
-                    (real *)job.cells + (point * side + y - c.y) * side, 1);
-        }
-        KERNEL(unpack_vectors)(by_point(job.image, (run){n, y}), sums, width, job.image->shape[1]);
-    }
-}
-
-void KERNEL(spread_windows)(const tensor *image, const window_index *index, const pixels *vectors,
-                            const real *cells, vec *rows, int workers) {
-    const spread_job job = {image, index, *vectors, {rows, 1, index->width, vectors->depth}, cells};
-    if (index->width > 0 && vectors->depth > 0)
-        parallel_for(workers, image->shape[0] * index->height, spread_rows, &job);
-}
-
-pixels KERNEL(reserve_pixels)(const tensor *image, scratch *memory) {
-    const isize *shape = image->shape, depth = ceil_div(shape[1], LANES);
-    return (pixels){SCRATCH_ARRAY(memory, vec, shape[0] * shape[2] * shape[3] * depth), shape[2],
-                    shape[3], depth};
-}
-
-typedef struct {
-    const pixels *packed;
-    sampling grid;
-} pack_job;
-
-static void pack_runs(const void *context, range runs, int worker) {
-    const pack_job *job = context;
-    const tensor *image = &job->grid.coords;
-    for (isize index = runs.begin; index < runs.end; index++) {
-        const run r = run_at(&job->grid, PACK_RUN, index);
-        KERNEL(pack_vectors)(pixel_at(job->packed, r.n, r.row, r.column), by_point(image, r),
-                             r.count, image->shape[1]);
-    }
-}
-
-void KERNEL(pack_pixels)(const pixels *packed, const tensor *image) {
-    const pack_job job = {packed, {*image}};
-    const double vectors = (double)count_points(&job.grid) * (double)packed->depth;
-    parallel_for(parallel_workers(3 * vectors), count_runs(&job.grid, PACK_RUN), pack_runs, &job);
+packed_image KERNEL(pack_for_windows)(const tensor *image, const footprint *reads, isize count,
+                                      scratch *memory) {
+    packed_image packed = KERNEL(plan_image)(image, whole_pixels(image), reads, count, memory);
+    KERNEL(pack_image)(&packed, memory);
+    return packed;
 }
 
 window_index KERNEL(reserve_window_index)(const sampling *s, isize side, scratch *memory) {
@@ -218,8 +124,88 @@ static void find_keys(const void *context, range points, int worker) {
     }
 }
 
-void KERNEL(build_window_index)(const window_index *index) {
+static void build_window_index(const window_index *index) {
     const isize points = index->by_top_row.item_count;
     parallel_for(parallel_workers((double)points), points, find_keys, index);
     fill_buckets(&index->by_top_row, index->keys);
+}
+
+typedef struct {
+    const tensor *image;
+    const window_index *index;
+    vec *vectors;
+    const real *cells;
+    isize depth, points_per_sum;
+    vec *rows;      // one for each worker
+    double *totals; // likewise, if any row has more points than a sum takes
+} spread_job;
+
+INLINE void spread_points(const spread_job *job, range listed, isize y, real *sums) {
+    const isize side = job->index->side, width = job->index->width, depth = job->depth;
+    const isize *items = job->index->by_top_row.items;
+    const isize last = job->index->by_top_row.starts[job->index->by_top_row.bucket_count] - 1;
+    const image_block row = {sums, .column_stride = depth * LANES};
+    for (isize i = listed.begin; i < listed.end; i++) {
+        // The points of a row are scattered, so no hardware prefetcher follows them.
+        const isize point = items[i], later = items[imin(i + PREFETCH_POINTS, last)];
+        __builtin_prefetch(job->index->corners + later);
+        __builtin_prefetch(job->vectors + later * depth);
+        __builtin_prefetch(job->cells + later * side * side);
+        const corner c = job->index->corners[point];
+        run_row(SPREAD, job->vectors + point * depth, &row, width, 0, c, side,
+                (real *)job->cells + (point * side + y - c.y) * side, 1);
+    }
+}
+
+static void spread_rows(const void *context, range rows, int worker) {
+    const spread_job job = *(const spread_job *)context;
+    const isize height = job.index->height, width = job.index->width, size = width * job.depth;
+    for (isize row = rows.begin; row < rows.end; row++) {
+        const run r = {.n = row / height, .row = row % height};
+        const range meeting = points_meeting(job.index, r.n, r.row);
+        if (range_size(meeting) == 0) {
+            for (isize c = 0; c < job.image->shape[1]; c++)
+                zero_row(tensor_at(job.image, r.n, c, r.row, 0), width);
+            continue;
+        }
+        long_sums sums = {(real *)(job.rows + worker * size),
+                          job.totals ? job.totals + worker * size * LANES : NULL, size * LANES};
+        zero_row(sums.sums, sums.count);
+        for (isize i = meeting.begin; i < meeting.end; i += job.points_per_sum) {
+            if (i > meeting.begin)
+                carry(&sums);
+            spread_points(&job, clip_range(i, i + job.points_per_sum, meeting.end), r.row,
+                          sums.sums);
+        }
+        settle(&sums);
+        KERNEL(unpack_vectors)(by_point(job.image, r), (vec *)sums.sums, width,
+                               job.image->shape[1]);
+    }
+}
+
+status KERNEL(spread_windows)(const tensor *image, const window_index *index, const vec *vectors,
+                              const real *cells, int workers, scratch *memory) {
+    const isize rows = image->shape[0] * index->height, width = index->width;
+    // A carry takes a pass over the row, which this many points repay.
+    spread_job job = {image,
+                      index,
+                      (vec *)vectors,
+                      cells,
+                      .depth = ceil_div(image->shape[1], LANES),
+                      .points_per_sum = imax(LONG_SUM, 3 * width)};
+    if (rows * width * job.depth == 0)
+        return STATUS_OK;
+    build_window_index(index);
+    isize most_points = 0;
+    for (isize n = 0; n < image->shape[0]; n++)
+        for (isize y = 0; y < index->height; y++)
+            most_points = imax(most_points, range_size(points_meeting(index, n, y)));
+    workers = (int)imin(imax(workers, parallel_workers((double)(rows * width * job.depth))), rows);
+    job.rows = SCRATCH_ARRAY(memory, vec, workers * width * job.depth);
+    if (most_points > job.points_per_sum)
+        job.totals = SCRATCH_ARRAY(memory, double, workers * width * job.depth * LANES);
+    if (memory->exhausted)
+        return STATUS_NO_MEMORY;
+    parallel_for(workers, rows, spread_rows, &job);
+    return STATUS_OK;
 }

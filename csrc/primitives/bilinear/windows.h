@@ -7,25 +7,18 @@
 
 #include "primitives/bilinear/taps.h"
 #include "primitives/buckets.h"
+#include "primitives/image/packed.h"
 
 BUILT_FOR(UP_TO_512_BITS);
 
-// A channels-last copy of (N, C, H, W). Each pixel is padded with zeros to whole vectors.
-typedef struct {
-    vec *data;
-    isize height, width, depth; // `depth` counts vectors
-} pixels;
-
-pixels KERNEL(reserve_pixels)(const tensor *image, scratch *memory);
-void KERNEL(pack_pixels)(const pixels *packed, const tensor *image);
-
-INLINE vec *pixel_at(const pixels *image, isize n, isize y, isize x) {
-    return image->data + ((n * image->height + y) * image->width + x) * image->depth;
+// One block with all the channels, in whole vectors.
+INLINE blocking whole_pixels(const tensor *image) {
+    return blocks_of(image->shape[1], image->shape[1], true);
 }
 
-// Copies `count` points of [point][channel] into padded vectors, and back.
-void KERNEL(pack_vectors)(vec *to, matrix from, isize count, isize channels);
-void KERNEL(unpack_vectors)(matrix to, const vec *from, isize count, isize channels);
+// Packs the pixels in these footprints, or all for NULL.
+packed_image KERNEL(pack_for_windows)(const tensor *image, const footprint *reads, isize count,
+                                      scratch *memory);
 
 // A window's top left pixel.
 typedef struct {
@@ -48,9 +41,9 @@ typedef struct {
 } windows;
 
 // cells = vector . pixel, and 0 outside the image
-void KERNEL(dot_windows)(const pixels *image, isize n, const windows *w);
+void KERNEL(dot_windows)(const packed_image *image, isize n, const windows *w);
 // vector = the sum of cells * pixel
-void KERNEL(blend_windows)(const pixels *image, isize n, const windows *w);
+void KERNEL(blend_windows)(const packed_image *image, isize n, const windows *w);
 
 // All the points of a batch, listed by the image rows that their windows meet.
 typedef struct {
@@ -61,8 +54,6 @@ typedef struct {
 } window_index;
 
 window_index KERNEL(reserve_window_index)(const sampling *s, isize side, scratch *memory);
-// After `corners` has been filled.
-void KERNEL(build_window_index)(const window_index *index);
 
 // Row y of image n meets the points by_top_row.items[i], for each i in this range.
 INLINE range points_meeting(const window_index *index, isize n, isize y) {
@@ -75,7 +66,10 @@ INLINE range columns_inside(corner c, isize side, isize width) {
     return clip_range(-(isize)c.x, width - c.x, side);
 }
 
-// pixel = the sum of cells * vector. Here point i's cell (p, q) is cells[(i * side + p) * side +
-// q]. `rows` has a row of padded pixels for each of the `workers`.
-void KERNEL(spread_windows)(const tensor *image, const window_index *index, const pixels *vectors,
-                            const real *cells, vec *rows, int workers);
+// pixel = the sum of cells * vector, with a padded vector for each point. Here point i's cell (p,
+// q) is cells[(i * side + p) * side + q]. It builds the index, whose corners have been filled.
+//
+// The owners are single rows, and not the bands of primitives/image: points are too many and too
+// small for each band to look at them all.
+status KERNEL(spread_windows)(const tensor *image, const window_index *index, const vec *vectors,
+                              const real *cells, int workers, scratch *memory);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "primitives/geometry/bounds.h"
+#include "primitives/geometry/overlap_kind.h"
 #include "primitives/geometry/pair_queue.h"
 #include "runtime/strided.h"
 
@@ -19,8 +20,6 @@ typedef struct {
 
 box_set KERNEL(reserve_boxes)(isize capacity, isize fields, bool z_at_centre, scratch *memory);
 void KERNEL(prepare_boxes)(const box_set *set, matrix rows, isize count);
-
-typedef enum { OVERLAP_IOU, OVERLAP_OVER_FIRST, OVERLAP_AREA } overlap_kind;
 
 // Fills queue->overlap, empties the queue, and returns how many pairs it held.
 isize KERNEL(measure_queue)(pair_queue *queue, const box_set *firsts, const box_set *seconds,

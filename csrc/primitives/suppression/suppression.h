@@ -3,6 +3,7 @@
 
 #include "primitives/geometry/bounds.h"
 #include "primitives/geometry/pair_queue.h"
+#include "primitives/suppression/decay.h"
 
 BUILT_FOR(UP_TO_256_BITS);
 
@@ -19,11 +20,6 @@ typedef struct {
 // Each group is in order of falling score. A shape's leader is the first kept one that overlaps it,
 // or itself if it is kept.
 status KERNEL(suppress)(const rivalry *rivals, int64_t *leaders, scratch *memory);
-
-typedef struct {
-    enum { DECAY_TO_ZERO, DECAY_LINEAR, DECAY_GAUSSIAN } kind;
-    double sigma, min_score;
-} decay;
 
 // Soft-NMS, in place. Ties go to the earlier shape. A score stays as it is once below `min_score`.
 status KERNEL(decay_scores)(const rivalry *rivals, decay rule, double *scores, scratch *memory);

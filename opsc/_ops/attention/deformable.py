@@ -12,6 +12,7 @@ from opsc._core.arrays import merged
 from opsc._core.call import Call, empty_gradients
 from opsc._core.checks import OPTION_LIMIT, Array, Shape, check_indices, check_shape
 from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
+from opsc._core.messages import shown
 from opsc._core.registry import described_by
 
 
@@ -23,7 +24,7 @@ def _levels(pixels: int, sizes: Array, starts: Array | None) -> Array:
     if np.any(firsts + areas > pixels):
         raise ValueError(
             f"spatial_shapes and level_start_index must keep within value's {pixels} pixels, got "
-            f"levels that end at {(firsts + areas).tolist()}"
+            f"levels that end at {shown((firsts + areas).tolist())}"
         )
     return np.column_stack([sizes, firsts])
 
@@ -33,7 +34,7 @@ def _arguments(
 ) -> list[Array]:
     points = merged(weights, 3)
     levels = _levels(value.shape[1], sizes, starts)
-    return [value, levels, locations.reshape(*points.shape, 2), points]
+    return [merged(value, 2), levels, locations.reshape(*points.shape, 2), points]
 
 
 class DeformableAttention(Operator):
@@ -67,7 +68,7 @@ class DeformableAttention(Operator):
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         value, levels, locations, weights = _arguments(*inputs)
-        upstream = grads[0].reshape(*weights.shape[:3], value.shape[3])
+        upstream = grads[0].reshape(*weights.shape[:3], inputs[0].shape[3])
         results = empty_gradients([value, locations, weights], [needed[0], *needed[3:]])
         _opsc.deformable_attention_backward(value, levels, locations, weights, upstream, *results)
         return [results[0], None, None, *results[1:]]

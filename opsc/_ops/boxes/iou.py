@@ -31,9 +31,14 @@ from opsc._core.description import (
 )
 from opsc._core.registry import described_by
 
-# pair_measure in csrc/kernels/boxes/aligned_iou.h
-MEASURES = {"iou": 0, "iof": 1}
-LOSSES = {"linear": 2, "log": 3, "square": 4, "giou": 5, "diou": 6}
+MEASURES = {"iou": _opsc.MEASURE_IOU, "iof": _opsc.MEASURE_IOF}
+LOSSES = {
+    "linear": _opsc.LOSS_LINEAR,
+    "log": _opsc.LOSS_LOG,
+    "square": _opsc.LOSS_SQUARE,
+    "giou": _opsc.LOSS_GIOU,
+    "diou": _opsc.LOSS_DIOU,
+}
 
 
 def _as_grid(box1: Array, box2: Array, leading: Shape) -> tuple[Array, Array, Shape]:

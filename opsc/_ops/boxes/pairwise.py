@@ -25,8 +25,6 @@ from opsc._core.description import (
 from opsc._core.registry import described_by
 from opsc._ops.boxes.iou import MEASURES, measure_pairs
 
-# overlap_kind in csrc/primitives/geometry/box_set.h, which starts with the two MEASURES
-_AREA = 2
 FOOTPRINT = [0, 1, 3, 4, 6]  # the columns of a 3D box that make its 2D box
 
 
@@ -82,7 +80,7 @@ class BoxesOverlapBev(Operator):
         return [_matrix_shape(boxes1, boxes2, 7)]
 
     def forward(self, call: Call, boxes1: Array, boxes2: Array) -> Array:
-        return _all_pairs(call, boxes1[:, FOOTPRINT], boxes2[:, FOOTPRINT], _AREA)
+        return _all_pairs(call, boxes1[:, FOOTPRINT], boxes2[:, FOOTPRINT], _opsc.OVERLAP_AREA)
 
 
 @dataclass(eq=False, repr=False)

@@ -31,7 +31,11 @@ from opsc._ops.boxes.suppression import (
     suppress,
 )
 
-_METHODS = {"naive": 0, "linear": 1, "gaussian": 2}  # as in csrc/primitives/suppression.h
+_METHODS = {
+    "naive": _opsc.DECAY_TO_ZERO,
+    "linear": _opsc.DECAY_LINEAR,
+    "gaussian": _opsc.DECAY_GAUSSIAN,
+}
 
 
 def _just_below(threshold: float) -> float:

@@ -120,13 +120,14 @@ class RoiawarePool3d(Operator):
     def _pool(self, rois: Array, pts: Array, features: Array, out: Array | None) -> Arrays:
         """The output, and the hits to save. `out` is written last, as any search may fail."""
         parts, found = [], []
+        reduction = _opsc.REDUCE_MEAN if self.average else _opsc.REDUCE_MAXIMUM
         row = features.shape[1:] if out is None else out.shape[1:]
         for boxes, hits in self.batches(rois, pts):
             shape = self._rows(boxes, hits), *row
             is_all = out is not None and out.shape == shape
             part: Any = out if is_all else np.empty(shape, features.dtype)
             arranged, by_box = self._arranged(hits, part)
-            _opsc.pool_forward(*arranged, features, int(self.average), by_box)
+            _opsc.pool_forward(*arranged, features, reduction, by_box)
             parts.append(part)
             found.append((boxes, _to_save(boxes, hits, rois)))
         return np.concatenate(parts, out=out) if parts[1:] else parts[0], *self._joined(found)

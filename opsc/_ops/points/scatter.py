@@ -25,7 +25,7 @@ from opsc._core.description import (
 from opsc._core.registry import described_by
 from opsc._ops.points.hits import Hits
 
-_MAXIMUM, _MEAN, _SUM = range(3)  # as in csrc/kernels/points/pool.h
+_REDUCTIONS = {"max": _opsc.REDUCE_MAXIMUM, "mean": _opsc.REDUCE_MEAN, "sum": _opsc.REDUCE_SUM}
 
 
 def sort_by_voxel(coors: Array, keep_negative: bool) -> tuple[Hits, Array]:
@@ -57,9 +57,7 @@ class DynamicScatter(Operator):
     @classmethod
     def parse(cls, reduce_type: str, keep_negative: bool) -> DynamicScatter:
         chosen = DynamicScatterSigned if flag("keep_negative", keep_negative) else DynamicScatter
-        return chosen(
-            choice("reduce_type", reduce_type, {"max": _MAXIMUM, "mean": _MEAN, "sum": _SUM})
-        )
+        return chosen(choice("reduce_type", reduce_type, _REDUCTIONS))
 
     def shapes(self, feats: Shape, coors: Shape) -> list[OutputShape]:
         check_shape("feats", feats, "N", "C")
@@ -82,10 +80,10 @@ class DynamicScatter(Operator):
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         hits, grad, feats = Hits(*saved), grads[0], inputs[0]
-        if self.reduction == _SUM:  # as the mean of voxels of one point each
+        if self.reduction == _opsc.REDUCE_SUM:  # as the mean of voxels of one point each
             owners = np.repeat(hits.cells, np.diff(hits.starts))
             hits = Hits(owners, np.arange(len(owners) + 1, dtype=np.int64), hits.points)
-        winners = hits.argmax(feats) if self.reduction == _MAXIMUM else None
+        winners = hits.argmax(feats) if self.reduction == _opsc.REDUCE_MAXIMUM else None
         return [hits.gradient(grad[None], len(feats), winners), None]
 
 

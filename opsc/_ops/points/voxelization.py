@@ -35,8 +35,6 @@ from opsc._core.registry import described_by
 VoxelSize: TypeAlias = float | Sequence[float] | Array
 Range: TypeAlias = Sequence[float] | Array
 
-_MAX_GRID_CELLS = 2**30  # as in csrc/kernels/points/voxelize.h
-
 
 @functools.lru_cache(maxsize=16)
 def count_cells(size: tuple[float, ...], limits: tuple[float, ...], dtype: Dtype) -> list[int]:
@@ -44,7 +42,7 @@ def count_cells(size: tuple[float, ...], limits: tuple[float, ...], dtype: Dtype
     with np.errstate(all="ignore"):
         low, high = np.array(limits, dtype).reshape(2, 3)
         cells = ((high - low) / np.array(size, dtype)).tolist()
-    if not all(0.5 <= count <= _MAX_GRID_CELLS for count in cells):
+    if not all(0.5 <= count <= _opsc.MAX_GRID_CELLS for count in cells):
         raise ValueError(
             f"coors_range and voxel_size must give 1 to 2**30 voxels on each axis, got {cells}"
         )

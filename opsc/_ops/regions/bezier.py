@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from opsc import _opsc
 from opsc._core.arrays import merged
 from opsc._core.call import Call
 from opsc._core.checks import Array, Int, Ints, Real, flag
 from opsc._core.description import Float, Geometry
 from opsc._core.registry import described_by
 from opsc._ops.regions.pooling import (
-    SAMPLE_MEAN,
+    Bins,
     Pooling,
     checked_rois,
     parse_grid,
@@ -33,7 +33,7 @@ class BezierAlign(Pooling):
 
     name = "bezier_align"
     inputs = {"input": Float(grad=True), "beziers": Geometry(row=(17,))}
-    kind = SAMPLE_MEAN
+    kind = _opsc.POOL_SAMPLE_MEAN
 
     @classmethod
     def parse(
@@ -64,12 +64,12 @@ class BezierAlign(Pooling):
         places[:, 2:] = sizes
         return places
 
-    def arguments(self, input: Array, rois: Array, offset: Array | None = None) -> list[Any]:
+    def bins(self, input: Array, rois: Array, offset: Array | None = None) -> Bins:
         wide = checked_rois(rois, len(input), "beziers")
         with np.errstate(invalid="ignore", over="ignore"):
             places = self._places(_controls(wide, self.spatial_scale), self._bin_sizes(rois))
-        arrays = input, wide[:, :5], None, merged(places, 2)
-        return [*arrays, self.kind, *self.output_size, 1.0, False, self.sampling_ratio, False, 0.0]
+        bins = super().bins(input, wide[:, :5])
+        return bins._replace(places=merged(places, 2), sampling_ratio=self.sampling_ratio)
 
 
 @described_by(BezierAlign)

@@ -7,7 +7,6 @@ side of every box.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +16,7 @@ from opsc._core.call import Call
 from opsc._core.checks import OPTION_LIMIT, Array, Int, Shape, check_shape, integer
 from opsc._core.description import Arrays, Float, Geometry, Gradients, Needed, Operator, Typed
 from opsc._core.registry import described_by
-from opsc._ops.regions.pooling import LINE_MAX, SAMPLING_LIMIT
+from opsc._ops.regions.pooling import Bins
 
 
 def _sides(boxes: Array) -> Array:
@@ -38,7 +37,7 @@ class BorderAlign(Operator):
 
     @classmethod
     def parse(cls, pool_size: Int) -> BorderAlign:
-        return cls(integer("pool_size", pool_size, 1, SAMPLING_LIMIT))
+        return cls(integer("pool_size", pool_size, 1, _opsc.MOST_SAMPLING_RATIO))
 
     def shapes(self, input: Shape, boxes: Shape) -> list[Shape]:
         check_shape("input", input, "N", "4 * C", "H", "W")
@@ -49,17 +48,25 @@ class BorderAlign(Operator):
             raise ValueError(f"boxes must have at most 2**20 for each image, got {boxes[1]}")
         return [(input[0], input[1] // 4, boxes[1], 4), (4 * input[0], input[1] // 4, boxes[1])]
 
-    def _arguments(self, input: Array, boxes: Array) -> list[Any]:
+    def _bins(self, input: Array, boxes: Array) -> Bins:
         images = input.reshape(4 * len(input), input.shape[1] // 4, *input.shape[2:])
         rois = np.broadcast_to(np.arange(float(len(images)))[:, None], (len(images), 5))
-        options = LINE_MAX, 1, boxes.shape[1], 1.0, False, self.pool_size, False, 0.0
-        return [images, rois, None, _sides(boxes), *options]
+        return Bins(
+            input=images,
+            rois=rois,
+            offset=None,
+            places=_sides(boxes),
+            kind=_opsc.POOL_LINE_MAX,
+            rows=1,
+            columns=boxes.shape[1],
+            sampling_ratio=self.pool_size,
+        )
 
     def forward(self, call: Call, input: Array, boxes: Array) -> tuple[Array, Array]:
         output, argmax = call.empty(), call.empty(1)
         if output.size:
             by_side = np.empty(argmax.shape, input.dtype)
-            _opsc.roi_pool_forward(*self._arguments(input, boxes), *[by_side, argmax])
+            _opsc.roi_pool_forward(*self._bins(input, boxes), by_side, argmax)
             for side in range(4):
                 output[..., side] = by_side[side::4]
         return output, argmax
@@ -67,10 +74,10 @@ class BorderAlign(Operator):
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         if not grads[0].size:
             return [np.zeros_like(inputs[0]), None]
-        arguments = self._arguments(*inputs)
+        bins = self._bins(*inputs)
         by_side = np.moveaxis(grads[0], 3, 1).reshape(saved[0].shape)
-        result = np.empty(arguments[0].shape, by_side.dtype)
-        _opsc.roi_pool_backward(*arguments, *[by_side, saved[0], result, None, False])
+        result = np.empty(bins.input.shape, by_side.dtype)
+        _opsc.roi_pool_backward(*bins, by_side, saved[0], result, None)
         return [result, None]
 
 

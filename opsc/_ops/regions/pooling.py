@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,22 @@ from opsc._core.call import Call, empty_gradients
 from opsc._core.checks import Array, Int, Ints, Real, Shape, check_shape, integer, integers, number
 from opsc._core.description import Arrays, Float, Geometry, Gradients, Needed, Operator
 
-# pool_kind in csrc/kernels/regions/roi_pool.h
-SAMPLE_MEAN, SAMPLE_MAX, PIXEL_MAX, INTEGRAL, LINE_MAX = range(5)
 
-SAMPLING_LIMIT = 2**12  # samples along a bin, as in csrc/kernels/regions/roi_pool.h
+class Bins(NamedTuple):
+    """What both passes of the kernel take first. See csrc/kernels/regions/roi_pool.h."""
+
+    input: Array
+    rois: Array
+    offset: Array | None
+    places: Array | None
+    kind: int
+    rows: int
+    columns: int
+    spatial_scale: float = 1.0
+    counts_in_float32: bool = False
+    sampling_ratio: int = 0
+    aligned: bool = False
+    gamma: float = 0.0
 
 
 def checked_rois(rois: Array, images: int, name: str = "rois") -> Array:
@@ -31,7 +43,7 @@ def checked_rois(rois: Array, images: int, name: str = "rois") -> Array:
 
 def parse_sampling_ratio(sampling_ratio: Int) -> int:
     """torchvision writes -1 for mmcv's 0."""
-    return max(integer("sampling_ratio", sampling_ratio, -1, SAMPLING_LIMIT), 0)
+    return max(integer("sampling_ratio", sampling_ratio, -1, _opsc.MOST_SAMPLING_RATIO), 0)
 
 
 @dataclass(eq=False, repr=False)
@@ -43,10 +55,6 @@ class Pooling(Operator):
     outputs = {"output": Float(grad=True)}
     kind: ClassVar[int]
 
-    def sampling(self) -> tuple[int, bool, float]:
-        """The kernel's `sampling_ratio`, `aligned` and `gamma`."""
-        return 0, False, 0.0
-
     def shapes(self, input: Shape, rois: Shape, offset: Shape | None = None) -> list[Shape]:
         (input_name, _), (rois_name, spec), *_ = self.inputs.items()
         check_shape(input_name, input, "N", "C", "H", "W")
@@ -55,22 +63,30 @@ class Pooling(Operator):
             check_shape("offset", offset, rois[0], 2, *self.output_size)
         return [(rois[0], input[1], *self.output_size)] * (1 + len(self.saved))
 
-    def arguments(self, input: Array, rois: Array, offset: Array | None = None) -> list[Any]:
-        arrays = input, checked_rois(rois, len(input)), merged(offset, 2), None
-        grid = *self.output_size, self.spatial_scale, rois.dtype == np.float32
-        return [*arrays, self.kind, *grid, *self.sampling()]
+    def bins(self, input: Array, rois: Array, offset: Array | None = None) -> Bins:
+        return Bins(
+            input=input,
+            rois=checked_rois(rois, len(input)),
+            offset=merged(offset, 2),
+            places=None,
+            kind=self.kind,
+            rows=self.output_size[0],
+            columns=self.output_size[1],
+            spatial_scale=self.spatial_scale,
+            counts_in_float32=rois.dtype == np.float32,
+        )
 
     def forward(self, call: Call, *inputs: Array) -> tuple[Array, ...]:
         output, argmax = call.empty(), call.empty(1) if self.saved else None
-        _opsc.roi_pool_forward(*self.arguments(*inputs), *[merged(a, 2) for a in (output, argmax)])
+        _opsc.roi_pool_forward(*self.bins(*inputs), merged(output, 2), merged(argmax, 2))
         return (output,) if argmax is None else (output, argmax)
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        results = [*empty_gradients(inputs, needed), None]
-        given: list[Any] = [merged(grads[0], 2), merged(saved[0], 2) if saved else None]
-        wanted: list[Any] = [results[0], merged(results[2], 2), False]
-        _opsc.roi_pool_backward(*self.arguments(*inputs), *given, *wanted)
-        return results[: len(inputs)]
+        results = empty_gradients(inputs, needed)
+        grad, argmax = merged(grads[0], 2), merged(saved[0], 2) if saved else None
+        grad_offset = merged(results[2], 2) if results[2:] else None
+        _opsc.roi_pool_backward(*self.bins(*inputs), grad, argmax, results[0], grad_offset)
+        return results
 
 
 def parse_grid(output_size: Ints, spatial_scale: Real) -> tuple[Shape, float]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -13,40 +11,30 @@ from opsc._core.call import Call, empty_gradients
 from opsc._core.checks import Array, Ints, Real
 from opsc._core.description import Arrays, Float, Gradients, Needed
 from opsc._core.registry import described_by
-from opsc._ops.regions.pooling import INTEGRAL, Pooling, parse_grid
+from opsc._ops.regions.pooling import Bins, Pooling, parse_grid
 
 
 class PrroiPool(Pooling):
     name = "prroi_pool"
     inputs = {"features": Float(grad=True), "rois": Float(grad=True, row=(5,))}
-    kind = INTEGRAL
+    kind = _opsc.POOL_INTEGRAL
 
     @classmethod
     def parse(cls, output_size: Ints, spatial_scale: Real) -> PrroiPool:
         return cls(*parse_grid(output_size, spatial_scale))
 
-    def arguments(self, input: Array, rois: Array, offset: Array | None = None) -> list[Any]:
+    def bins(self, input: Array, rois: Array, offset: Array | None = None) -> Bins:
         rois = rois.astype(np.float64)
         with np.errstate(over="ignore"):
             rois[:, 0] = rois[:, 0].round(3)  # a check by finite differences moves the index too
-        return super().arguments(input, rois)
+        return super().bins(input, rois)
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        grad = merged(grads[0], 2)
-        given: list[Any] = [*self.arguments(*inputs), grad, None]
-
-        def spread(*wanted: Any) -> None:
-            _opsc.roi_pool_backward(*given, *wanted)
-
-        by_features, by_rois = empty_gradients(inputs, needed)
-        if by_features is not None:
-            spread(by_features, None, False)
-        if by_rois is not None:
-            by_bin = np.empty((len(by_rois), 2, grad.shape[2]), by_rois.dtype)
-            by_rois[:, 0] = 0
-            for second, corner in ((False, by_rois[:, 1:3]), (True, by_rois[:, 3:])):
-                spread(None, by_bin, second)
-                corner[...] = summed(by_bin, 2)
+        grad, (by_features, by_rois) = merged(grads[0], 2), empty_gradients(inputs, needed)
+        by_bin = np.empty((len(grad), 4, grad.shape[2]), grad.dtype) if needed[1] else None
+        _opsc.roi_pool_backward(*self.bins(*inputs), grad, None, by_features, by_bin)
+        if by_rois is not None and by_bin is not None:
+            by_rois[:, 0], by_rois[:, 1:] = 0, summed(by_bin, 2)
         return [by_features, by_rois]
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
+from opsc import _opsc
 from opsc._core.call import Call
 from opsc._core.checks import (
     Array,
@@ -19,14 +20,7 @@ from opsc._core.checks import (
 )
 from opsc._core.description import Float, Typed
 from opsc._core.registry import described_by
-from opsc._ops.regions.pooling import (
-    PIXEL_MAX,
-    SAMPLE_MAX,
-    SAMPLE_MEAN,
-    Pooling,
-    parse_grid,
-    parse_sampling_ratio,
-)
+from opsc._ops.regions.pooling import Bins, Pooling, parse_grid, parse_sampling_ratio
 
 
 @dataclass(eq=False, repr=False)
@@ -35,7 +29,7 @@ class RoiAlign(Pooling):
     aligned: bool
 
     name = "roi_align"
-    kind = SAMPLE_MEAN
+    kind = _opsc.POOL_SAMPLE_MEAN
 
     @classmethod
     def parse(
@@ -50,20 +44,21 @@ class RoiAlign(Pooling):
         grid = parse_grid(output_size, spatial_scale)
         return chosen(*grid, parse_sampling_ratio(sampling_ratio), flag("aligned", aligned))
 
-    def sampling(self) -> tuple[int, bool, float]:
-        return self.sampling_ratio, self.aligned, 0.0
+    def bins(self, input: Array, rois: Array, offset: Array | None = None) -> Bins:
+        bins = super().bins(input, rois)
+        return bins._replace(sampling_ratio=self.sampling_ratio, aligned=self.aligned)
 
 
 class RoiAlignMax(RoiAlign):
     name = "roi_align_max"
     saved = {"argmax": Typed()}
-    kind = SAMPLE_MAX
+    kind = _opsc.POOL_SAMPLE_MAX
 
 
 class RoiPool(Pooling):
     name = "roi_pool"
     saved = {"argmax": Typed()}
-    kind = PIXEL_MAX
+    kind = _opsc.POOL_PIXEL_MAX
 
     @classmethod
     def parse(cls, output_size: Ints, spatial_scale: Real) -> RoiPool:
@@ -77,7 +72,7 @@ class DeformRoiPool(Pooling):
 
     name = "deform_roi_pool"
     inputs = {**Pooling.inputs, "offset": Float(grad=True, optional=True)}
-    kind = SAMPLE_MEAN
+    kind = _opsc.POOL_SAMPLE_MEAN
 
     @classmethod
     def parse(
@@ -86,8 +81,9 @@ class DeformRoiPool(Pooling):
         grid = parse_grid(output_size, spatial_scale)
         return cls(*grid, parse_sampling_ratio(sampling_ratio), number("gamma", gamma))
 
-    def sampling(self) -> tuple[int, bool, float]:
-        return self.sampling_ratio, True, self.gamma
+    def bins(self, input: Array, rois: Array, offset: Array | None = None) -> Bins:
+        bins = super().bins(input, rois, offset)
+        return bins._replace(sampling_ratio=self.sampling_ratio, aligned=True, gamma=self.gamma)
 
 
 @described_by(RoiAlign, RoiAlignMax)

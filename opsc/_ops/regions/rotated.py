@@ -26,7 +26,7 @@ from opsc._core.checks import (
 )
 from opsc._core.description import Arrays, Float, Geometry, Gradients, Needed, Operator
 from opsc._core.registry import described_by
-from opsc._ops.regions.pooling import SAMPLING_LIMIT, checked_rois, parse_sampling_ratio
+from opsc._ops.regions.pooling import checked_rois, parse_sampling_ratio
 
 
 @dataclass(eq=False, repr=False)
@@ -63,22 +63,20 @@ class RoiAlignRotated(Operator):
         check_shape("rois", rois, "R", 6)
         return [(rois[0], input[1], *self.output_size)]
 
-    def _run(self, backward: bool, input: Array, rois: Array, output: Array) -> None:
-        arrays, (rows, columns) = (
-            (input, checked_rois(rois, len(input)), merged(output, 2)),
-            self.output_size,
-        )
-        options = self.sampling_ratio, rois.dtype == np.float32, self.aligned, self.clockwise
-        _opsc.roi_align_rotated(backward, *arrays, self.spatial_scale, rows, columns, *options)
+    def _options(self, rois: Array) -> tuple[int, int, float, bool, int, bool, bool]:
+        (rows, columns), narrow = self.output_size, rois.dtype == np.float32
+        sampling = self.sampling_ratio, self.aligned, self.clockwise
+        return rows, columns, self.spatial_scale, narrow, *sampling
 
     def forward(self, call: Call, input: Array, rois: Array) -> Array:
-        output = call.empty()
-        self._run(False, input, rois, output)
+        output, wide = call.empty(), checked_rois(rois, len(input))
+        _opsc.rotated_rois_forward(input, wide, merged(output, 2), *self._options(rois))
         return output
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        result = np.empty(inputs[0].shape, inputs[0].dtype)
-        self._run(True, result, inputs[1], grads[0])
+        input, rois = inputs
+        result, wide = np.empty(input.shape, input.dtype), checked_rois(rois, len(input))
+        _opsc.rotated_rois_backward(result, wide, merged(grads[0], 2), *self._options(rois))
         return [result, None]
 
 
@@ -101,7 +99,7 @@ class RiroiAlignRotated(RoiAlignRotated):
         return cls(
             integers("out_size", out_size, 2, 1),
             number("spatial_scale", spatial_scale),
-            integer("num_samples", num_samples, 0, SAMPLING_LIMIT),
+            integer("num_samples", num_samples, 0, _opsc.MOST_SAMPLING_RATIO),
             False,
             flag("clockwise", clockwise),
             integer("num_orientations", num_orientations, 1),
@@ -142,6 +140,10 @@ class RiroiAlignRotated(RoiAlignRotated):
         return super().backward([self._mixed(grads[0], inputs[1], -1)], inputs, saved, needed)
 
 
+def _by_pixel(boxes: Array, features: Shape) -> Array:
+    return boxes.reshape(features[0], *features[2:], 5).astype(np.float64, copy=False)
+
+
 @dataclass(eq=False, repr=False)
 class RotatedFeatureAlign(Operator):
     spatial_scale: float
@@ -161,20 +163,16 @@ class RotatedFeatureAlign(Operator):
         check_shape("best_rbboxes", boxes, *([math.prod(pixels)] if len(boxes) == 2 else pixels), 5)
         return [features]
 
-    def _plus_samples(self, backward: bool, given: Array, boxes: Array) -> Array:
-        result, boxes = np.empty(given.shape, given.dtype), boxes.reshape(-1, 5).astype(np.float64)
-        input, output = (result, given) if backward else (given, result)
-        _opsc.rotated_feature_align(
-            backward, input, boxes, merged(output, 2), self.spatial_scale, self.points
-        )
-        with np.errstate(invalid="ignore", over="ignore"):
-            return np.add(result, given, out=result)
-
     def forward(self, call: Call, features: Array, boxes: Array) -> Array:
-        return self._plus_samples(False, features, boxes)
+        output, wide = call.empty(), _by_pixel(boxes, features.shape)
+        _opsc.feature_align_forward(features, wide, output, self.spatial_scale, self.points)
+        return output
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        return [self._plus_samples(True, grads[0], inputs[1]), None]
+        (grad,), (features, boxes) = grads, inputs
+        result, wide = np.empty(features.shape, features.dtype), _by_pixel(boxes, features.shape)
+        _opsc.feature_align_backward(result, wide, grad, self.spatial_scale, self.points)
+        return [result, None]
 
 
 @described_by(RoiAlignRotated)

@@ -1,0 +1,172 @@
+// The values' gradient is split by owners of pixels, each of which sums in the order of the
+// queries. The points' gradients are split by queries. With a head for every thread, one part does
+// both.
+//
+// These are not the bands of primitives/image: a query's points lie all over every level, so no
+// footprint would spare any, and the levels have different widths.
+#include "kernels/attention/deformable.h"
+
+#include "kernels/attention/points.h"
+#include "primitives/copy.h"
+#include "primitives/long_sum.h"
+
+// A part of one head's work.
+typedef struct {
+    range queries, vectors; // of points
+    range pixels;           // that it owns
+    bool finds_point_gradients;
+} head_part;
+
+typedef struct {
+    attention plan;
+    head_part *parts;
+    isize head_size;
+    bool is_split;
+    real *sums;     // a head's for each worker or, if they are split, for each head
+    double *totals; // likewise, if the queries far outnumber the pixels
+    real *vectors;  // for each worker: a query's gradient, and a sink
+} backward_job;
+
+enum { QUERIES_PER_SUM = LONG_SUM / 8 };
+
+static void store_point_gradients(const attention *a, const block_task *task, isize query, isize v,
+                                  quad_slopes slopes) {
+    const deformable_attention_args *args = a->args;
+    const isize first = v * LANES, count = a->points - first;
+    if (args->grad_weights.data)
+        vec_store_first(matrix_at(head_of(&args->grad_weights, task), query, first), 1, count,
+                        slopes.by_scale);
+    if (args->grad_locations.data) {
+        const image_lanes level = a->levels[v];
+        real *to = matrix_at(head_of(&args->grad_locations, task), query, first);
+        vec_store_first(to, 2, count, slopes.by_x * __builtin_convertvector(level.width, vec));
+        vec_store_first(to + 1, 2, count, slopes.by_y * __builtin_convertvector(level.height, vec));
+    }
+}
+
+static void visit_queries(const attention *a, const block_task *task, head_part part,
+                          pixel_list sums, real *upstream, quads *found) {
+    const pixel_list values = values_of(a, task);
+    const matrix locations = head_of(&a->args->locations, task),
+                 weights = head_of(&a->args->weights, task),
+                 grads = head_of(&a->args->output, task);
+    for (isize query = part.queries.begin; query < part.queries.end; query++) {
+        prefetch_row(a, grads, query, (range){0, a->channels});
+        const real *own = grads.column_stride == 1 ? matrix_at(grads, query, 0) : upstream;
+        if (own == upstream)
+            copy_matrix((matrix){upstream, 0, 1}, matrix_from(grads, query, 0), 1, a->channels);
+        locate_points(a, locations, weights, query, part.vectors, found);
+        for (isize v = part.vectors.begin; v < part.vectors.end; v++) {
+            if (sums.data)
+                spread_quads(&sums, found + v, first_lanes(LANES), own, 0);
+            if (!part.finds_point_gradients)
+                continue;
+            real dots[QUAD][LANES] = {0};
+            for (isize lane = 0; lane < imin(LANES, a->points - v * LANES); lane++)
+                dot_quad(&values, found + v, lane, own, dots);
+            store_point_gradients(a, task, query, v, slopes_from_dots(found + v, dots));
+        }
+    }
+}
+
+static void run_part(const backward_job *job, const block_task *task, head_part part, int worker) {
+    const attention *a = &job->plan;
+    const isize channels = a->channels, vector_size = round_up(channels, CACHE_LINE);
+    real *upstream = job->vectors + 2 * vector_size * worker;
+    quads *found = a->found + worker * a->point_vectors;
+    if (range_size(part.pixels) == 0) {
+        visit_queries(a, task, part, (pixel_list){0}, upstream, found);
+        return;
+    }
+    const isize head = job->is_split ? task->n * a->heads + task->block : worker;
+    const isize first = head * job->head_size + part.pixels.begin * channels;
+    long_sums all = {job->sums + first, job->totals ? job->totals + first : NULL,
+                     range_size(part.pixels) * channels};
+    const pixel_list sums = {all.sums, upstream + vector_size, channels, channels, part.pixels};
+    zero_row(all.sums, all.count);
+    zero_row(sums.outside, channels);
+    const isize each = job->totals ? QUERIES_PER_SUM : a->queries;
+    for (isize query = 0; query < a->queries; query += each) {
+        if (query > 0)
+            carry(&all);
+        part.queries = clip_range(query, query + each, a->queries);
+        visit_queries(a, task, part, sums, upstream, found);
+    }
+    settle(&all);
+    const tensor *grad = &a->args->grad_value;
+    copy_matrix((matrix){tensor_at(grad, task->n, part.pixels.begin, task->block * channels, 0),
+                         grad->stride[1], 1},
+                (matrix){all.sums, channels, 1}, range_size(part.pixels), channels);
+}
+
+static void run_parts(const void *context, const block_task *task, int worker) {
+    const backward_job *job = context;
+    for (isize item = task->items.begin; item < task->items.end; item++)
+        run_part(job, task, job->parts[item - job->plan.starts[task->n]], worker);
+}
+
+static range level_of(const attention *a, isize point) {
+    const image_lanes *level = &a->levels[point / LANES];
+    const isize lane = point % LANES, first = level->first[lane];
+    return (range){first, first + (isize)level->height[lane] * level->width[lane]};
+}
+
+// Every level has as many points, so it gets as many owners. With 4 levels and 8 owners, owner 3
+// ends at the start of level 2, and owner 4 half-way through it.
+static head_part owner_from(const attention *a, isize first_pixel, isize owner, isize owners) {
+    const isize levels = a->points ? a->args->levels.shape[0] : 0, place = (owner + 1) * levels;
+    isize end = a->pixels;
+    if (place < owners * levels) {
+        const range level = level_of(a, place / owners * (a->points / levels));
+        end = imax(level.begin + range_size(level) * (place % owners) / owners, first_pixel);
+    }
+    head_part part = {.queries = {0, a->queries}, .pixels = {first_pixel, end}};
+    for (isize point = 0; point < a->points; point++)
+        if (ranges_meet(level_of(a, point), part.pixels))
+            part.vectors = range_union(part.vectors, (range){point / LANES, point / LANES + 1});
+    return part;
+}
+
+// Returns how many there are: at most three times `owners`. The largest come first.
+static isize list_parts(const attention *a, isize owners, bool for_points, head_part *parts) {
+    const bool for_values = a->args->grad_value.data;
+    const range all_vectors = {0, a->point_vectors};
+    if (owners == 1) {
+        parts[0] =
+            (head_part){{0, a->queries}, all_vectors, {0, for_values * a->pixels}, for_points};
+        return 1;
+    }
+    isize count = 0;
+    for (isize first_pixel = 0; count < owners && for_values; count++) {
+        parts[count] = owner_from(a, first_pixel, count, owners);
+        first_pixel = parts[count].pixels.end;
+    }
+    for (isize i = 0; i < 2 * owners && for_points; i++)
+        parts[count++] = (head_part){.queries = part_of(a->queries, 2 * owners, i),
+                                     .vectors = all_vectors,
+                                     .finds_point_gradients = true};
+    return count;
+}
+
+status KERNEL(deformable_attention_backward)(const deformable_attention_args *args,
+                                             scratch *memory) {
+    const bool for_points = args->grad_locations.data || args->grad_weights.data;
+    backward_job job = {0};
+    attention *a = &job.plan;
+    const status planned = KERNEL(plan_attention)(args, true, for_points, a, memory);
+    if (planned != STATUS_OK)
+        return planned;
+    const isize all_heads = a->images * a->heads, owners = ceil_div(a->workers, all_heads);
+    job.is_split = owners > 1;
+    job.parts = SCRATCH_ARRAY(memory, head_part, 3 * owners);
+    job.vectors = SCRATCH_ARRAY(memory, real, 2 * round_up(a->channels, CACHE_LINE) * a->workers);
+    job.head_size = round_up(a->pixels * a->channels, CACHE_LINE);
+    const isize sums = args->grad_value.data ? imin(a->workers, all_heads) * job.head_size : 0;
+    job.sums = SCRATCH_ARRAY(memory, real, sums);
+    if (a->queries > 2 * a->pixels + QUERIES_PER_SUM)
+        job.totals = SCRATCH_ARRAY(memory, double, sums);
+    if (memory->exhausted)
+        return STATUS_NO_MEMORY;
+    fill_even_starts(a->starts, a->images, list_parts(a, owners, for_points, job.parts));
+    return KERNEL(read_blocks)(&a->values, a->starts, a->workers, run_parts, &job, memory);
+}
