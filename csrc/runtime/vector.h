@@ -124,6 +124,15 @@ INLINE void vec_load_pairs(const real *base, const isize offsets[LANES], vec pai
 #endif
 }
 
+// Unlike fmin and fmax these are one instruction, and give `b` if either is NaN.
+INLINE double lesser(double a, double b) {
+    return a < b ? a : b;
+}
+
+INLINE double greater(double a, double b) {
+    return a > b ? a : b;
+}
+
 // Rounds down. Every lane must lie within the range of int32.
 INLINE vec vec_floor(vec value) {
     const vec whole = __builtin_convertvector(__builtin_convertvector(value, vec_int32), vec);

@@ -47,6 +47,7 @@ static void store_point_gradients(const attention *a, const block_task *task, is
 static void visit_queries(const attention *a, const block_task *task, head_part part,
                           pixel_list sums, real *upstream, quads *found) {
     const pixel_list values = values_of(a, task);
+    const bool owns_all = range_size(part.pixels) == a->pixels;
     const matrix locations = head_of(&a->args->locations, task),
                  weights = head_of(&a->args->weights, task),
                  grads = head_of(&a->args->output, task);
@@ -57,12 +58,13 @@ static void visit_queries(const attention *a, const block_task *task, head_part 
             copy_matrix((matrix){upstream, 0, 1}, matrix_from(grads, query, 0), 1, a->channels);
         locate_points(a, locations, weights, query, part.vectors, found);
         for (isize v = part.vectors.begin; v < part.vectors.end; v++) {
+            const isize count = imin(LANES, a->points - v * LANES);
             if (sums.data)
-                spread_quads(&sums, found + v, first_lanes(LANES), own, 0);
+                spread_quads(&sums, found + v, count, owns_all, own, 0);
             if (!part.finds_point_gradients)
                 continue;
             real dots[QUAD][LANES] = {0};
-            for (isize lane = 0; lane < imin(LANES, a->points - v * LANES); lane++)
+            for (isize lane = 0; lane < count; lane++)
                 dot_quad(&values, found + v, lane, own, dots);
             store_point_gradients(a, task, query, v, slopes_from_dots(found + v, dots));
         }

@@ -33,11 +33,7 @@ INLINE matrix head_of(const tensor *t, const block_task *task) {
 }
 
 INLINE pixel_list values_of(const attention *a, const block_task *task) {
-    return (pixel_list){.data = task->pixels.data,
-                        .outside = a->zeros,
-                        .stride = task->pixels.column_stride,
-                        .channels = a->channels,
-                        .pixels = {0, a->pixels}};
+    return whole_list(task->pixels.data, a->zeros, task->pixels.column_stride, a->channels);
 }
 
 // Each query of a head lies in other cache lines, too far apart for the hardware to foresee.

@@ -42,16 +42,6 @@ convolution KERNEL(describe_convolution)(const deform_conv_args *args, scratch *
     return conv;
 }
 
-pixel_list KERNEL(pixels_of_piece)(const convolution *conv, isize n, const piece *p) {
-    static const real zeros[BLOCK];
-    const image_block block = KERNEL(block_at)(&conv->image, n, p->block);
-    return (pixel_list){.data = block.data + p->in_block,
-                        .outside = (real *)zeros,
-                        .stride = block.column_stride,
-                        .channels = range_size(p->channels),
-                        .pixels = {0, conv->area}};
-}
-
 void KERNEL(place_chunk)(const convolution *conv, const isize *listed, chunk *c) {
     const convolution_axis *axes = conv->args->axes;
     memset(c->origins, 0, sizeof c->origins);
@@ -124,7 +114,7 @@ void KERNEL(sample_columns)(const convolution *conv, const chunk *c, const piece
         copy_columns(conv, c, p, taps, columns);
         return;
     }
-    const pixel_list image = KERNEL(pixels_of_piece)(conv, c->n, p);
+    const pixel_list image = pixels_of_piece(conv, c->n, p);
     for (isize i = 0; i < c->count; i += LANES) {
         for (isize tap = taps.begin; tap < taps.end; tap++) {
             quads found;

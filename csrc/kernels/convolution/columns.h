@@ -39,7 +39,12 @@ typedef struct {
 // The caller then plans and packs the image.
 convolution KERNEL(describe_convolution)(const deform_conv_args *args, scratch *memory);
 
-pixel_list KERNEL(pixels_of_piece)(const convolution *conv, isize n, const piece *p);
+INLINE pixel_list pixels_of_piece(const convolution *conv, isize n, const piece *p) {
+    static const real zeros[BLOCK];
+    const image_block block = KERNEL(block_at)(&conv->image, n, p->block);
+    return whole_list(block.data + p->in_block, (real *)zeros, block.column_stride,
+                      range_size(p->channels));
+}
 
 // The piece's part of one of its group's filters, as [tap][channel].
 INLINE matrix filter_of(const convolution *conv, const tensor *weight, const piece *p,

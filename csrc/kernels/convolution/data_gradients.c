@@ -86,7 +86,7 @@ static void visit_samples(const data_job *job, const chunk *c, const piece *p, b
     const isize channels = range_size(p->channels), width = conv->args->input.shape[3];
     const matrix grads = grads_of(job, c, p, worker);
     const pixel_list image =
-        finds_shares ? KERNEL(pixels_of_piece)(conv, c->n, p) : (pixel_list){0};
+        finds_shares ? pixels_of_piece(conv, c->n, p) : whole_list(NULL, NULL, 0, 0);
     pixel_list sums = {0};
     if (to)
         sums = (pixel_list){.data = to->sums.data + p->in_block,
@@ -100,7 +100,8 @@ static void visit_samples(const data_job *job, const chunk *c, const piece *p, b
             quads q;
             KERNEL(locate_tap)(conv, c, p->deform_group, tap, i, &q);
             if (to)
-                spread_quads(&sums, &q, first_lanes(c->count - i), own.data, own.row_stride);
+                spread_quads(&sums, &q, c->count - i, range_size(sums.pixels) == conv->area,
+                             own.data, own.row_stride);
             if (!finds_shares)
                 continue;
             real dots[QUAD][LANES] = {0};

@@ -1,5 +1,5 @@
-// Lists the taps in two passes: one counts, and one fills. Only the samples near the image are
-// visited, so an enormous RoI costs no more than the image does.
+// Each RoI gets room for the most taps that bins of its size can have, and then fills it. Only the
+// samples near the image are visited, so an enormous RoI costs no more than the image does.
 #include "kernels/regions/bins.h"
 
 #include "primitives/bilinear/taps.h"
@@ -58,7 +58,7 @@ static span roi_span(const roi_pool_args *args, isize roi, int axis) {
     return s;
 }
 
-static span bin_span(const roi_pool_args *args, span whole, isize roi, int axis, isize index) {
+INLINE span bin_span(const roi_pool_args *args, span whole, isize roi, int axis, isize index) {
     const double bins = (double)args->bins[axis];
     double moved = 0, place = (double)index;
     if (args->offset.data) {
@@ -77,7 +77,7 @@ typedef struct {
     double weight, slopes[2];
 } share;
 
-// Counts taps, and stores those that fit.
+// Stores the taps that fit, which are all unless the RoI has changed since it was measured.
 typedef struct {
     tap *taps, *slopes[2];
     isize count, room;
@@ -92,6 +92,17 @@ INLINE void append(tap_writer *w, int32_t pixel, double weight) {
     w->last_pixel = pixel;
 }
 
+INLINE void add_share(const tap_writer *w, isize index, share *sum, share more) {
+    if ((size_t)index >= (size_t)w->room)
+        return;
+    w->taps[index].weight = (real)(sum->weight += more.weight);
+    UNROLL
+    for (int i = 0; i < 2; i++)
+        if (w->slopes[i])
+            w->slopes[i][index] =
+                (tap){w->taps[index].pixel, (real)(sum->slopes[i] += more.slopes[i])};
+}
+
 // Samples come in rising order, so a pixel that has been seen is one of the last two.
 INLINE void merge(tap_writer *w, int32_t pixel, share more) {
     if (w->count == 0 || pixel > w->last_pixel) {
@@ -99,24 +110,21 @@ INLINE void merge(tap_writer *w, int32_t pixel, share more) {
         w->last[1] = w->last[0];
         w->last[0] = (share){0};
     }
-    const isize back = pixel < w->last_pixel, index = w->count - 1 - back;
-    if (!in_range(index, (range){0, w->room}))
-        return;
-    share *sum = &w->last[back];
-    w->taps[index].weight = (real)(sum->weight += more.weight);
-    for (int i = 0; i < 2 && w->slopes[i]; i++)
-        w->slopes[i][index] = (tap){w->taps[index].pixel, (real)(sum->slopes[i] += more.slopes[i])};
+    if (pixel < w->last_pixel)
+        add_share(w, w->count - 2, &w->last[1], more);
+    else
+        add_share(w, w->count - 1, &w->last[0], more);
 }
 
-static void write_samples(tap_writer *w, span s, isize size, bool for_max) {
-    const double low = fmin(s.low, s.high), high = fmax(s.low, s.high);
+INLINE void write_samples(tap_writer *w, span s, isize size, const bool for_max) {
+    const double low = lesser(s.low, s.high), high = greater(s.low, s.high);
     const double step = fabs(s.size) / s.samples;
     // Sample k is at origin + (k + 0.5) * step. Far to the left, the other end is the precise one.
     const bool from_high = -low > fabs(high);
     const double origin = from_high ? high : low;
     const double least = from_high ? -s.samples : 0, most = from_high ? 0 : s.samples;
-    const double first = fmin(fmax(floor((-1 - origin) / step - 0.5), least), most);
-    const isize near = (isize)fmin(most - first, (double)(size + 1) / step + 3);
+    const double first = lesser(greater(floor((-1 - origin) / step - 0.5), least), most);
+    const isize near = (isize)lesser(most - first, (double)(size + 1) / step + 3);
     // One more at each end stands for all those further out.
     const isize begin = -(first > least), end = near + (first + (double)near < most);
     for (isize i = begin; i < end; i++) {
@@ -134,14 +142,15 @@ static void write_samples(tap_writer *w, span s, isize size, bool for_max) {
     }
 }
 
-static void write_pixels(tap_writer *w, span s, isize size) {
-    const double end = fmin(ceil(s.high), (double)size);
-    for (int32_t pixel = (int32_t)fmin(fmax(floor(s.low), 0), (double)size); pixel < end; pixel++)
+INLINE void write_pixels(tap_writer *w, span s, isize size) {
+    const double end = lesser(ceil(s.high), (double)size);
+    for (int32_t pixel = (int32_t)lesser(greater(floor(s.low), 0), (double)size); pixel < end;
+         pixel++)
         append(w, pixel, 1);
 }
 
 // A line has one sample across it.
-static void write_line(tap_writer *w, span s, isize size) {
+INLINE void write_line(tap_writer *w, span s, isize size) {
     for (isize i = 0; i <= (s.size == 0 ? 0 : (isize)s.samples); i++) {
         const clamped_sample at =
             clamp_sample(between(s.low, s.high, s.size, (double)i, s.samples), size);
@@ -153,19 +162,20 @@ static void write_line(tap_writer *w, span s, isize size) {
 // A pixel's weight falls from 1 to 0 on each side of it. This integrates the side above it. The
 // width comes from the ends themselves, which keeps it exact in a thin bin.
 INLINE double under_slope(double from, double to, double pixel) {
-    from = fmin(fmax(from, pixel), pixel + 1);
-    to = fmin(fmax(to, pixel), pixel + 1);
+    from = lesser(greater(from, pixel), pixel + 1);
+    to = lesser(greater(to, pixel), pixel + 1);
     return (to - from) * (1 - ((from - pixel) + (to - pixel)) / 2);
 }
 
 // `along` says how far along the RoI the bin's two ends lie, from 0 to 1.
-static void write_integral(tap_writer *w, span s, isize size, double scale, const double along[2]) {
-    const double end = fmin(ceil(s.high) + 1, (double)size), length = s.high - s.low;
-    for (int32_t pixel = (int32_t)fmin(fmax(floor(s.low), 0), (double)size); pixel < end; pixel++) {
+INLINE void write_integral(tap_writer *w, span s, isize size, double scale, const double along[2]) {
+    const double end = lesser(ceil(s.high) + 1, (double)size), length = s.high - s.low;
+    for (int32_t pixel = (int32_t)lesser(greater(floor(s.low), 0), (double)size); pixel < end;
+         pixel++) {
         const double weight =
             (under_slope(s.low, s.high, pixel) + under_slope(-s.high, -s.low, -pixel)) / length;
-        const double by_low = scale * (weight - fmax(1 - fabs(s.low - pixel), 0)) / length;
-        const double by_high = scale * (fmax(1 - fabs(s.high - pixel), 0) - weight) / length;
+        const double by_low = scale * (weight - greater(1 - fabs(s.low - pixel), 0)) / length;
+        const double by_high = scale * (greater(1 - fabs(s.high - pixel), 0) - weight) / length;
         merge(w, pixel,
               (share){weight,
                       {(1 - along[0]) * by_low + (1 - along[1]) * by_high,
@@ -173,7 +183,7 @@ static void write_integral(tap_writer *w, span s, isize size, double scale, cons
     }
 }
 
-static void write_taps(const roi_pool_args *args, tap_writer *w, span s, int axis, isize index) {
+INLINE void write_taps(const roi_pool_args *args, tap_writer *w, span s, int axis, isize index) {
     const isize size = args->input.shape[2 + axis];
     if (args->kind == POOL_INTEGRAL) {
         const double bins = (double)args->bins[axis];
@@ -184,40 +194,78 @@ static void write_taps(const roi_pool_args *args, tap_writer *w, span s, int axi
         write_pixels(w, s, size);
     } else if (args->kind == POOL_LINE_MAX) {
         write_line(w, s, size);
+    } else if (args->kind == POOL_SAMPLE_MAX) {
+        write_samples(w, s, size, true);
     } else {
-        write_samples(w, s, size, args->kind == POOL_SAMPLE_MAX);
+        write_samples(w, s, size, false);
     }
 }
 
 typedef struct {
     const roi_pool_args *args;
-    const bin_table *table; // without taps, the pass only counts
-    isize *starts;          // for each item: its count of taps, and then where they go
+    const bin_table *table;
+    isize *starts; // for each item: its room for taps, and then where that starts
 } table_job;
 
-// Fills the lists of one RoI along one axis, from tap `first` on. Returns where they end.
-static isize write_lists(const table_job *job, isize roi, int axis, isize first) {
+// Of one bin of this length, along an axis of `size` pixels.
+static double most_taps(pool_kind kind, double length, double samples, double size) {
+    if (!(fabs(length) < INFINITY && samples > 0))
+        return 0;
+    const double pixels = lesser(fabs(length) + 4, size);
+    if (kind == POOL_LINE_MAX)
+        return 2 * (samples + 1);
+    if (kind == POOL_SAMPLE_MAX)
+        return 2 * (lesser((size + 1) / (fabs(length) / samples) + 4, samples) + 2);
+    return kind == POOL_SAMPLE_MEAN ? lesser(2 * samples, pixels) : pixels;
+}
+
+static isize room_along(const table_job *job, isize roi, int axis) {
+    const roi_pool_args *args = job->args;
+    const isize lists = job->table->lists_per_axis[axis];
+    const double size = (double)args->input.shape[2 + axis];
+    isize room = 0;
+    for (isize i = 0; i < lists && args->places.data; i++) {
+        const span s = given_span(args, roi, axis, i);
+        room += (isize)most_taps(args->kind, s.size, s.samples, size);
+    }
+    if (args->places.data)
+        return room;
+    const span whole = roi_span(args, roi, axis);
+    room = lists *
+           (isize)most_taps(args->kind, whole.size / (double)args->bins[axis], whole.samples, size);
+    const bool are_in_a_row = !bins_move_apart(args) && args->kind != POOL_SAMPLE_MAX;
+    return are_in_a_row ? imin(room, (isize)size + 4 * lists) : room;
+}
+
+static void measure_rois(const void *context, range items, int worker) {
+    const table_job *job = context;
+    for (isize item = items.begin; item < items.end; item++) {
+        const isize roi = job->table->order.rois[item];
+        job->starts[item] = room_along(job, roi, 0) + room_along(job, roi, 1);
+    }
+}
+
+// Fills the lists of one RoI along one axis, and returns the part of the room that they take.
+static range write_lists(const table_job *job, isize roi, int axis, range room) {
     const roi_pool_args *args = job->args;
     const bin_table *table = job->table;
     const span whole = roi_span(args, roi, axis);
     tap_list *lists = (tap_list *)lists_of(table, roi, axis);
+    isize first = room.begin;
     for (isize i = 0; i < table->lists_per_axis[axis]; i++) {
         const span s = args->places.data ? given_span(args, roi, axis, i)
                                          : bin_span(args, whole, roi, axis, i);
-        tap_writer w = {0};
-        if (table->taps) {
-            w = (tap_writer){table->taps + first, .room = lists[i].count};
-            for (int mover = 0; mover < count_movers(args); mover++)
-                w.slopes[mover] = table->slopes[mover] + first;
-        }
-        const bool is_finite = isfinite(s.high - s.low);
+        tap_writer w = {table->taps + first, .room = room.end - first};
+        UNROLL
+        for (int mover = 0; mover < 2; mover++)
+            w.slopes[mover] = table->slopes[mover] ? table->slopes[mover] + first : NULL;
+        const bool is_finite = isfinite(s.high - s.low) && isfinite(s.size);
         if (is_finite && s.samples > 0)
             write_taps(args, &w, s, axis, i);
-        lists[i] =
-            (tap_list){first, (int32_t)(table->taps ? imin(w.count, w.room) : w.count), is_finite};
+        lists[i] = (tap_list){first, (int32_t)imin(w.count, w.room), is_finite};
         first += lists[i].count;
     }
-    return first;
+    return (range){room.begin, first};
 }
 
 static range pixels_among(const tap *taps, range listed) {
@@ -229,21 +277,13 @@ static range pixels_among(const tap *taps, range listed) {
     return (range){imin(low, high + 1), high + 1};
 }
 
-static void count_taps(const void *context, range items, int worker) {
-    const table_job *job = context;
-    for (isize item = items.begin; item < items.end; item++) {
-        const isize roi = job->table->order.rois[item];
-        job->starts[item] = write_lists(job, roi, 1, write_lists(job, roi, 0, 0));
-    }
-}
-
 static void store_taps(const void *context, range items, int worker) {
     const table_job *job = context;
     const bin_table *table = job->table;
     for (isize item = items.begin; item < items.end; item++) {
-        const isize roi = table->order.rois[item], first = job->starts[item];
-        const range rows = {first, write_lists(job, roi, 0, first)};
-        const range columns = {rows.end, write_lists(job, roi, 1, rows.end)};
+        const isize roi = table->order.rois[item], end = job->starts[item + 1];
+        const range rows = write_lists(job, roi, 0, (range){job->starts[item], end});
+        const range columns = write_lists(job, roi, 1, (range){rows.end, end});
         footprint *f = &table->order.items.footprints[item];
         *f = clip_footprint(
             (footprint){f->n, pixels_among(table->taps, rows), pixels_among(table->taps, columns)},
@@ -266,7 +306,7 @@ status KERNEL(find_bins)(const roi_pool_args *args, bin_table *table, scratch *m
         return ordered;
 
     const int workers = parallel_workers(100 * (double)lists);
-    parallel_for(workers, rois, count_taps, &job);
+    parallel_for(workers, rois, measure_rois, &job);
     const isize total = counts_to_starts(job.starts, rois);
     table->taps = SCRATCH_ARRAY(memory, tap, total);
     for (int mover = 0; mover < count_movers(args); mover++)

@@ -51,10 +51,27 @@ typedef struct {
     tap_list rows, columns;
 } bin;
 
-INLINE bin bin_at(const roi_pool_args *args, const bin_table *table, isize roi, isize p, isize q) {
-    const isize own = p * args->bins[1] + q;
-    return (bin){lists_of(table, roi, 0)[bins_move_apart(args) ? own : p],
-                 lists_of(table, roi, 1)[bins_move_apart(args) ? own : q]};
+// Goes through the bins of one RoI, along their rows.
+typedef struct {
+    const tap_list *rows, *columns;
+    isize q, row_length; // which is 0 if each bin has its own two lists
+} bin_walk;
+
+INLINE bin_walk walk_from(const roi_pool_args *args, const bin_table *table, isize roi,
+                          isize first) {
+    const tap_list *rows = lists_of(table, roi, 0), *columns = lists_of(table, roi, 1);
+    if (bins_move_apart(args))
+        return (bin_walk){rows + first, columns + first, .row_length = 0};
+    return (bin_walk){rows + first / args->bins[1], columns, first % args->bins[1], args->bins[1]};
+}
+
+INLINE bin take_bin(bin_walk *walk) {
+    const bin b = {*walk->rows, walk->columns[walk->q]};
+    walk->q++;
+    const bool ends_row = walk->q == walk->row_length;
+    walk->rows += ends_row || !walk->row_length;
+    walk->q = ends_row ? 0 : walk->q;
+    return b;
 }
 
 // Fills the output or, if it has data, the offset's gradient.

@@ -6,8 +6,6 @@
 #include "primitives/long_sum.h"
 #include "runtime/parallel.h"
 
-#include <math.h>
-
 typedef struct {
     const roi_pool_args *args;
     bin_table table;
@@ -61,8 +59,12 @@ static void sum_long_bin(const image_block *image, const tap *rows, const tap *c
         to[k] = NARROWED(totals[k]);
 }
 
+INLINE bool is_long(bin b) {
+    return (isize)b.rows.count * b.columns.count > LONG_SUM;
+}
+
 INLINE void sum_bin(const image_block *image, const tap *rows, const tap *columns, bin b, vec *to) {
-    if ((isize)b.rows.count * b.columns.count <= LONG_SUM)
+    if (!is_long(b))
         sum_short_bin(image, rows, columns, b, to);
     else
         sum_long_bin(image, rows, columns, b, to);
@@ -147,27 +149,46 @@ static void store_winners(const tensor *argmax, const batch *t, result_batch whi
 #endif
 }
 
-static void pool_batch(const read_job *job, const batch *t) {
+INLINE void fill_without_winner(vec *result, vec *which) {
+    fill_with_nan(result);
+    memset(which, -1, BLOCK_VECTORS * sizeof *which);
+}
+
+INLINE void pool_bins(const read_job *job, const batch *t, const image_block image,
+                      result_batch results, result_batch which) {
     const roi_pool_args *args = job->args;
     const tap *taps = job->table.taps;
-    const image_block image = t->from;
-    result_batch results, which; // the second holds the bits of integers
-    isize p = t->bins.begin / args->bins[1], q = t->bins.begin % args->bins[1];
+    const pool_kind kind = args->kind;
+    bin_walk walk = walk_from(args, &job->table, t->roi, t->bins.begin);
     for (isize i = 0; i < range_size(t->bins); i++) {
-        const bin b = bin_at(args, &job->table, t->roi, p, q);
-        if (!is_maximum(args->kind))
-            sum_bin(&t->from, taps, taps, b, results[i]);
-        else if (args->kind != POOL_PIXEL_MAX)
-            max_bin(&image, taps, b, 2, results[i], which[i]);
-        else
+        const bin b = take_bin(&walk);
+        if (!(b.rows.is_finite && b.columns.is_finite))
+            fill_without_winner(results[i], which[i]);
+        else if (kind == POOL_PIXEL_MAX)
             max_bin(&image, taps, b, 1, results[i], which[i]);
-        for (int k = 0; k < BLOCK_VECTORS && !(b.rows.is_finite && b.columns.is_finite); k++)
-            results[i][k] = vec_splat(NAN);
-        next_bin(&p, &q, args->bins[1]);
+        else if (is_maximum(kind))
+            max_bin(&image, taps, b, 2, results[i], which[i]);
+        else if (is_long(b))
+            sum_long_bin(&t->from, taps, taps, b, results[i]);
+        else
+            FOR_CHANNELS(image.channels, image.channel_stride, BLOCK_VECTORS, sum_channels, &image,
+                         taps, taps, b, results[i]);
     }
-    store_results(t->output, results, range_size(t->bins), image.channels);
-    if (args->argmax.data)
-        store_winners(&args->argmax, t, which);
+}
+
+static void pool_batch(const read_job *job, const batch *t) {
+    result_batch results, which; // the second holds the bits of integers
+    const image_block *from = &t->from;
+    // Inlined apart for the usual block, whose strides are then constants.
+    if (from->channels == BLOCK && from->channel_stride == 1 && from->column_stride == BLOCK &&
+        !from->tiles)
+        pool_bins(job, t, (image_block){from->data, BLOCK, 1, from->row_stride, BLOCK}, results,
+                  which);
+    else
+        pool_bins(job, t, *from, results, which);
+    store_results(t->output, results, range_size(t->bins), from->channels);
+    if (job->args->argmax.data)
+        store_winners(&job->args->argmax, t, which);
 }
 
 // The rows of the offset's gradient are x and then y, for each thing that moves the bins.
@@ -178,8 +199,9 @@ static void find_slopes(const read_job *job, const batch *t) {
     real *to = job->partial + (t->roi * job->blocks + t->block) * rows * bins;
     result_batch upstream;
     load_results(upstream, t->output, range_size(t->bins), t->from.channels);
+    bin_walk walk = walk_from(args, table, t->roi, t->bins.begin);
     for (isize i = t->bins.begin; i < t->bins.end; i++) {
-        const bin b = bin_at(args, table, t->roi, i / args->bins[1], i % args->bins[1]);
+        const bin b = take_bin(&walk);
         for (isize row = 0; row < rows; row++) {
             const tap *moved = table->slopes[row / 2];
             vec slopes[BLOCK_VECTORS], sum = {0};

@@ -5,6 +5,8 @@
 #include "primitives/copy.h"
 #include "primitives/image/block.h"
 
+#include <math.h>
+
 // Channels go by in blocks of this many vectors, and results in batches.
 enum { BLOCK_VECTORS = 8, BLOCK = BLOCK_VECTORS * LANES, BATCH = 64 };
 
@@ -72,8 +74,7 @@ INLINE void load_chosen_results(vec (*to)[BLOCK_VECTORS], matrix from, uint64_t 
     }
 }
 
-// Bins go along their rows.
-INLINE void next_bin(isize *p, isize *q, isize columns) {
-    *q = *q + 1 < columns ? *q + 1 : 0;
-    *p += *q == 0;
+INLINE void fill_with_nan(vec result[BLOCK_VECTORS]) {
+    for (int k = 0; k < BLOCK_VECTORS; k++)
+        result[k] = vec_splat(NAN);
 }

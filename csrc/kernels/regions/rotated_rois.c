@@ -109,6 +109,12 @@ static range near_pixels(range js, sample_line us, double origin, double slope, 
     return (range){(isize)begin, (isize)fmin(fmax(fmax(a, b) + 2, begin), (double)js.end)};
 }
 
+// Bins go along their rows.
+INLINE void next_bin(isize *p, isize *q, isize columns) {
+    *q = *q + 1 < columns ? *q + 1 : 0;
+    *p += *q == 0;
+}
+
 typedef void samples_visitor(void *context, const place *places, isize count, double scale);
 
 // Visits the samples of bin (p, q) that may read these rows, a list at a time, and at least once.

@@ -41,8 +41,3 @@ INLINE scaled_box scale_box(const double fields[5], double scale) {
     box.is_finite = 0 * box.x + 0 * box.y + 0 * box.size[0] + 0 * box.size[1] + 0 * box.angle == 0;
     return box;
 }
-
-INLINE void fill_with_nan(vec result[BLOCK_VECTORS]) {
-    for (int k = 0; k < BLOCK_VECTORS; k++)
-        result[k] = vec_splat(NAN);
-}

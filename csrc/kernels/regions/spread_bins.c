@@ -38,10 +38,10 @@ static range bins_meeting(const spread_job *job, isize roi, range rows) {
     return (range){found.begin * each, found.end * each};
 }
 
-INLINE void spread_channels(const band *to, const tap *taps, bin b, const vec *upstream, isize c,
-                            const int width) {
+INLINE void spread_channels(const band *to, isize column_stride, const tap *taps, bin b,
+                            const vec *upstream, isize c, const int width) {
     const range rows = to->rows;
-    const isize row_stride = to->sums.row_stride, column_stride = to->sums.column_stride;
+    const isize row_stride = to->sums.row_stride;
     real *sums = to->sums.data + c;
     vec held[BLOCK_VECTORS];
     UNROLL
@@ -70,15 +70,19 @@ static void spread_batch(const spread_job *job, band *to, isize roi, range bins)
     const isize count = imin(imax(bins.end - first, LANES), args->output.shape[2] - first);
     load_results(upstream, results_at(&args->output, roi, to->channels.begin, first), count,
                  to->sums.channels);
-    isize p = bins.begin / args->bins[1], q = bins.begin % args->bins[1];
+    bin_walk walk = walk_from(args, &job->table, roi, bins.begin);
+    const band own = *to;
     for (isize i = bins.begin; i < bins.end; i++) {
-        const bin b = bin_at(args, &job->table, roi, p, q);
-        FOR_CHANNELS(to->sums.column_stride, 1, BLOCK_VECTORS, spread_channels, to, job->table.taps,
-                     b, upstream[i - first]);
+        const bin b = take_bin(&walk);
+        if (own.sums.column_stride == BLOCK)
+            spread_channels(&own, BLOCK, job->table.taps, b, upstream[i - first], 0, BLOCK_VECTORS);
+        else
+            for (isize c = 0; c < own.sums.column_stride; c += LANES)
+                spread_channels(&own, own.sums.column_stride, job->table.taps, b,
+                                upstream[i - first], c, 1);
         if (to->is_crowded)
             KERNEL(carry_pixels)(to, pixels_of(job->table.taps, b.rows),
                                  pixels_of(job->table.taps, b.columns));
-        next_bin(&p, &q, args->bins[1]);
     }
 }
 
@@ -113,11 +117,12 @@ INLINE bool add_winners(const spread_job *job, isize roi, isize c, const int tap
     const int32_t *numbers = (const int32_t *)args->argmax.data + roi * stride[0] + c * stride[1];
     const real *grad = tensor_at(&args->output, roi, c, 0, 0);
     bool valid = true;
-    for (isize p = 0, i = 0; p < args->bins[0]; p++)
-        for (isize q = 0; q < args->bins[1]; q++, i++)
-            valid &= add_to_winner(job, bin_at(args, &job->table, roi, p, q), taps,
-                                   READ_ONCE(numbers + i * stride[2]),
-                                   grad[i * args->output.stride[2]], plane);
+    bin_walk walk = walk_from(args, &job->table, roi, 0);
+    const isize bins = args->output.shape[2], number_stride = stride[2],
+                grad_stride = args->output.stride[2];
+    for (isize i = 0; i < bins; i++)
+        valid &= add_to_winner(job, take_bin(&walk), taps, READ_ONCE(numbers + i * number_stride),
+                               grad[i * grad_stride], plane);
     return valid;
 }
 

@@ -46,6 +46,11 @@ typedef struct {
     range pixels;
 } pixel_list;
 
+// Its range is a constant, which leaves only the test for -1.
+INLINE pixel_list whole_list(real *data, real *outside, isize stride, isize channels) {
+    return (pixel_list){data, outside, stride, channels, .pixels = {0, PTRDIFF_MAX}};
+}
+
 // Bit l is set if lane l has a tap among the pixels.
 INLINE unsigned lanes_meeting(const quads *q, range pixels) {
     vec_int32 meets = {0};
@@ -134,10 +139,18 @@ INLINE void spread_quad(quad q, isize channels, const real *upstream) {
     FOR_CHANNELS(channels, 1, QUAD_VECTORS, add_to_taps, &q, channels, upstream);
 }
 
-// For each lane that meets the pixels. Lane l's gradient is at upstream + l * step.
-INLINE void spread_quads(const pixel_list *sums, const quads *q, unsigned lanes,
+// For the first `count` lanes, whose gradients are `step` apart. Unless the list is the whole
+// image, it pays to skip those that miss it.
+INLINE void spread_quads(const pixel_list *sums, const quads *q, isize count, bool is_whole,
                          const real *upstream, isize step) {
-    for (lanes &= lanes_meeting(q, sums->pixels); lanes;) {
+    if (is_whole) {
+        const pixel_list whole =
+            whole_list(sums->data, sums->outside, sums->stride, sums->channels);
+        for (isize lane = 0; lane < imin(count, LANES); lane++)
+            spread_quad(quad_at(&whole, q, lane), whole.channels, upstream + lane * step);
+        return;
+    }
+    for (unsigned lanes = first_lanes(count) & lanes_meeting(q, sums->pixels); lanes;) {
         const int lane = pop_bit(&lanes);
         spread_quad(quad_at(sums, q, lane), sums->channels, upstream + lane * step);
     }

@@ -9,6 +9,8 @@
 
 // Footprints that add up to this many times their images leave too few gaps to look for.
 enum { COVERINGS_OF_A_WHOLE = 2 };
+// With more of the pixels than this, looking tiles up costs more than packing the rest.
+#define MOST_SHARE_IN_TILES 0.9
 // A tap from planes costs about as much as packing this many pixels.
 enum { PIXELS_PER_TAP_IN_PLACE = 2 };
 enum { PACKED_AT_ONCE = 256 }; // pixels
@@ -67,8 +69,9 @@ static double all_pixels(const tensor *input) {
     return (double)input->shape[0] * (double)(input->shape[2] * input->shape[3]);
 }
 
-// Rows that nothing reads have no table.
-static void mark_tiles(packed_image *image, const footprint *reads, isize count, scratch *memory) {
+// Sets each image's start to its stored pixels, and returns their sum. Rows that nothing reads have
+// no table.
+static isize mark_tiles(packed_image *image, const footprint *reads, isize count, scratch *memory) {
     const isize height = image->input.shape[2], width = image->input.shape[3];
     const isize rows = image->input.shape[0] * height, per_row = ceil_div(width, PIXEL_TILE);
     isize most_rows = 0;
@@ -77,7 +80,7 @@ static void mark_tiles(packed_image *image, const footprint *reads, isize count,
     image->tiles = SCRATCH_ARRAY(memory, isize *, rows);
     isize *tables = SCRATCH_ARRAY(memory, isize, imin(most_rows, rows) * per_row);
     if (memory->exhausted)
-        return;
+        return PTRDIFF_MAX;
     for (isize row = 0; row < rows; row++)
         image->tiles[row] = NULL;
     for (isize i = 0; i < count; i++) {
@@ -93,6 +96,7 @@ static void mark_tiles(packed_image *image, const footprint *reads, isize count,
                 (*row)[t] = 0;
         }
     }
+    isize total = 0;
     for (isize n = 0; n < image->input.shape[0]; n++) {
         isize stored = 0;
         for (isize y = 0; y < height; y++) {
@@ -104,8 +108,9 @@ static void mark_tiles(packed_image *image, const footprint *reads, isize count,
                 }
             }
         }
-        image->starts[n] = stored;
+        total += image->starts[n] = stored;
     }
+    return total;
 }
 
 packed_image KERNEL(plan_image)(const tensor *input, blocking cut, const footprint *reads,
@@ -119,13 +124,17 @@ packed_image KERNEL(plan_image)(const tensor *input, blocking cut, const footpri
     for (isize block = 0; block < image.blocks; block++)
         image.offsets[block] = pixel_size(cut, range_size(channels_of(cut, block)));
     counts_to_starts(image.offsets, image.blocks);
+    if (reads && covered_pixels(input, reads, count) < COVERINGS_OF_A_WHOLE * all_pixels(input) &&
+        (double)mark_tiles(&image, reads, count, memory) <
+            MOST_SHARE_IN_TILES * all_pixels(input)) {
+        counts_to_starts(image.starts, images);
+        return image;
+    }
+    image.tiles = NULL;
     for (isize n = 0; n < images; n++)
         image.starts[n] = reads ? 0 : area;
-    if (reads && covered_pixels(input, reads, count) < COVERINGS_OF_A_WHOLE * all_pixels(input))
-        mark_tiles(&image, reads, count, memory);
-    else
-        for (isize i = 0; reads && i < count; i++)
-            image.starts[reads[i].n] = area;
+    for (isize i = 0; reads && i < count; i++)
+        image.starts[reads[i].n] = area;
     counts_to_starts(image.starts, images);
     return image;
 }
