@@ -14,7 +14,7 @@ typedef struct {
 buckets reserve_buckets(isize item_count, isize bucket_count, scratch *memory) {
     // The chunks' counts together are no larger than the items.
     const isize chunks =
-        iclamp(item_count / (bucket_count + 1), 1, parallel_workers(4 * (double)item_count));
+        iclamp(item_count / (bucket_count + 1), 1, parallel_workers(8 * (double)item_count));
     return (buckets){SCRATCH_ARRAY(memory, isize, item_count),
                      SCRATCH_ARRAY(memory, isize, bucket_count + 1),
                      item_count,

@@ -3,6 +3,8 @@
 #include "primitives/geometry/kd_order.h"
 #include "runtime/parallel.h"
 
+#include <stdatomic.h>
+
 // A tree is at least 1 kB, however small its cloud.
 enum { CLOUDS_AT_ONCE = 256 };
 
@@ -10,6 +12,7 @@ typedef struct {
     const tensor *points;
     kd_item *items;
     point_tree *tree;
+    atomic_bool has_gaps;
 } planting;
 
 // Bounds `count` things, whose lows and highs are each three rows. NaNs are skipped.
@@ -68,20 +71,41 @@ static void fill_leaves(const void *context, range leaves, int worker) {
     }
 }
 
+// A point that is not finite gets the index -1.
+static void read_points(const void *context, range indices, int worker) {
+    planting *job = (planting *)context;
+    bool all_finite = true;
+    for (isize i = indices.begin; i < indices.end; i++) {
+        const probe p = probe_of(job->points, job->tree->rows.begin + i);
+        job->items[i] =
+            (kd_item){{p.at[0][0], p.at[1][0], p.at[2][0]}, p.is_finite ? (int32_t)i : -1};
+        all_finite &= p.is_finite;
+    }
+    if (!all_finite)
+        job->has_gaps = true;
+}
+
+static isize list_finite_points(planting *job) {
+    const isize given = range_size(job->tree->rows);
+    parallel_for(parallel_workers(6 * (double)given), given, read_points, job);
+    if (!job->has_gaps)
+        return given;
+    isize count = 0;
+    for (isize i = 0; i < given; i++)
+        if (job->items[i].index >= 0)
+            job->items[count++] = job->items[i];
+    return count;
+}
+
 static void build_trees(const void *context, range clouds, int worker) {
     for (isize cloud = clouds.begin; cloud < clouds.end; cloud++) {
-        const planting *job = (const planting *)context + cloud;
+        planting *job = (planting *)context + cloud;
         point_tree *tree = job->tree;
-        isize count = 0;
-        for (isize i = 0; i < range_size(tree->rows); i++) {
-            const probe p = probe_of(job->points, tree->rows.begin + i);
-            job->items[count] = (kd_item){{p.at[0][0], p.at[1][0], p.at[2][0]}, (int32_t)i};
-            count += p.is_finite;
-        }
-        tree->count = count;
+        const isize count = tree->count = list_finite_points(job);
         KERNEL(kd_order)(job->items, job->items + count, count, LEAF);
         isize branches = leaves_for(count);
-        parallel_for(parallel_workers((double)(count * tree->axes)), branches, fill_leaves, job);
+        parallel_for(parallel_workers(2 * (double)(count * tree->axes)), branches, fill_leaves,
+                     job);
         pad_branches(tree->levels[0], branches);
         for (; branches > BRANCHES; tree->top++) {
             point_node *below = tree->levels[tree->top];
@@ -134,7 +158,7 @@ static forest plant_forest(const tensor *points, const tensor *ends, range cloud
         jobs[i] = (planting){points, items + 2 * (tree->rows.begin - first_row), tree};
     }
     // The loops within one cloud gain less from threads than four clouds side by side.
-    const int workers = parallel_workers(20 * (double)(f.leaves * LEAF));
+    const int workers = parallel_workers(50 * (double)(f.leaves * LEAF));
     parallel_for(count < imin(workers, 4) ? 1 : workers, count, build_trees, jobs);
     return f;
 }

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { MOST_DIGIT_BITS = 11, COUNTERS = 1 << 13 };
+enum { MOST_DIGIT_BITS = 11, COUNTERS = 1 << 13, MOST_CHUNKS = 64 };
 
 typedef struct {
     const keyed *from;
@@ -51,8 +51,8 @@ static void counts_to_places(const sort_pass *p) {
 
 keyed *radix_sort(keyed *items, keyed *spare, isize count, int bits) {
     // Items change cores in every pass, which takes three threads to repay.
-    const int workers = parallel_workers(2 * (double)count);
-    const isize chunks = workers < 3 ? 1 : imin(workers, 64);
+    const int workers = parallel_workers(6 * (double)count);
+    const isize chunks = workers < 3 ? 1 : imin(workers, MOST_CHUNKS);
     // Each pass also clears and sums a count for every digit, so a few items get narrow ones.
     const isize widest = imin(iclamp(bits_for((uint64_t)count) - 2, 4, MOST_DIGIT_BITS),
                               bits_for((uint64_t)(COUNTERS / chunks)) - 1);

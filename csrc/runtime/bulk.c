@@ -17,9 +17,9 @@ static void write_bytes(const void *context, range bytes, int worker) {
 }
 
 void parallel_zero(void *data, isize bytes) {
-    parallel_for(parallel_workers(0.05 * (double)bytes), bytes, write_bytes, &(bulk_job){data});
+    parallel_for(parallel_workers(0.1 * (double)bytes), bytes, write_bytes, &(bulk_job){data});
 }
 
 void parallel_copy(void *to, const void *from, isize bytes) {
-    parallel_for(parallel_workers(0.1 * (double)bytes), bytes, write_bytes, &(bulk_job){to, from});
+    parallel_for(parallel_workers(0.2 * (double)bytes), bytes, write_bytes, &(bulk_job){to, from});
 }

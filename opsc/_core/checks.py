@@ -3,10 +3,11 @@
 torch.compile traces the checks of options, and cannot follow ``isinstance(x, A | B)``.
 """
 
+import contextlib
 import math
 import operator
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Literal, SupportsFloat, TypeAlias, TypeVar
 
@@ -106,6 +107,25 @@ def check_indices(name: str, values: Array, low: int, high: int, what: str = "in
     for extreme in (int(values.min()), int(values.max())):
         if not low <= extreme <= high:
             raise ValueError(f"{name} must hold {bounded(what, low, high)}, got {extreme}")
+
+
+@contextlib.contextmanager
+def checked_by_kernel(
+    name: str, values: Array, low: int, high: int, what: str = "indices"
+) -> Iterator[Array]:
+    """Gives large integers as int32, for a kernel that checks them as it reads them.
+
+    Only after a refusal is its reason sought.
+    """
+    if values.dtype.kind not in "iu" and values.size:
+        raise TypeError(f"{name} must hold integers, got {values.dtype}")
+    if values.dtype != np.int32 or high < 0:  # a cast could wrap, and no kernel runs for no rows
+        check_indices(name, values, low, high, what)
+    try:
+        yield for_kernel(values, np.dtype(np.int32))
+    except ValueError:
+        check_indices(name, values, low, high, what)
+        raise
 
 
 def broadcast_axes(names: str, first: Shape, second: Shape) -> Shape:

@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     attention plan;
-    head_part *parts;
+    head_part (*parts)[2]; // for each owner
     isize head_size;
     bool is_split;
     real *sums;     // a head's for each worker or, if they are split, for each head
@@ -77,7 +77,8 @@ static void run_part(const backward_job *job, const block_task *task, head_part 
     real *upstream = job->vectors + 2 * vector_size * worker;
     quads *found = a->found + worker * a->point_vectors;
     if (range_size(part.pixels) == 0) {
-        visit_queries(a, task, part, (pixel_list){0}, upstream, found);
+        if (part.finds_point_gradients)
+            visit_queries(a, task, part, (pixel_list){0}, upstream, found);
         return;
     }
     const isize head = job->is_split ? task->n * a->heads + task->block : worker;
@@ -104,7 +105,8 @@ static void run_part(const backward_job *job, const block_task *task, head_part 
 static void run_parts(const void *context, const block_task *task, int worker) {
     const backward_job *job = context;
     for (isize item = task->items.begin; item < task->items.end; item++)
-        run_part(job, task, job->parts[item - job->plan.starts[task->n]], worker);
+        for (int i = 0; i < 2; i++)
+            run_part(job, task, job->parts[item - job->plan.starts[task->n]][i], worker);
 }
 
 static range level_of(const attention *a, isize point) {
@@ -129,25 +131,22 @@ static head_part owner_from(const attention *a, isize first_pixel, isize owner, 
     return part;
 }
 
-// Returns how many there are: at most three times `owners`. The largest come first.
-static isize list_parts(const attention *a, isize owners, bool for_points, head_part *parts) {
-    const bool for_values = a->args->grad_value.data;
-    const range all_vectors = {0, a->point_vectors};
+// Each owner has two parts: its pixels, and as large a share of the queries.
+static void list_parts(const attention *a, isize owners, bool for_points, head_part (*parts)[2]) {
+    const isize pixels = a->args->grad_value.data ? a->pixels : 0;
+    const range vectors = {0, a->point_vectors};
     if (owners == 1) {
-        parts[0] =
-            (head_part){{0, a->queries}, all_vectors, {0, for_values * a->pixels}, for_points};
-        return 1;
+        parts[0][0] = (head_part){{0, a->queries}, vectors, {0, pixels}, for_points};
+        parts[0][1] = (head_part){0};
+        return;
     }
-    isize count = 0;
-    for (isize first_pixel = 0; count < owners && for_values; count++) {
-        parts[count] = owner_from(a, first_pixel, count, owners);
-        first_pixel = parts[count].pixels.end;
+    for (isize i = 0; i < owners; i++) {
+        parts[i][0] =
+            pixels ? owner_from(a, i ? parts[i - 1][0].pixels.end : 0, i, owners) : (head_part){0};
+        parts[i][1] = (head_part){.queries = part_of(for_points ? a->queries : 0, owners, i),
+                                  .vectors = vectors,
+                                  .finds_point_gradients = true};
     }
-    for (isize i = 0; i < 2 * owners && for_points; i++)
-        parts[count++] = (head_part){.queries = part_of(a->queries, 2 * owners, i),
-                                     .vectors = all_vectors,
-                                     .finds_point_gradients = true};
-    return count;
 }
 
 status KERNEL(deformable_attention_backward)(const deformable_attention_args *args,
@@ -160,7 +159,7 @@ status KERNEL(deformable_attention_backward)(const deformable_attention_args *ar
         return planned;
     const isize all_heads = a->images * a->heads, owners = ceil_div(a->workers, all_heads);
     job.is_split = owners > 1;
-    job.parts = SCRATCH_ARRAY(memory, head_part, 3 * owners);
+    job.parts = scratch_take(memory, owners, sizeof *job.parts);
     job.vectors = SCRATCH_ARRAY(memory, real, 2 * round_up(a->channels, CACHE_LINE) * a->workers);
     job.head_size = round_up(a->pixels * a->channels, CACHE_LINE);
     const isize sums = args->grad_value.data ? imin(a->workers, all_heads) * job.head_size : 0;
@@ -169,6 +168,7 @@ status KERNEL(deformable_attention_backward)(const deformable_attention_args *ar
         job.totals = SCRATCH_ARRAY(memory, double, sums);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-    fill_even_starts(a->starts, a->images, list_parts(a, owners, for_points, job.parts));
+    list_parts(a, owners, for_points, job.parts);
+    fill_even_starts(a->starts, a->images, owners);
     return KERNEL(read_blocks)(&a->values, a->starts, a->workers, run_parts, &job, memory);
 }

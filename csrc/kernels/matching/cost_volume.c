@@ -248,7 +248,7 @@ volume_workspace KERNEL(reserve_volume)(const cost_volume *largest, scratch *mem
     w.private = scratch_take(memory, w.worker_size, w.workers * (isize)sizeof(real));
     // Dropped lanes are still computed, and stale denormals in them would be slow.
     if (w.private)
-        zero_row(w.private, w.worker_size * w.workers);
+        parallel_zero(w.private, w.worker_size * w.workers * (isize)sizeof(real));
     return w;
 }
 

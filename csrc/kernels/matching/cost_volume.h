@@ -68,7 +68,7 @@ INLINE int volume_workers(const cost_volume *v) {
     const isize *a = v->a.shape;
     const double pixels = (double)a[0] * (double)a[2] * (double)round_up(a[3], LANES);
     const double cells = (double)v->rows.count * (double)v->columns.count;
-    return parallel_workers(pixels * (cells + 16) * (double)(a[1] + 8) * 0.25 / LANES);
+    return parallel_workers(pixels * (cells + 16) * (double)(a[1] + 8) * 0.5 / LANES);
 }
 
 volume_workspace KERNEL(reserve_volume)(const cost_volume *largest, scratch *memory);

@@ -152,20 +152,23 @@ static void assign_sums(const void *context, range clouds, int worker) {
         isize *sums = job->sum_of_term + cloud * job->terms, spare_count = 0;
         for (isize point = 0; point <= points; point++)
             tallies[point] = (tally){point, 0};
-        for (isize row = 0; row < shape[1]; row++) {
+        for (isize row = 0; row < shape[1] && job->terms > 0; row++) {
             const slot_row r = row_of(job->args, &(block){.batch = cloud}, row);
-            for (isize i = 0, slot = 0, term = 0, count = shape[2] * r.terms; i < count; i++) {
-                const isize point = point_of(&r, slot, term, points);
-                tally *own = &tallies[point];
-                if (++own->terms > LONG_SUM) {
-                    if (own->sum > points)
-                        spares[own->sum - points - 1].is_last = false;
-                    spares[spare_count++] = (spare_sum){point, own->sum, true};
-                    *own = (tally){points + spare_count, 1};
-                }
-                *sums++ = own->sum;
-                term = term + 1 < r.terms ? term + 1 : 0;
-                slot += term == 0;
+            for (isize slot = 0, slots = shape[2]; slot < slots; slot++) {
+                isize term = 0;
+                do {
+                    const isize point = point_of(&r, slot, term, points);
+                    tally own = tallies[point];
+                    if (__builtin_expect(own.terms == LONG_SUM, false)) {
+                        if (own.sum > points)
+                            spares[own.sum - points - 1].is_last = false;
+                        spares[spare_count++] = (spare_sum){point, own.sum, true};
+                        tallies[point].sum = own.sum = points + spare_count;
+                        own.terms = 0;
+                    }
+                    tallies[point].terms = own.terms + 1;
+                    *sums++ = own.sum;
+                } while (++term < r.terms);
             }
         }
         job->spare_counts[cloud] = spare_count;

@@ -145,7 +145,7 @@ static void merge_round(hits_job *job) {
         return;
     parallel_copy(all, job->hits, job->kept * (isize)sizeof *all);
     job->hits = all;
-    parallel_for(parallel_workers(2 * (double)count), stretches, copy_pages, job);
+    parallel_for(parallel_workers(4 * (double)count), stretches, copy_pages, job);
     const int bits = bits_for((uint64_t)job->args->boxes.shape[0] - 1) + job->voxel_bits;
     job->hits = radix_sort(all, spare, count, bits);
     drop_beyond_cap(job, count);
@@ -201,7 +201,7 @@ static status list_hits(const hits_job *job) {
     if (job->memory->exhausted)
         return STATUS_NO_MEMORY;
     result->starts[job->voxels] = job->kept;
-    const int workers = parallel_workers(3 * (double)job->kept);
+    const int workers = parallel_workers(8 * (double)job->kept);
     list_job list = {job, workers};
     parallel_for(workers, workers - 1, count_voxels, &list); // no start depends on the last count
     counts_to_starts(list.starts, workers);
@@ -217,7 +217,7 @@ status KERNEL(find_hits)(const find_hits_args *args, scratch *memory) {
     // A stretch cannot be interrupted, and each of its points may be in every box.
     const isize points_at_once = MOST_OVERSHOOT / (boxes + 1);
     const int searchers =
-        (int)iclamp(points_at_once / PACKET, 1, parallel_workers(20 * (double)points));
+        (int)iclamp(points_at_once / PACKET, 1, parallel_workers(35 * (double)points));
     job.stretch_points =
         iclamp(points_at_once / imax(searchers, 8) / PACKET * PACKET, PACKET, MOST_STRETCH);
     job.stretches = args->cap ? ceil_div(points, job.stretch_points) : 0;

@@ -305,7 +305,7 @@ status KERNEL(find_bins)(const roi_pool_args *args, bin_table *table, scratch *m
     if (ordered != STATUS_OK)
         return ordered;
 
-    const int workers = parallel_workers(100 * (double)lists);
+    const int workers = parallel_workers(200 * (double)lists);
     parallel_for(workers, rois, measure_rois, &job);
     const isize total = counts_to_starts(job.starts, rois);
     table->taps = SCRATCH_ARRAY(memory, tap, total);

@@ -249,7 +249,7 @@ static status plan_job(const rotated_rois_args *args, rotated_job *job, scratch 
     *job = (rotated_job){args, .placed = SCRATCH_ARRAY(memory, placed_roi, rois)};
     const status ordered = order_rois(&args->rois, shape[0], &job->order, memory);
     if (ordered == STATUS_OK)
-        parallel_for(parallel_workers(150 * (double)rois), rois, place_rois, job);
+        parallel_for(parallel_workers(250 * (double)rois), rois, place_rois, job);
     return ordered;
 }
 

@@ -63,7 +63,7 @@ static void compare_neighbours(const void *context, range pairs, int worker) {
 
 static bool keys_rise(key_job *job, isize count) {
     job->not_rising = false;
-    parallel_for(parallel_workers((double)count), imax(count - 1, 0), compare_neighbours, job);
+    parallel_for(parallel_workers(2 * (double)count), imax(count - 1, 0), compare_neighbours, job);
     return !job->not_rising;
 }
 
@@ -74,7 +74,7 @@ status sort_sites(const sparse_table_args *args, sorted_sites *sites, scratch *m
         return STATUS_NO_MEMORY;
     if (job.layout.batch_shift > KEY_BITS)
         return STATUS_BAD_INDEX;
-    parallel_for(parallel_workers(5 * (double)count), count, pack_keys, &job);
+    parallel_for(parallel_workers(10 * (double)count), count, pack_keys, &job);
     if (job.off_grid)
         return STATUS_BAD_INDEX;
     if (!keys_rise(&job, count)) {

@@ -126,7 +126,7 @@ static void find_keys(const void *context, range points, int worker) {
 
 static void build_window_index(const window_index *index) {
     const isize points = index->by_top_row.item_count;
-    parallel_for(parallel_workers((double)points), points, find_keys, index);
+    parallel_for(parallel_workers(4 * (double)points), points, find_keys, index);
     fill_buckets(&index->by_top_row, index->keys);
 }
 

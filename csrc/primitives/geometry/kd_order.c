@@ -96,7 +96,7 @@ static void order_runs(const void *context, range runs, int worker) {
 
 // The first levels are cut one at a time, until every thread has several runs to finish.
 void KERNEL(kd_order)(kd_item *items, kd_item *spare, isize count, isize leaf) {
-    const int workers = parallel_workers(20 * (double)count);
+    const int workers = parallel_workers(50 * (double)count);
     const isize enough = workers > 1 ? imin(2 * (isize)workers, MOST_RUNS / WAYS) : 1;
     kd_run runs[MOST_RUNS];
     runs[0] = (kd_run){items, spare, count, leaf};

@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-enum { BANDS_PER_WORKER = 2, UNPACKED_AT_ONCE = 256 };
+enum { UNPACKED_AT_ONCE = 256 };
 // Clearing a pixel and writing it out costs about as much as adding this many taps.
 enum { TAPS_PER_PIXEL_WRITTEN = 4 };
 
@@ -161,7 +161,7 @@ status KERNEL(spread_bands)(const band_job *given, scratch *memory) {
     const isize row_size =
         shape[3] * pixel_size(given->cut, range_size(channels_of(given->cut, 0)));
     const isize to_fit = ceil_div(height * row_size, CORE_BUDGET / sizeof(real));
-    const isize to_share = ceil_div((isize)BANDS_PER_WORKER * given->workers - 1, units);
+    const isize to_share = ceil_div(given->workers, units);
     const isize tallest = given->whole_image
                               ? cut_bands(&job, images, 1, height, loads)
                               : cut_bands(&job, images, to_share > to_fit ? to_share : 1,

@@ -13,7 +13,7 @@ enum { COVERINGS_OF_A_WHOLE = 2 };
 #define MOST_SHARE_IN_TILES 0.9
 // A tap from planes costs about as much as packing this many pixels.
 enum { PIXELS_PER_TAP_IN_PLACE = 2 };
-enum { PACKED_AT_ONCE = 256 }; // pixels
+enum { SHORTEST_RUN = 32, LONGEST_RUN = 256 }; // of pixels that are packed at once
 
 #define UNMARKED PTRDIFF_MIN
 
@@ -179,8 +179,8 @@ image_block KERNEL(block_at)(const packed_image *image, isize n, isize block) {
 typedef struct {
     const packed_image *image;
     isize first_unit;
-    isize height, width, runs_per_row; // a dense image counts as one long row
-    bool is_whole_vectors;             // in every block, so that all are aligned
+    isize height, width, run_length, runs_per_row; // a dense image counts as one long row
+    bool is_whole_vectors;                         // in every block, so that all are aligned
 } pack_job;
 
 static void pack_span(const pack_job *job, const image_block *to, matrix from, isize y, range xs) {
@@ -215,33 +215,36 @@ static void pack_runs(const void *context, range runs, int worker) {
         const isize channel = channels_of(image->cut, unit % image->blocks).begin;
         const range own = clip_range(runs.begin - i * per_unit, runs.end - i * per_unit, per_unit);
         for (isize run = own.begin; run < own.end; run++) {
-            const isize y = run / job->runs_per_row, x = run % job->runs_per_row * PACKED_AT_ONCE;
+            const isize y = run / job->runs_per_row, x = run % job->runs_per_row * job->run_length;
             const matrix from = {tensor_at(&image->input, n, channel, y, 0), image->input.stride[3],
                                  image->input.stride[1]};
             if (to.tiles)
                 pack_marked(job, &to, from, y);
             else
-                pack_span(job, &to, from, y, clip_range(x, x + PACKED_AT_ONCE, job->width));
+                pack_span(job, &to, from, y, clip_range(x, x + job->run_length, job->width));
         }
     }
 }
 
 static void pack_units(packed_image *image, range units) {
     const tensor *input = &image->input;
-    pack_job job = {image, units.begin, .height = input->shape[2], .width = input->shape[3], 1};
+    image->first_held = unit_start(image, units.begin);
+    const isize elements = unit_start(image, units.end) - image->first_held;
+    const int workers = parallel_workers((double)elements);
+    pack_job job = {image, units.begin, .height = input->shape[2], .width = input->shape[3],
+                    .runs_per_row = 1};
     job.is_whole_vectors = image->cut.period % LANES == 0 && image->cut.width % LANES == 0;
     if (!image->tiles) {
         if (input->stride[2] == job.width * input->stride[3]) {
             job.width *= job.height;
             job.height = 1;
         }
-        job.runs_per_row = ceil_div(job.width, PACKED_AT_ONCE);
+        const isize each = range_size(units) * job.height * job.width / (4 * (isize)workers);
+        job.run_length = iclamp(each / SHORTEST_RUN * SHORTEST_RUN, SHORTEST_RUN, LONGEST_RUN);
+        job.runs_per_row = ceil_div(job.width, job.run_length);
     }
-    image->first_held = unit_start(image, units.begin);
-    const isize elements = unit_start(image, units.end) - image->first_held;
     if (elements > 0)
-        parallel_for(parallel_workers(0.5 * (double)elements),
-                     range_size(units) * job.height * job.runs_per_row, pack_runs, &job);
+        parallel_for(workers, range_size(units) * job.height * job.runs_per_row, pack_runs, &job);
 }
 
 void KERNEL(pack_image)(packed_image *image, scratch *memory) {

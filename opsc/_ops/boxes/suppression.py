@@ -43,13 +43,21 @@ def rank(scores: Array) -> Array:
     return order
 
 
+def _stable_order(labels: Array) -> Array:
+    """Classes are usually small integers, which NumPy sorts by radix."""
+    if labels.dtype.kind in "iu" and np.array_equal(narrow := labels.astype(np.uint8), labels):
+        return narrow.argsort(kind="stable")
+    return _with_ties_by_index(labels.argsort(), labels)
+
+
 def group_by_label(order: Array, labels: Array | None) -> tuple[Array, Array]:
     """The indices with equal labels together, and whether each one starts a group."""
     starts_group = np.zeros(len(order), bool)
     if labels is not None:
         ranked = labels[order]
-        order = order[_with_ties_by_index(ranked.argsort(), ranked)]
-        starts_group[1:] = labels[order[1:]] != labels[order[:-1]]
+        by_label = _stable_order(ranked)
+        order, grouped = order[by_label], ranked[by_label]
+        starts_group[1:] = grouped[1:] != grouped[:-1]
     return order, starts_group
 
 
@@ -76,7 +84,11 @@ def suppress(
 ) -> Array:
     """The indices of the boxes that are kept, by falling score."""
     ranking = rank(scores)
-    if labels is not None:
-        return ranking[find_leaders(boxes, ranking, labels, threshold, offset)[ranking] == ranking]
-    leaders = _leaders_in_order(boxes, *group_by_label(ranking, None), threshold, offset)
-    return ranking[leaders == np.arange(len(leaders))]
+    order, starts_group = group_by_label(ranking, labels)
+    leaders = _leaders_in_order(boxes, order, starts_group, threshold, offset)
+    kept = order[leaders == np.arange(len(leaders))]
+    if labels is None:
+        return kept
+    is_kept = np.zeros(len(ranking), bool)
+    is_kept[kept] = True
+    return ranking[is_kept[ranking]]

@@ -16,12 +16,12 @@ from opsc._core.checks import (
     Int,
     Real,
     Shape,
-    check_indices,
     check_shape,
+    checked_by_kernel,
     integer,
     number,
 )
-from opsc._core.description import Float, Index, Operator, Typed, Verbatim
+from opsc._core.description import Float, Operator, Typed, Verbatim
 from opsc._core.registry import described_by
 
 
@@ -30,7 +30,7 @@ class ContourExpand(Operator):
     min_kernel_area: int
 
     name = "contour_expand"
-    inputs = {"kernel_mask": Verbatim(), "internal_kernel_label": Index(dtype=np.int32)}
+    inputs = {"kernel_mask": Verbatim(), "internal_kernel_label": Verbatim()}
     outputs = {"labels": Typed()}
 
     @classmethod
@@ -43,12 +43,11 @@ class ContourExpand(Operator):
         return [seeds]
 
     def forward(self, call: Call, masks: Array, seeds: Array) -> Array:
-        largest = int(seeds.max(initial=0))
-        if largest > OPTION_LIMIT:  # each label below it takes memory
-            check_indices("internal_kernel_label", seeds, 0, OPTION_LIMIT, "labels")
         mask = masks[0].astype(bool) if len(masks) > 1 else np.zeros(seeds.shape, bool)
         output = call.empty()
-        _opsc.contour_expand(seeds, mask, output, largest + 1, self.min_kernel_area)
+        with checked_by_kernel("internal_kernel_label", seeds, 0, OPTION_LIMIT, "labels") as labels:
+            largest = min(int(labels.max(initial=0)), OPTION_LIMIT)  # each below it takes memory
+            _opsc.contour_expand(labels, mask, output, largest + 1, self.min_kernel_area)
         return output
 
 
@@ -62,7 +61,7 @@ class PixelGroup(Operator):
         "score": Float(),
         "mask": Verbatim(),
         "embedding": Float(),
-        "kernel_label": Index(dtype=np.int32),
+        "kernel_label": Verbatim(),
         "kernel_contour": Verbatim(),
     }
     outputs = {"labels": Typed(), "scores": Float()}
@@ -86,10 +85,10 @@ class PixelGroup(Operator):
     def forward(
         self, call: Call, score: Array, mask: Array, embedding: Array, seeds: Array, starts: Array
     ) -> tuple[Array, Array]:
-        check_indices("kernel_label", seeds, 0, self.regions - 1, "labels")
         labels, means = call.empty(), call.empty(1)
         mask, starts = mask.astype(bool, copy=False), starts.astype(bool, copy=False)
-        _opsc.pixel_group(seeds, mask, labels, starts, embedding, score, self.distance, means)
+        with checked_by_kernel("kernel_label", seeds, 0, self.regions - 1, "labels") as given:
+            _opsc.pixel_group(given, mask, labels, starts, embedding, score, self.distance, means)
         return labels, means
 
 

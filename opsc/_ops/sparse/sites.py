@@ -1,7 +1,4 @@
-"""The checks of sites and of tables.
-
-The kernels check these large arrays as they read them. Only after a refusal is its reason sought.
-"""
+"""The checks of sites and of tables, and the reasons for a kernel's refusal."""
 
 from __future__ import annotations
 
@@ -11,7 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from opsc._core.checks import Array, Ints, Shape, check_indices, check_shape, integers
+from opsc._core.checks import (
+    COUNT_LIMIT,
+    Array,
+    Ints,
+    Shape,
+    check_shape,
+    checked_by_kernel,
+    integers,
+)
 from opsc._core.messages import shown
 
 
@@ -42,24 +47,22 @@ def refuse_repeats(coords: Array) -> None:
 
 
 @contextlib.contextmanager
-def checking_sites(coords: Array, grid: Shape) -> Iterator[None]:
-    try:
-        yield
-    except ValueError:
-        refuse_off_grid(coords, grid)
-        refuse_repeats(coords)
-        raise ValueError("coords' batch and the padded spatial_shape must fit in 62 bits") from None
+def checked_sites(coords: Array, grid: Shape) -> Iterator[Array]:
+    with checked_by_kernel("coords", coords, 0, COUNT_LIMIT, "integers") as sites:
+        try:
+            yield sites
+        except ValueError:
+            refuse_off_grid(coords, grid)
+            refuse_repeats(coords)
+            raise ValueError(
+                "coords' batch and the padded spatial_shape must fit in 62 bits"
+            ) from None
 
 
 @contextlib.contextmanager
 def checked_table(table: Array, inputs: int) -> Iterator[Array]:
-    """Gives the table as the kernels take it."""
-    if table.dtype.kind not in "iu" and table.size:
-        raise TypeError(f"neighbours must hold integers, got {table.dtype}")
-    if table.dtype != np.int32 or inputs == 0:
-        check_indices("neighbours", table, -1, inputs - 1)
-    try:
-        yield table.astype(np.int32, copy=False)
-    except ValueError:
-        check_indices("neighbours", table, -1, inputs - 1)
-        raise ValueError("neighbours must not list one site twice for one tap") from None
+    with checked_by_kernel("neighbours", table, -1, inputs - 1) as checked:
+        try:
+            yield checked
+        except ValueError:
+            raise ValueError("neighbours must not list one site twice for one tap") from None

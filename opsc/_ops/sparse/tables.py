@@ -22,9 +22,9 @@ from opsc._core.checks import (
     integer,
     integers,
 )
-from opsc._core.description import Index, Operator, OutputShape, Typed, Unknown, Verbatim
+from opsc._core.description import Operator, OutputShape, Typed, Unknown, Verbatim
 from opsc._core.registry import described_by
-from opsc._ops.sparse.sites import check_sites_shape, checked_table, checking_sites, parse_grid
+from opsc._ops.sparse.sites import check_sites_shape, checked_sites, checked_table, parse_grid
 
 
 def _parse_kernel(kernel_size: Ints, axes: int) -> Shape:
@@ -45,7 +45,7 @@ class SubmanifoldNeighbours(Operator):
     dilation: tuple[int, ...]
 
     name = "submanifold_neighbours"
-    inputs = {"coords": Index(dtype=np.int32)}
+    inputs = {"coords": Verbatim()}
     outputs = {"neighbours": Typed()}
 
     @classmethod
@@ -65,8 +65,8 @@ class SubmanifoldNeighbours(Operator):
         table, grid, kernel = call.empty(), self.spatial_shape, self.kernel_size
         padding = tuple(size // 2 * step for size, step in zip(kernel, self.dilation))
         axes = _by_axis(grid, grid, kernel, (1,) * len(grid), padding, self.dilation)
-        with checking_sites(coords, grid):
-            _opsc.submanifold_table(coords, *axes, table)
+        with checked_sites(coords, grid) as sites:
+            _opsc.submanifold_table(sites, *axes, table)
         return table
 
 
@@ -81,7 +81,7 @@ class SparseNeighbours(Operator):
     transposed: bool
 
     name = "sparse_neighbours"
-    inputs = {"coords": Index(dtype=np.int32)}
+    inputs = {"coords": Verbatim()}
     outputs = {"coords": Typed(), "neighbours": Typed(), "spatial_shape": Typed()}
     static_shapes = False
 
@@ -125,8 +125,8 @@ class SparseNeighbours(Operator):
     def forward(self, call: Call, coords: Array) -> tuple[Array, Array, Array]:
         grids, kernel = (self.spatial_shape, self.output_shape), self.kernel_size
         axes = _by_axis(*grids, kernel, self.stride, self.padding, self.dilation)
-        with checking_sites(coords, self.spatial_shape):
-            sites, table = _opsc.reach_sites(coords, *axes, self.transposed)
+        with checked_sites(coords, self.spatial_shape) as given:
+            sites, table = _opsc.reach_sites(given, *axes, self.transposed)
         sites = sites.reshape(-1, coords.shape[1])
         return sites, table.reshape(math.prod(kernel), len(sites)), np.array(self.output_shape)
 
