@@ -12,6 +12,7 @@ import matching
 import neighbours
 import points
 import polygons
+import proportion
 import regions
 import scaling
 import sparse
@@ -35,6 +36,7 @@ FAMILIES = (
     neighbours,
     sparse,
     scaling,
+    proportion,
 )
 GROUPS = {group.__name__: group for family in FAMILIES for group in family.GROUPS}
 

@@ -167,3 +167,31 @@ def test_least_rectangles_of_large_hulls(flatness, dtype, isa, random):
         assert sides.prod() == pytest.approx(
             least, rel=1e-3 * (flatness < 0.1), abs=40 * float(np.finfo(dtype).eps)
         )
+
+
+@pytest.mark.parametrize("threshold", [0.1, 0.3, 0.5, 0.6])
+@pytest.mark.parametrize("kind", ["rotated", "convex", "dented"])
+def test_suppression_of_very_unlike_sizes(kind, threshold, dtype, random):
+    """Such shapes are found by their centroids. Each has rivals near the limit of that search."""
+    count, copies = 500, 8
+    sides = np.exp(random.uniform(-8, 8, (count, 1)) + random.uniform(-3, 3, (count, 2)))
+    sides, turn = sides.repeat(copies, 0), random.uniform(-3, 3, count).repeat(copies)
+    slide = sides * random.uniform(-0.5, 0.5, sides.shape) * random.integers(0, 2, sides.shape)
+    centres = (slide @ [1, 1j]) * np.exp(1j * turn)
+    sides *= np.exp(random.normal(0, 0.4, sides.shape))
+    shapes = dtype(np.column_stack([centres.real, centres.imag, sides, turn]))
+    suppress, overlaps = opsc.nms_rotated, opsc.box_iou_rotated
+    if kind != "rotated":
+        shapes, suppress, overlaps = (
+            opsc.boxes_to_corners(shapes),
+            opsc.nms_quadri,
+            opsc.box_iou_quadri,
+        )
+        towards = shapes[:, 1 if kind == "convex" else 2]
+        shapes[:, 0] += random.uniform(0, 0.95, (len(shapes), 1)) * (towards - shapes[:, 0])
+    shapes = shapes[random.permutation(len(shapes))]
+    iou, alive = overlaps(*[shapes.astype(np.float64)] * 2), np.ones(len(shapes), bool)
+    for i in range(len(shapes)):
+        alive[i + 1 :] &= ~alive[i] | (iou[i, i + 1 :] <= threshold)
+    kept = suppress(shapes, -np.arange(len(shapes)), threshold)
+    assert kept.tolist() == np.flatnonzero(alive).tolist()

@@ -8,17 +8,41 @@
 #include "primitives/geometry/upright.h"
 #include "primitives/suppression/suppression.h"
 
-static status run_core(const nms_args *args, const bounds *all, const double *sizes,
-                       queue_measure *measure, const void *shapes, scratch *memory) {
-    const rivalry rivals = {.starts_group = &args->starts_group,
-                            .bounds = all,
-                            .sizes = sizes,
-                            .measure = measure,
-                            .shapes = shapes,
-                            .threshold = args->threshold};
+static status run_core(const nms_args *args, rivalry rivals, scratch *memory) {
+    rivals.starts_group = &args->starts_group;
+    rivals.threshold = args->threshold;
     if (args->leaders.data)
         return KERNEL(suppress)(&rivals, args->leaders.data, memory);
     return KERNEL(decay_scores)(&rivals, args->rule, args->scores.data, memory);
+}
+
+static outline outline_rotated(const void *set, isize index) {
+    const box b = ((const box_set *)set)->boxes[index];
+    outline o;
+    for (int k = 0; k < 4; k++) {
+        const double u = (k == 1 || k == 2 ? b.w : -b.w) / 2, v = (k < 2 ? -b.h : b.h) / 2;
+        o.x[k] = b.x + u * b.cos - v * b.sin;
+        o.y[k] = b.y + u * b.sin + v * b.cos;
+    }
+    return o;
+}
+
+static outline outline_upright(const void *context, isize index) {
+    const nms_args *args = context;
+    const matrix row = matrix_from(as_matrix(&args->boxes), index, 0);
+    const double x1 = *matrix_at(row, 0, 0), x2 = *matrix_at(row, 0, 2) + args->offset;
+    const double y1 = *matrix_at(row, 0, 1), y2 = *matrix_at(row, 0, 3) + args->offset;
+    return (outline){{x1, x2, x2, x1}, {y1, y1, y2, y2}};
+}
+
+static outline outline_quad(const void *pairs, isize index) {
+    const matrix quads = ((const quad_pairs *)pairs)->firsts;
+    outline o;
+    for (isize k = 0; k < 4; k++) {
+        o.x[k] = *matrix_at(quads, index, 2 * k);
+        o.y[k] = *matrix_at(quads, index, 2 * k + 1);
+    }
+    return o;
 }
 
 static isize measure_rotated(pair_queue *queue, const void *set) {
@@ -38,7 +62,13 @@ static status suppress_rotated(const nms_args *args, scratch *memory) {
         if (!(b->w > 0 && b->h > 0 && isfinite(0 * b->x + 0 * b->y + 0 * b->w + 0 * b->h + b->cos)))
             set.bounds[i] = NO_BOUNDS;
     }
-    return run_core(args, set.bounds, sizes, measure_rotated, &set, memory);
+    return run_core(args,
+                    (rivalry){.bounds = set.bounds,
+                              .sizes = sizes,
+                              .measure = measure_rotated,
+                              .outline_of = outline_rotated,
+                              .shapes = &set},
+                    memory);
 }
 
 static isize measure_upright(pair_queue *queue, const void *context) {
@@ -90,7 +120,13 @@ static status suppress_upright(const nms_args *args, scratch *memory) {
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
     find_cores(args, cores, sizes);
-    return run_core(args, cores, sizes, measure_upright, args, memory);
+    return run_core(args,
+                    (rivalry){.bounds = cores,
+                              .sizes = sizes,
+                              .measure = measure_upright,
+                              .outline_of = outline_upright,
+                              .shapes = args},
+                    memory);
 }
 
 static status suppress_quads(const nms_args *args, scratch *memory) {
@@ -116,7 +152,13 @@ static status suppress_quads(const nms_args *args, scratch *memory) {
                 all[rows[lane]] = NO_BOUNDS;
         }
     }
-    return run_core(args, all, sizes, KERNEL(measure_quads), &quads, memory);
+    return run_core(args,
+                    (rivalry){.bounds = all,
+                              .sizes = sizes,
+                              .measure = KERNEL(measure_quads),
+                              .outline_of = outline_quad,
+                              .shapes = &quads},
+                    memory);
 }
 
 status KERNEL(nms)(const nms_args *args, scratch *memory) {

@@ -54,6 +54,28 @@ INLINE unsigned touching(const bounds_block *block, bounds query) {
     return bits;
 }
 
+// The points between two parallel lines: normal . point is from `low` to `high`.
+typedef struct {
+    real normal[2], low, high;
+} slab;
+
+// Bit i is set unless entry i lies wholly on one side.
+INLINE unsigned crossing(const bounds_block *block, const slab *s) {
+    const bool rises[2] = {s->normal[0] > 0, s->normal[1] > 0};
+    unsigned bits = 0;
+    UNROLL
+    for (int i = 0; i < FAN; i += LANES) {
+        vec least = {0}, most = {0};
+        UNROLL
+        for (int axis = 0; axis < 2; axis++) {
+            least += s->normal[axis] * vec_load((rises[axis] ? block->low : block->high)[axis] + i);
+            most += s->normal[axis] * vec_load((rises[axis] ? block->high : block->low)[axis] + i);
+        }
+        bits |= vec_bits(~((least > s->high) | (most < s->low))) << i;
+    }
+    return bits;
+}
+
 // Entry e of a level covers block e of the level below. Level 0's entries are the items.
 typedef struct {
     kd_item *items;
@@ -70,17 +92,25 @@ void KERNEL(build_tree_of_items)(bounds_tree *tree, const bounds *all, isize ent
 typedef struct {
     const bounds_tree *tree;
     bounds query;
+    const slab *within; // optional
     int level;
     size_t block;
     unsigned pending[MAX_LEVELS];
 } tree_search;
 
-INLINE void begin_search(tree_search *s, const bounds_tree *tree, bounds query) {
+INLINE unsigned matches_in(const tree_search *s, const bounds_block *block) {
+    const unsigned bits = touching(block, s->query);
+    return s->within ? bits & crossing(block, s->within) : bits;
+}
+
+INLINE void begin_search(tree_search *s, const bounds_tree *tree, bounds query,
+                         const slab *within) {
+    s->within = within;
     s->tree = tree;
     s->query = query;
     s->level = tree->top;
     s->block = 0;
-    s->pending[tree->top] = touching(tree->levels[tree->top], query);
+    s->pending[tree->top] = matches_in(s, tree->levels[tree->top]);
 }
 
 // The index of another item that touches the query, in no particular order, or -1.
@@ -94,6 +124,6 @@ INLINE isize next_match(tree_search *s) {
             return s->tree->items[entry].index;
         s->level--;
         s->block = entry;
-        s->pending[s->level] = touching(&s->tree->levels[s->level][entry], s->query);
+        s->pending[s->level] = matches_in(s, &s->tree->levels[s->level][entry]);
     }
 }

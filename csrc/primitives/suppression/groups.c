@@ -17,7 +17,7 @@ static void run_groups(group_loop loop, isize count, int workers, scratch *memor
     loop.workspaces = SCRATCH_ARRAY(memory, workspace, workers);
     for (int worker = 0; worker < workers && !memory->exhausted; worker++) {
         workspace *w = &loop.workspaces[worker];
-        KERNEL(reserve_classes)(&w->classes, largest, memory);
+        KERNEL(reserve_rivals)(&w->index, largest, memory);
         w->sieve = SCRATCH_ARRAY(memory, sieve, loop.needs_sieve && largest > SIEVE_SIZE);
         w->per_shape = scratch_take(memory, largest, loop.per_shape_bytes);
     }

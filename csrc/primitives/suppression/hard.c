@@ -26,7 +26,7 @@ typedef struct {
     double least_share;
     int32_t *live;        // the later shapes that are not yet suppressed
     _Atomic isize *sifts; // of shapes and of the pairs that passed
-    size_classes *classes;
+    rival_index *index;
 } wave_job;
 
 INLINE int64_t leader_of(const wave_job *job, isize index) {
@@ -163,7 +163,7 @@ static void search_tree(const void *context, range survivors, int worker) {
         if (isnan(job->rivals.bounds[survivor].low[0]))
             continue;
         rival_search search;
-        begin_rivals(&search, job->classes, survivor - job->group.begin);
+        begin_rivals(&search, job->index, survivor - job->group.begin);
         for (isize match = next_rival(&search); match >= 0; match = next_rival(&search)) {
             const isize other = job->group.begin + match;
             if (other >= job->settled && leader_of(job, other) > survivor &&
@@ -175,7 +175,7 @@ static void search_tree(const void *context, range survivors, int worker) {
 }
 
 static void suppress_by_tree(wave_job *job) {
-    index_group(job->classes, &job->rivals, job->group);
+    KERNEL(index_rivals)(job->index, &job->rivals, job->group);
     for (; job->settled < job->group.end; settle_wave(job))
         parallel_for(parallel_workers(500 * (double)job->survivor_count), job->survivor_count,
                      search_tree, job);
@@ -198,7 +198,7 @@ static void suppress_group(const void *context, range group, workspace *w) {
     job.least_share = least_share(all->rivals);
     job.live = w->per_shape;
     job.sifts = &sifts;
-    job.classes = &w->classes;
+    job.index = &w->index;
     for (isize i = group.begin; i < group.end; i++)
         all->leaders[i] = i;
     settle_wave(&job);

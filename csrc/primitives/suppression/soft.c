@@ -61,15 +61,17 @@ static void decay_group(const void *context, range group, workspace *w) {
         nodes[i + job->to_leaf] = (entrant){unless_too_low(job, job->scores[i]), i};
     for (isize node = range_size(group) - 1; node > 0; node--)
         nodes[node] = winner_of(nodes, node);
-    index_group(&w->classes, &job->rivals, group);
+    KERNEL(index_rivals)(&w->index, &job->rivals, group);
 
     pair_queue queue;
     queue.count = 0;
     while (nodes[1].score > -INFINITY) {
         const isize best = nodes[1].index;
         enter_score(nodes, best + job->to_leaf, -INFINITY);
+        if (isnan(job->rivals.bounds[best].low[0]))
+            continue;
         rival_search search;
-        begin_rivals(&search, &w->classes, best - group.begin);
+        begin_rivals(&search, &w->index, best - group.begin);
         for (isize match = next_rival(&search); match >= 0; match = next_rival(&search))
             if (nodes[range_size(group) + match].score > -INFINITY &&
                 enqueue(&queue, best, group.begin + match))

@@ -7,12 +7,20 @@
 
 BUILT_FOR(UP_TO_256_BITS);
 
+// A shape's four corners, in order around it.
+typedef struct {
+    double x[4], y[4];
+} outline;
+
+typedef outline outline_reader(const void *shapes, isize index);
+
 // Shapes in groups that do not affect each other. Two whose bounds do not touch need no measure.
 typedef struct {
     const tensor *starts_group; // (N,) bool
     const bounds *bounds;
     const double *sizes; // roots of areas: an IoU is at most the smaller area over the larger
     queue_measure *measure;
+    outline_reader *outline_of;
     const void *shapes;
     double threshold; // only an overlap above it counts
 } rivalry;
