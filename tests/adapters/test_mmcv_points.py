@@ -15,6 +15,10 @@ import opsc.mmcv  # noqa: E402
 import opsc.torch  # noqa: E402
 
 
+def mmcvs_cases(name):
+    return [case for case in RECORDS[name].cases if "keep_negative" not in case.options]
+
+
 @pytest.fixture(scope="module")
 def installed():
     opsc.mmcv.install()
@@ -43,7 +47,7 @@ def ops(request, installed):
 )
 def test_positional_calls_give_the_references_results(ops, name):
     function = getattr(ops, name.replace("stack_group_points", "grouping_operation"))
-    for case in RECORDS[name].cases:
+    for case in mmcvs_cases(name):
         wanted = case.record.gradients
         tensors = [torch.tensor(a, requires_grad=k in wanted) for k, a in case.arrays.items()]
         results = as_tuple(function(*tensors, *case.options.values()))
@@ -93,7 +97,7 @@ def test_the_scatter_module_on_a_batch(ops, average):
     )
 
 
-@pytest.mark.parametrize("case", RECORDS["dynamic_scatter"].cases, ids=repr)
+@pytest.mark.parametrize("case", mmcvs_cases("dynamic_scatter"), ids=repr)
 def test_the_extensions_scatter_as_mmdet3d_calls_it(installed, case):
     extension, kind = importlib.import_module("mmcv._ext"), case.options["reduce_type"]
     feats, coors = map(torch.tensor, case.arrays.values())

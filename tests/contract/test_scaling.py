@@ -29,7 +29,7 @@ def attention(queries):
 
 IMAGE, GRID = normal(1, 72, 64, 64), np.indices((64, 64), np.float32)[None, ::-1]
 CLOUD, SITES = normal(9000, 3), random_sites(RANDOM, 3000, (9, 30, 30))
-CONVOLUTION = normal(1, 256, 24, 24), normal(1, 18, 24, 24), normal(8, 256, 3, 3), 1, 1
+CONVOLUTION = normal(1, 512, 24, 24), normal(1, 18, 24, 24), normal(8, 512, 3, 3), 1, 1
 # One sample, and the loops of each pass that must have a task for each of 64 threads.
 SPLITS = {
     "roi_align": ((IMAGE, rois(200, 64), 7), 4, 3),
