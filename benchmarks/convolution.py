@@ -1,4 +1,4 @@
-"""Deformable and masked 3x3 convolution, CARAFE and temporal shifts."""
+"""Deformable and masked 3x3 convolution, CARAFE, temporal shifts and rotated filters."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -119,4 +119,15 @@ def tin_shift(lidar: Lidar) -> Iterator[Workload]:
     yield Workload("6 clips of 8x64x56x56", partial(opsc.tin_shift, *arrays), rivals)
 
 
-GROUPS = [deform_conv2d, masked_conv2d, carafe, tin_shift]
+def active_rotated_filter(lidar: Lidar) -> Iterator[Workload]:
+    """Eight turns of 32x256 filters."""
+    turns = np.random.default_rng(0).random((9, 8)).argsort(0).reshape(1, 3, 3, 8)
+    arrays = normal(32, 256, 1, 3, 3), (turns + 1).astype(np.int32)
+    yield Workload(
+        "S2A-Net's",
+        partial(opsc.active_rotated_filter, *arrays),
+        [peers.mmcv_function("active_rotated_filter", arrays)],
+    )
+
+
+GROUPS = [deform_conv2d, masked_conv2d, carafe, tin_shift, active_rotated_filter]

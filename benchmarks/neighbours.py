@@ -1,4 +1,4 @@
-"""Sampling, searching, grouping and scattering points. Every time includes building the index."""
+"""Sampling, searching and grouping points. Every time includes building the index."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -163,55 +163,4 @@ def grouping(lidar: Lidar) -> Iterator[Workload]:
         yield Workload(f"{name}, backward", backward_of(function, *arrays), rivals)
 
 
-def _unique_and_reduce(reduce: str, by_keys: bool, torch: Any, feats: Any, coors: Any) -> Any:
-    kept = (coors[:, 0] >= 0).nonzero()[:, 0]
-    feats, coors = feats.index_select(0, kept), coors.index_select(0, kept)
-    if by_keys:
-        keys = (coors[:, 0] * 2048 + coors[:, 1]) * 2048 + coors[:, 2]
-        voxels, owners, counts = keys.unique(return_inverse=True, return_counts=True)
-    else:
-        voxels, owners, counts = coors.unique(dim=0, return_inverse=True, return_counts=True)
-    output = feats.new_zeros(len(voxels), feats.shape[1])
-    if reduce == "mean":
-        return output.index_add_(0, owners, feats) / counts[:, None]
-    owners = owners[:, None].expand_as(feats)
-    return output.scatter_reduce_(0, owners, feats, "amax", include_self=False)
-
-
-def dynamic_scatter(lidar: Lidar) -> Iterator[Workload]:
-    """A whole sweep. mmcv takes the unique rows; packing them into one key first is faster."""
-    for name, size, limits, feats, reduce in [
-        (
-            "SECOND's voxels, mean of 4",
-            (0.05, 0.05, 0.1),
-            (0, -40, -3, 70.4, 40, 1),
-            lidar.sweep,
-            "mean",
-        ),
-        (
-            "pillars, maximum of 64",
-            (0.16, 0.16, 4),
-            (0, -39.68, -3, 69.12, 39.68, 1),
-            normal(len(lidar.sweep), 64),
-            "max",
-        ),
-    ]:
-        coors = opsc.voxelization(lidar.sweep, size, limits, -1)
-        rivals = [
-            peers.pytorch(
-                f"PyTorch's unique of {'keys' if by_keys else 'rows'}",
-                partial(_unique_and_reduce, reduce, by_keys),
-                feats,
-                coors,
-                check=lambda ours, theirs: assert_close(ours[0], theirs),
-                speedup=1 if by_keys else 20,
-            )
-            for by_keys in (False, True)
-        ]
-        forward = partial(opsc.dynamic_scatter, feats, coors, reduce)
-        yield Workload(name, forward, rivals)
-        backward = backward_of(opsc.dynamic_scatter, feats, coors, reduce)
-        yield Workload(f"{name}, backward", backward, [yardstick("forward", forward)])
-
-
-GROUPS = [furthest_points, neighbour_search, hard_clouds, grouping, dynamic_scatter]
+GROUPS = [furthest_points, neighbour_search, hard_clouds, grouping]

@@ -91,14 +91,6 @@ def rotated_features(lidar: Lidar) -> Iterator[Workload]:
     turned = partial(opsc.riroi_align_rotated, input, rois, 7, 1.0, 2)
     yield Workload("riroi_align_rotated, 1,000 boxes", turned, [plain])
 
-    turns = np.random.default_rng(0).random((9, 8)).argsort(0).reshape(1, 3, 3, 8)
-    arrays = normal(32, 256, 1, 3, 3), (turns + 1).astype(np.int32)
-    yield Workload(
-        "active_rotated_filter, S2A-Net's",
-        partial(opsc.active_rotated_filter, *arrays),
-        [peers.mmcv_function("active_rotated_filter", arrays)],
-    )
-
 
 def _precise_by_products(torch: Any, features: Any, rois: Any) -> Any:
     """The integral is separable: two products for each RoI, on windows gathered in one call."""

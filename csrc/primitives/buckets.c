@@ -15,12 +15,12 @@ buckets reserve_buckets(isize item_count, isize bucket_count, scratch *memory) {
     // The chunks' counts together are no larger than the items.
     const isize chunks =
         iclamp(item_count / (bucket_count + 1), 1, parallel_workers(8 * (double)item_count));
-    return (buckets){SCRATCH_ARRAY(memory, isize, item_count),
-                     SCRATCH_ARRAY(memory, isize, bucket_count + 1),
-                     item_count,
-                     bucket_count,
-                     chunks,
-                     SCRATCH_ARRAY(memory, isize, chunks * bucket_count)};
+    return (buckets){.items = SCRATCH_ARRAY(memory, isize, item_count),
+                     .starts = SCRATCH_ARRAY(memory, isize, bucket_count + 1),
+                     .item_count = item_count,
+                     .bucket_count = bucket_count,
+                     .chunks = chunks,
+                     .counts = SCRATCH_ARRAY(memory, isize, chunks * bucket_count)};
 }
 
 static range items_of(const buckets *index, isize chunk) {

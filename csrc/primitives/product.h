@@ -28,17 +28,17 @@ typedef struct {
     matrix left;
     panels right;
     matrix result;
-    isize rows, columns, depth;
+    isize rows, columns, inner;
     bool adds;  // to the result, in place of overwriting it
     bool trims; // the last panel to one vector, if that covers the columns
     const int32_t *left_rows, *result_rows; // optional, both or none: which rows take part
 } product;
 
-// On the calling thread. An element's bits depend only on its row, its column and `depth`.
+// On the calling thread. An element's bits depend only on its row, its column and `inner`.
 void KERNEL(multiply)(const product *p);
 
-// Writes `depth` rows of a right factor, from [row][column], as panels that start at `to`.
-void KERNEL(pack_panels)(real *to, isize panel_stride, matrix from, isize depth, isize columns);
+// Writes `inner` rows of a right factor, from [row][column], as panels that start at `to`.
+void KERNEL(pack_panels)(real *to, isize panel_stride, matrix from, isize inner, isize columns);
 
 INLINE panels packed_panels(const real *data, isize panel_stride) {
     return (panels){data, PANEL, panel_stride};

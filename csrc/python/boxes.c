@@ -1,7 +1,6 @@
 // Wrappers for the box kernels.
 #include "python/call.h"
 #include "kernels/boxes/aligned_iou.h"
-#include "kernels/boxes/bbox_overlaps.h"
 #include "kernels/boxes/corners.h"
 #include "kernels/boxes/fit_rectangles.h"
 #include "kernels/boxes/nms.h"
@@ -46,18 +45,6 @@ WRAPPER(pairwise_iou) {
     args.output = take_output(call, "output", REAL, "mk");
     require_box_fields(call, args.boxes1.shape[1]);
     RUN_KERNEL(call, pairwise_iou, &args);
-}
-
-WRAPPER(bbox_overlaps) {
-    bbox_overlaps_args args = {0};
-    args.boxes1 = take_input(call, "boxes1", REAL, "m4");
-    args.boxes2 = take_input(call, "boxes2", REAL, "k4");
-    args.aligned = take_flag(call, "aligned");
-    args.over_first = take_flag(call, "over_first");
-    args.offset = take_double(call, "offset");
-    args.output = take_output(call, "output", REAL, args.aligned ? "1k" : "mk");
-    require(call, !args.aligned || args.boxes1.shape[0] == args.boxes2.shape[0], "equal counts");
-    RUN_KERNEL(call, bbox_overlaps, &args);
 }
 
 WRAPPER(rank_scores) {
@@ -134,7 +121,6 @@ PyMethodDef boxes_methods[] = {
     METHOD(aligned_iou_forward),
     METHOD(aligned_iou_backward),
     METHOD(pairwise_iou),
-    METHOD(bbox_overlaps),
     METHOD(rank_scores),
     METHOD(nms),
     METHOD(soft_nms),

@@ -90,4 +90,4 @@ PyObject *end_call(call *call);
 
 extern PyMethodDef runtime_methods[], attention_methods[], matching_methods[], boxes_methods[],
     regions_methods[], convolution_methods[], losses_methods[], points_methods[],
-    neighbours_methods[], sparse_methods[], polygons_methods[];
+    neighbours_methods[], sparse_methods[], polygons_methods[], upright_methods[];

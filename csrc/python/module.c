@@ -30,10 +30,19 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "opsc._opsc", 
 
 __attribute__((visibility("default"))) PyObject *PyInit__opsc(void) {
     import_array();
-    PyMethodDef *families[] = {runtime_methods, attention_methods, matching_methods,
-                               boxes_methods,   regions_methods,   convolution_methods,
-                               losses_methods,  points_methods,    neighbours_methods,
-                               sparse_methods,  polygons_methods,  NULL};
+    PyMethodDef *families[] = {runtime_methods,
+                               attention_methods,
+                               matching_methods,
+                               boxes_methods,
+                               regions_methods,
+                               convolution_methods,
+                               losses_methods,
+                               points_methods,
+                               neighbours_methods,
+                               sparse_methods,
+                               polygons_methods,
+                               upright_methods,
+                               NULL};
     PyObject *module = PyModule_Create(&definition);
     for (PyMethodDef **family = families; module && *family; family++)
         if (PyModule_AddFunctions(module, *family) < 0)

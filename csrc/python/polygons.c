@@ -1,27 +1,27 @@
 // Wrappers for the polygon kernels.
 #include "python/call.h"
-#include "kernels/polygons/aligned_quads.h"
+#include "kernels/polygons/aligned_quadris.h"
 
-static polygon_args take_polygons(call *call, const char *first_axes, const char *quad_axes) {
+static polygon_args take_polygons(call *call, const char *first_axes, const char *quadri_axes) {
     polygon_args args = {0};
     args.firsts = take_input(call, "firsts", REAL, first_axes);
-    args.quads = take_input(call, "quads", REAL, quad_axes);
+    args.quadris = take_input(call, "quadris", REAL, quadri_axes);
     require(call, args.firsts.shape[1] >= 2 && args.firsts.shape[1] % 2 == 0, "whole points");
     return args;
 }
 
-WRAPPER(aligned_quad_iou) {
+WRAPPER(aligned_quadri_iou) {
     polygon_args args = take_polygons(call, "n8", "n8");
     args.over_first = take_flag(call, "over_first");
     args.output = take_output(call, "output", REAL, "n");
-    RUN_KERNEL(call, aligned_quad_iou, &args);
+    RUN_KERNEL(call, aligned_quadri_iou, &args);
 }
 
-WRAPPER(quad_iou) {
+WRAPPER(quadri_iou) {
     polygon_args args = take_polygons(call, "n8", "k8");
     args.over_first = take_flag(call, "over_first");
     args.output = take_output(call, "output", REAL, "nk");
-    RUN_KERNEL(call, quad_iou, &args);
+    RUN_KERNEL(call, quadri_iou, &args);
 }
 
 WRAPPER(convex_iou) {
@@ -44,6 +44,6 @@ WRAPPER(points_in_polygons) {
 }
 
 PyMethodDef polygons_methods[] = {
-    METHOD(aligned_quad_iou), METHOD(quad_iou),           METHOD(convex_iou),
-    METHOD(convex_giou),      METHOD(points_in_polygons), {0},
+    METHOD(aligned_quadri_iou), METHOD(quadri_iou),         METHOD(convex_iou),
+    METHOD(convex_giou),        METHOD(points_in_polygons), {0},
 };

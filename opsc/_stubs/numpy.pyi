@@ -27,10 +27,6 @@ from opsc._ops.boxes.pairwise import box_iou_rotated as box_iou_rotated
 from opsc._ops.boxes.pairwise import boxes_iou3d as boxes_iou3d
 from opsc._ops.boxes.pairwise import boxes_overlap_bev as boxes_overlap_bev
 from opsc._ops.boxes.sort_vertices import sort_vertices as sort_vertices
-from opsc._ops.boxes.upright import bbox_overlaps as bbox_overlaps
-from opsc._ops.boxes.upright import nms as nms
-from opsc._ops.boxes.upright import nms_match as nms_match
-from opsc._ops.boxes.upright import soft_nms as soft_nms
 from opsc._ops.convolution.carafe import carafe as carafe
 from opsc._ops.convolution.deform_conv import deform_conv2d as deform_conv2d
 from opsc._ops.convolution.deform_conv import masked_conv2d as masked_conv2d
@@ -89,6 +85,10 @@ from opsc._ops.sparse.layers import sparse_max_pool as sparse_max_pool
 from opsc._ops.sparse.tables import inverse_neighbours as inverse_neighbours
 from opsc._ops.sparse.tables import sparse_neighbours as sparse_neighbours
 from opsc._ops.sparse.tables import submanifold_neighbours as submanifold_neighbours
+from opsc._ops.upright.nms import nms as nms
+from opsc._ops.upright.nms import nms_match as nms_match
+from opsc._ops.upright.nms import soft_nms as soft_nms
+from opsc._ops.upright.overlaps import bbox_overlaps as bbox_overlaps
 
 def psa_mask_backward(
     grad_output: ArrayLike, psa_type: Literal["collect", "distribute"] | Int, mask_size: Ints

@@ -59,7 +59,7 @@ class PSAMask(_Module):
         self.mask_size = mask_size
 
     def forward(self, input: _torch.Tensor) -> _torch.Tensor:
-        return _FUNCTIONS["psa_mask"](input, self.psa_type_enum, self.mask_size)
+        return _FUNCTIONS["psa_mask"](input, psa_type=self.psa_type_enum, mask_size=self.mask_size)
 
 
 class Correlation(_Module):
@@ -86,12 +86,12 @@ class Correlation(_Module):
         return _FUNCTIONS["correlation"](
             input1,
             input2,
-            self.kernel_size,
-            self.max_displacement,
-            self.stride,
-            self.padding,
-            self.dilation,
-            self.dilation_patch,
+            kernel_size=self.kernel_size,
+            max_displacement=self.max_displacement,
+            stride=self.stride,
+            padding=self.padding,
+            dilation=self.dilation,
+            dilation_patch=self.dilation_patch,
         )
 
 
@@ -120,11 +120,11 @@ class RoIAlign(_Module):
         return _FUNCTIONS["roi_align"](
             input,
             rois,
-            self.output_size,
-            self.spatial_scale,
-            self.sampling_ratio,
-            mode,
-            self.aligned,
+            pool_mode=mode,
+            output_size=self.output_size,
+            spatial_scale=self.spatial_scale,
+            sampling_ratio=self.sampling_ratio,
+            aligned=self.aligned,
         )
 
 
@@ -137,7 +137,9 @@ class RoIPool(_Module):
         self.spatial_scale = float(spatial_scale)
 
     def forward(self, input: _torch.Tensor, rois: _torch.Tensor) -> _torch.Tensor:
-        return _FUNCTIONS["roi_pool"](input, rois, self.output_size, self.spatial_scale)
+        return _FUNCTIONS["roi_pool"](
+            input, rois, output_size=self.output_size, spatial_scale=self.spatial_scale
+        )
 
 
 class DeformRoIPool(_Module):
@@ -159,8 +161,15 @@ class DeformRoIPool(_Module):
     def forward(
         self, input: _torch.Tensor, rois: _torch.Tensor, offset: _torch.Tensor | None = None
     ) -> _torch.Tensor:
-        options = self.output_size, self.spatial_scale, self.sampling_ratio, self.gamma
-        return _FUNCTIONS["deform_roi_pool"](input, rois, offset, *options)
+        return _FUNCTIONS["deform_roi_pool"](
+            input,
+            rois,
+            offset,
+            output_size=self.output_size,
+            spatial_scale=self.spatial_scale,
+            sampling_ratio=self.sampling_ratio,
+            gamma=self.gamma,
+        )
 
 
 class _Deformable(_Module):
@@ -185,8 +194,9 @@ class _Deformable(_Module):
             _torch.empty(out_channels, in_channels // groups, *self.kernel_size)
         )
 
-    def _options(self) -> tuple[object, ...]:
-        return self.stride, self.padding, self.dilation, self.groups, self.deform_groups
+    def _options(self) -> dict[str, object]:
+        names = "stride", "padding", "dilation", "groups", "deform_groups"
+        return {name: getattr(self, name) for name in names}
 
 
 class DeformConv2d(_Deformable):
@@ -217,7 +227,7 @@ class DeformConv2d(_Deformable):
         _torch.nn.init.kaiming_uniform_(self.weight, nonlinearity="relu")
 
     def forward(self, x: _torch.Tensor, offset: _torch.Tensor) -> _torch.Tensor:
-        return _FUNCTIONS["deform_conv2d"](x, offset, self.weight, *self._options())
+        return _FUNCTIONS["deform_conv2d"](x, offset, self.weight, **self._options())
 
 
 class ModulatedDeformConv2d(_Deformable):
@@ -253,7 +263,7 @@ class ModulatedDeformConv2d(_Deformable):
         self, x: _torch.Tensor, offset: _torch.Tensor, mask: _torch.Tensor
     ) -> _torch.Tensor:
         arrays = x, offset, mask, self.weight, self.bias
-        return _FUNCTIONS["modulated_deform_conv2d"](*arrays, *self._options())
+        return _FUNCTIONS["modulated_deform_conv2d"](*arrays, **self._options())
 
 
 class MaskedConv2d(_torch.nn.Conv2d):
@@ -277,8 +287,16 @@ class MaskedConv2d(_torch.nn.Conv2d):
     def forward(self, input: _torch.Tensor, mask: _torch.Tensor | None = None) -> _torch.Tensor:
         if mask is None:
             return _torch.nn.Conv2d.forward(self, input)  # install() lends this to mmcv's class
-        arguments = input, mask, self.weight, self.bias, self.padding, self.stride
-        return _FUNCTIONS["masked_conv2d"](*arguments, dilation=self.dilation, groups=self.groups)
+        return _FUNCTIONS["masked_conv2d"](
+            input,
+            mask,
+            self.weight,
+            self.bias,
+            padding=self.padding,
+            stride=self.stride,
+            dilation=self.dilation,
+            groups=self.groups,
+        )
 
 
 class CARAFE(_Module):
@@ -292,7 +310,11 @@ class CARAFE(_Module):
 
     def forward(self, features: _torch.Tensor, masks: _torch.Tensor) -> _torch.Tensor:
         return _FUNCTIONS["carafe"](
-            features, masks, self.kernel_size, self.group_size, self.scale_factor
+            features,
+            masks,
+            kernel_size=self.kernel_size,
+            group_size=self.group_size,
+            scale_factor=self.scale_factor,
         )
 
 
@@ -319,16 +341,28 @@ class SigmoidFocalLoss(_FocalLoss):
     """`opsc.sigmoid_focal_loss` as a module."""
 
     def forward(self, input: _torch.Tensor, target: _torch.Tensor) -> _torch.Tensor:
-        options = self.gamma, self.alpha, self.weight, self.reduction
-        return _FUNCTIONS["sigmoid_focal_loss"](input, target, *options)
+        return _FUNCTIONS["sigmoid_focal_loss"](
+            input,
+            target,
+            gamma=self.gamma,
+            alpha=self.alpha,
+            weight=self.weight,
+            reduction=self.reduction,
+        )
 
 
 class SoftmaxFocalLoss(_FocalLoss):
     """`opsc.softmax_focal_loss` as a module."""
 
     def forward(self, input: _torch.Tensor, target: _torch.Tensor) -> _torch.Tensor:
-        options = self.gamma, self.alpha, self.weight, self.reduction
-        return _FUNCTIONS["softmax_focal_loss"](input, target, *options)
+        return _FUNCTIONS["softmax_focal_loss"](
+            input,
+            target,
+            gamma=self.gamma,
+            alpha=self.alpha,
+            weight=self.weight,
+            reduction=self.reduction,
+        )
 
 
 class RoIAwarePool3d(_Module):
@@ -349,7 +383,12 @@ class RoIAwarePool3d(_Module):
         self, rois: _torch.Tensor, pts: _torch.Tensor, pts_feature: _torch.Tensor
     ) -> _torch.Tensor:
         return _FUNCTIONS["roiaware_pool3d"](
-            rois, pts, pts_feature, self.out_size, self.max_pts_per_voxel, self.mode
+            rois,
+            pts,
+            pts_feature,
+            out_size=self.out_size,
+            max_pts_per_voxel=self.max_pts_per_voxel,
+            mode=self.mode,
         )
 
 
@@ -364,7 +403,7 @@ class RoIPointPool3d(_Module):
         self, points: _torch.Tensor, point_features: _torch.Tensor, boxes3d: _torch.Tensor
     ) -> tuple[_torch.Tensor, _torch.Tensor]:
         return _FUNCTIONS["roipoint_pool3d"](
-            points, point_features, boxes3d, self.num_sampled_points
+            points, point_features, boxes3d, num_sampled_points=self.num_sampled_points
         )
 
 
@@ -395,7 +434,11 @@ class Voxelization(_Module):
     def forward(self, input: _torch.Tensor) -> _t.Any:
         max_voxels = self.max_voxels[0 if self.training else 1]
         return _FUNCTIONS["voxelization"](
-            input, self.voxel_size, self.point_cloud_range, self.max_num_points, max_voxels
+            input,
+            max_voxels=max_voxels,
+            voxel_size=self.voxel_size,
+            coors_range=self.point_cloud_range,
+            max_points=self.max_num_points,
         )
 
 
@@ -417,7 +460,7 @@ class DynamicScatter(_Module):
         self, points: _torch.Tensor, coors: _torch.Tensor
     ) -> tuple[_torch.Tensor, _torch.Tensor]:
         return _FUNCTIONS["dynamic_scatter"](
-            points, coors, "mean" if self.average_points else "max"
+            points, coors, reduce_type="mean" if self.average_points else "max"
         )
 
 
@@ -429,7 +472,9 @@ class PrRoIPool(_Module):
         self.output_size, self.spatial_scale = _pair("output_size", output_size), spatial_scale
 
     def forward(self, features: _torch.Tensor, rois: _torch.Tensor) -> _torch.Tensor:
-        return _FUNCTIONS["prroi_pool"](features, rois, self.output_size, self.spatial_scale)
+        return _FUNCTIONS["prroi_pool"](
+            features, rois, output_size=self.output_size, spatial_scale=self.spatial_scale
+        )
 
 
 class BezierAlign(_Module):
@@ -447,8 +492,14 @@ class BezierAlign(_Module):
         self.sampling_ratio, self.aligned = sampling_ratio, aligned
 
     def forward(self, input: _torch.Tensor, beziers: _torch.Tensor) -> _torch.Tensor:
-        options = self.spatial_scale, self.sampling_ratio, self.aligned
-        return _FUNCTIONS["bezier_align"](input, beziers, self.output_size, *options)
+        return _FUNCTIONS["bezier_align"](
+            input,
+            beziers,
+            output_size=self.output_size,
+            spatial_scale=self.spatial_scale,
+            sampling_ratio=self.sampling_ratio,
+            aligned=self.aligned,
+        )
 
 
 class BorderAlign(_Module):
@@ -459,7 +510,7 @@ class BorderAlign(_Module):
         self.pool_size = pool_size
 
     def forward(self, input: _torch.Tensor, boxes: _torch.Tensor) -> _torch.Tensor:
-        return _FUNCTIONS["border_align"](input, boxes, self.pool_size)
+        return _FUNCTIONS["border_align"](input, boxes, pool_size=self.pool_size)
 
 
 class TINShift(_torch.nn.Module):
@@ -486,8 +537,15 @@ class RoIAlignRotated(_Module):
         self.aligned, self.clockwise = aligned, clockwise
 
     def forward(self, input: _torch.Tensor, rois: _torch.Tensor) -> _torch.Tensor:
-        options = self.spatial_scale, self.sampling_ratio, self.aligned, self.clockwise
-        return _FUNCTIONS["roi_align_rotated"](input, rois, self.output_size, *options)
+        return _FUNCTIONS["roi_align_rotated"](
+            input,
+            rois,
+            output_size=self.output_size,
+            spatial_scale=self.spatial_scale,
+            sampling_ratio=self.sampling_ratio,
+            aligned=self.aligned,
+            clockwise=self.clockwise,
+        )
 
 
 class RiRoIAlignRotated(_Module):
@@ -506,8 +564,15 @@ class RiRoIAlignRotated(_Module):
         self.num_orientations, self.clockwise = num_orientations, clockwise
 
     def forward(self, features: _torch.Tensor, rois: _torch.Tensor) -> _torch.Tensor:
-        options = self.spatial_scale, self.num_samples, self.num_orientations, self.clockwise
-        return _FUNCTIONS["riroi_align_rotated"](features, rois, self.out_size, *options)
+        return _FUNCTIONS["riroi_align_rotated"](
+            features,
+            rois,
+            out_size=self.out_size,
+            spatial_scale=self.spatial_scale,
+            num_samples=self.num_samples,
+            num_orientations=self.num_orientations,
+            clockwise=self.clockwise,
+        )
 
 
 class SparseConvTensor:

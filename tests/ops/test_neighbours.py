@@ -83,22 +83,6 @@ def test_chamfer_gradients_of_both_outputs(sizes, random):
     assert_matches(opsc.chamfer_distance_backward(grads, first, second), expected, np.float64)
 
 
-def test_scatter_keeps_the_first_voxel_when_no_point_is_dropped():
-    feats, coors, owners, counts = opsc.dynamic_scatter(
-        [[-3], [-1], [-2]], [[0, 0], [0, 1], [0, 0]]
-    )
-    assert (feats.tolist(), coors.tolist()) == ([[-2], [-1]], [[0, 0], [0, 1]])
-    assert (owners.tolist(), counts.tolist()) == ([0, 1, 0], [2, 1])
-
-
-def test_the_maximum_of_many_channels(isa, random):
-    feats, coors = random.standard_normal((40, 300)), random.integers(0, 5, (40, 1))
-    outputs, pullback = opsc.vjp(opsc.dynamic_scatter, feats, coors)
-    assert_same_bits(outputs, references.dynamic_scatter(feats, coors))
-    expected = references.dynamic_scatter_backward(outputs[0], feats, coors)
-    np.testing.assert_array_equal(pullback(outputs[0])[0], expected[0])
-
-
 @pytest.mark.parametrize("size", [0, 5])
 def test_many_small_clouds_take_little_scratch(size, random):
     clouds, queries = random.random((6000, size, 3)), random.random((6000, 2, 3))

@@ -2,7 +2,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from cases import assert_matches
+import references
+from cases import assert_matches, assert_same_bits
 from draw import random_boxes
 from records import case_of
 
@@ -194,3 +195,19 @@ def test_boxes_that_all_hold_the_whole_cloud(threads, random):
     scene = points[None], features[None], np.tile(rois, (4, 1))[None]
     (sampled, _), peak = peak_bytes(lambda: opsc.roipoint_pool3d(*scene, 1024))
     assert np.all(sampled[..., :3] == points[:1024]) and peak < 80e6
+
+
+def test_scatter_keeps_the_first_voxel_when_no_point_is_dropped():
+    feats, coors, owners, counts = opsc.dynamic_scatter(
+        [[-3], [-1], [-2]], [[0, 0], [0, 1], [0, 0]]
+    )
+    assert (feats.tolist(), coors.tolist()) == ([[-2], [-1]], [[0, 0], [0, 1]])
+    assert (owners.tolist(), counts.tolist()) == ([0, 1, 0], [2, 1])
+
+
+def test_the_maximum_of_many_channels(isa, random):
+    feats, coors = random.standard_normal((40, 300)), random.integers(0, 5, (40, 1))
+    outputs, pullback = opsc.vjp(opsc.dynamic_scatter, feats, coors)
+    assert_same_bits(outputs, references.dynamic_scatter(feats, coors))
+    expected = references.dynamic_scatter_backward(outputs[0], feats, coors)
+    np.testing.assert_array_equal(pullback(outputs[0])[0], expected[0])

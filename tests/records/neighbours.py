@@ -141,22 +141,6 @@ def _any_scores(draw):
     )
 
 
-def _scatter(random, count, channels, **options):
-    coors = random.integers(-1, [2, 3, 4], (count, 3)).astype(np.int32)
-    return call({"feats": random.standard_normal((count, channels)), "coors": coors}, **options)
-
-
-def _any_scatter(draw):
-    values = [draw.one_of(-1, -(2**31)), 0, 1, draw.one_of(2, 2**20, 2**31 - 1)]
-    coors = draw.random.choice(values, (draw.size(60), draw.size(5)), p=[0.05, 0.4, 0.15, 0.4])
-    feats = draw.normal(len(coors), draw.size(20)).round(1)
-    return call(
-        {"feats": feats, "coors": coors},
-        reduce_type=draw.one_of("max", "mean", "sum"),
-        keep_negative=draw.one_of(False, True),
-    )
-
-
 BALL = {"radius": 0.9, "sample_num": 4}
 
 
@@ -263,21 +247,5 @@ RECORDS = [
         errors=[({"knn_idx": np.full((2, 9, 4), 6)}, "knn_idx must hold indices from 0 to 5")],
         gradients=["scores", "point_features", "center_features"],
         uses_scratch=True,
-    ),
-    Record(
-        "dynamic_scatter",
-        lambda random: [
-            *[_scatter(random, 70, 5, reduce_type=kind) for kind in ("max", "mean", "sum")],
-            _scatter(random, 70, 5, reduce_type="mean", keep_negative=True),
-        ],
-        _any_scatter,
-        lambda random, n: _scatter(random, 20, n),
-        errors=[({"coors": np.full((70, 3), 2**31)}, "coors must hold integers")],
-        gradients=["feats"],
-        dtype_from=["feats"],
-        static_shapes=False,
-        uses_scratch=True,
-        sums_infinities=True,
-        in_torch=derived("dynamic_scatter"),
     ),
 ]

@@ -4,6 +4,8 @@ from draw import AWKWARD_FIELDS, random_boxes
 
 import opsc
 
+from .neighbours import derived
+
 
 def _pooling(random, points, channels, **options):
     arrays = {
@@ -117,6 +119,22 @@ def _any_voxels(draw):
     )
 
 
+def _scatter(random, count, channels, **options):
+    coors = random.integers(-1, [2, 3, 4], (count, 3)).astype(np.int32)
+    return call({"feats": random.standard_normal((count, channels)), "coors": coors}, **options)
+
+
+def _any_scatter(draw):
+    values = [draw.one_of(-1, -(2**31)), 0, 1, draw.one_of(2, 2**20, 2**31 - 1)]
+    coors = draw.random.choice(values, (draw.size(60), draw.size(5)), p=[0.05, 0.4, 0.15, 0.4])
+    feats = draw.normal(len(coors), draw.size(20)).round(1)
+    return call(
+        {"feats": feats, "coors": coors},
+        reduce_type=draw.one_of("max", "mean", "sum"),
+        keep_negative=draw.one_of(False, True),
+    )
+
+
 RECORDS = [
     _pooling_record(
         "roiaware_pool3d",
@@ -166,5 +184,21 @@ RECORDS = [
         mmcv=lambda ops, points, **options: (
             ops.voxelization(points, *options.values()) if options["max_points"] else None
         ),
+    ),
+    Record(
+        "dynamic_scatter",
+        lambda random: [
+            *[_scatter(random, 70, 5, reduce_type=kind) for kind in ("max", "mean", "sum")],
+            _scatter(random, 70, 5, reduce_type="mean", keep_negative=True),
+        ],
+        _any_scatter,
+        lambda random, n: _scatter(random, 20, n),
+        errors=[({"coors": np.full((70, 3), 2**31)}, "coors must hold integers")],
+        gradients=["feats"],
+        dtype_from=["feats"],
+        static_shapes=False,
+        uses_scratch=True,
+        sums_infinities=True,
+        in_torch=derived("dynamic_scatter"),
     ),
 ]

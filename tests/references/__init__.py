@@ -11,9 +11,7 @@ from .losses import *  # noqa: F403
 from .matching import *  # noqa: F403
 from .neighbours import *  # noqa: F403
 from .points import *  # noqa: F403
-from .quadrilaterals import *  # noqa: F403
-from .region_shapes import *  # noqa: F403
+from .polygons import *  # noqa: F403
 from .regions import *  # noqa: F403
-from .rotated_features import *  # noqa: F403
 from .sparse import *  # noqa: F403
 from .upright import *  # noqa: F403

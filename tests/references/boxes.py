@@ -3,7 +3,7 @@ import math
 
 import numpy as np
 
-from .polygons import measure, one_sided_slopes
+from .clipping import measure, one_sided_slopes
 
 
 def rotated_iou_loss(pred, target, mode="linear", z_origin="center"):

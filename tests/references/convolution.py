@@ -1,6 +1,7 @@
 import numpy as np
 
 from .sampling import zero_sample
+from .terms import ALL, _applied, _transposed
 
 
 def _sample(input, offset, kernel, stride=1, padding=0, dilation=1, deform_groups=1):
@@ -125,3 +126,20 @@ def tin_shift(input, shift):
 
 def tin_shift_backward(grad, input, shift):
     return [tin_shift(grad, -shift)]
+
+
+def _filter_terms(indices):
+    orientations, turns, moves = len(indices), indices.shape[3], {}
+    for *source, turn in np.ndindex(indices.shape):
+        moves[turn, np.unravel_index(indices[(*source, turn)] - 1, indices.shape[:3])] = source
+    for (turn, (o, y, x)), source in moves.items():
+        yield (slice(turn, None, turns), slice(o, None, orientations), y, x), (ALL, ALL, *source), 1
+
+
+def active_rotated_filter(input, indices):
+    shape = (len(input) * indices.shape[3], input.shape[1] * input.shape[2], *input.shape[3:])
+    return _applied(_filter_terms(indices), input, shape)
+
+
+def active_rotated_filter_backward(grad, input, indices):
+    return _transposed(_filter_terms(indices), grad, input.shape)

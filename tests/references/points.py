@@ -123,3 +123,30 @@ def voxelization(points, voxel_size, coors_range, max_points=35, max_voxels=2000
         kept = members[key][:max_points]
         voxels[k, : len(kept)], counts[k] = points[kept], len(kept)
     return voxels, np.array(keys, np.int32).reshape(-1, 3), counts
+
+
+def _voxels(coors, keep_negative):
+    members = {}
+    for point, row in enumerate(coors.tolist()):
+        if keep_negative or min(row, default=0) >= 0:
+            members.setdefault(tuple(row), []).append(point)
+    return dict(sorted(members.items()))
+
+
+def dynamic_scatter(feats, coors, reduce_type="max", keep_negative=False):
+    voxels, owners = _voxels(coors, keep_negative), np.full(len(feats), -1, np.int32)
+    output = np.empty((len(voxels), feats.shape[1]))
+    for voxel, members in enumerate(voxels.values()):
+        output[voxel], owners[members] = getattr(np, reduce_type)(feats[members], 0), voxel
+    rows = np.array(list(voxels), np.int32).reshape(len(voxels), coors.shape[1])
+    return output, rows, owners, np.array([*map(len, voxels.values())], np.int32)
+
+
+def dynamic_scatter_backward(grad, feats, coors, reduce_type="max", keep_negative=False):
+    result = np.zeros(feats.shape)
+    for row, members in zip(grad, _voxels(coors, keep_negative).values()):
+        if reduce_type == "max":
+            result[np.take(members, feats[members].argmax(0)), np.arange(len(row))] = row
+        else:
+            result[members] = row / (len(members) if reduce_type == "mean" else 1)
+    return [result]

@@ -1,124 +1,157 @@
-"""One pair of boxes, by polygon clipping at 60 digits."""
+"""Quadrilaterals and convex hulls, by polygon clipping at 60 digits."""
 
-import functools
-import math
-from decimal import Decimal, getcontext
+import itertools
+from decimal import Decimal
 
-import mpmath
+import numpy as np
 
-getcontext().prec = 60
+from .clipping import _area, _clip, _edges, _hull, _turn
 
+__all__ = [
+    "box_iou_quadri",
+    "convex_giou",
+    "convex_giou_backward",
+    "convex_iou",
+    "min_area_polygons",
+    "nms_quadri",
+    "points_in_polygons",
+]
 
-@functools.lru_cache(maxsize=4096)
-def _cos_sin(angle):
-    with mpmath.workdps(400):  # enough to hold any double exactly
-        angle = mpmath.mpf(str(angle))
-        return +Decimal(str(mpmath.cos(angle))), +Decimal(str(mpmath.sin(angle)))
-
-
-def _corners(x, y, w, h, angle):
-    cos, sin = _cos_sin(angle)
-    halves = [(w / 2, h / 2), (-w / 2, h / 2), (-w / 2, -h / 2), (w / 2, -h / 2)]
-    return [(x + u * cos - v * sin, y + u * sin + v * cos) for u, v in halves]
+ROUNDING = Decimal("1e-45")
 
 
-def _edges(polygon):
-    return zip(polygon, polygon[1:] + polygon[:1])
+def _exact(row):
+    """A list of points, or None if one is not finite."""
+    pairs = np.reshape(row, (-1, 2)).tolist()
+    return [(Decimal(x), Decimal(y)) for x, y in pairs] if np.isfinite(pairs).all() else None
 
 
-def _turn(a, b, c):
-    return (b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0])
+def _quad(row):
+    """Counter-clockwise, and its hull if it crosses itself."""
+    if not (q := _exact(row)):
+        return None
+    for a, b, c, d in (q, q[1:] + q[:1]):
+        if _turn(a, b, c) * _turn(a, b, d) < 0 and _turn(c, d, a) * _turn(c, d, b) < 0:
+            return _hull(q)
+    return q if _area(q) >= 0 else q[::-1]
 
 
-def _area(polygon):
-    return sum((_turn(polygon[0], a, b) for a, b in _edges(polygon)), Decimal(0)) / 2
+def _convex(row):
+    points = _exact(row)
+    return points and (_hull(points) or points)
 
 
-def _clip(polygon, window):
-    for a, b in _edges(window):
-        kept = []
-        for p, q in _edges(polygon):
-            side_p, side_q = _turn(a, b, p), _turn(a, b, q)
-            if side_p >= 0:
-                kept.append(p)
-            if side_p * side_q < 0:
-                t = side_p / (side_p - side_q)
-                kept.append((p[0] + t * (q[0] - p[0]), p[1] + t * (q[1] - p[1])))
-        polygon = kept
-    return polygon
+def _common(polygon, quad):
+    """The window of a clipping must be convex, so the quadrilateral is two signed triangles."""
+    total = Decimal(0)
+    for triangle in (quad[:3], [quad[0], *quad[2:]]):
+        if sign := _area(triangle).compare(0):
+            total += sign * _area(_clip(polygon, triangle[:: int(sign)]))
+    return total if total > ROUNDING * _area(polygon) > 0 else Decimal(0)
 
 
-def _hull(points):
-    def chain(ordered):
-        kept = []
-        for point in ordered:
-            while len(kept) > 1 and _turn(kept[-2], kept[-1], point) <= 0:
-                kept.pop()
-            kept.append(point)
-        return kept[:-1]
-
-    return chain(sorted(points)) + chain(sorted(points, reverse=True))
+def _iou(polygon, quad, mode="iou"):
+    if not (polygon and quad):
+        return np.nan
+    if not (common := _common(polygon, quad)):
+        return 0.0
+    return float(common / (_area(polygon) + (_area(quad) - common) * (mode == "iou")))
 
 
-def exact_measure(box1, box2, kind, z_origin):
-    """`kind` is "iou", "iof", "area" or a loss. Takes and returns Decimals."""
-    solid = len(box1) == 7
-    if not solid:
-        box1, box2 = ([x, y, 0, w, h, 1, angle] for x, y, w, h, angle in (box1, box2))
-    offset = [b - a for a, b in zip(box1[:3], box2[:3])]
-    sides = [[max(Decimal(side), Decimal(0)) for side in box[3:6]] for box in (box1, box2)]
-    if z_origin == "bottom":
-        offset[2] += (sides[1][2] - sides[0][2]) / 2
-    first, second = (
-        _corners(0, 0, *sides[0][:2], box1[6]),
-        _corners(*offset[:2], *sides[1][:2], box2[6]),
+def _every_pair(measure, firsts, seconds, dtype=float):
+    seconds = list(map(_quad, seconds))
+    rows = [[measure(first, second) for second in seconds] for first in firsts]
+    return np.array(rows, dtype).reshape(len(rows), len(seconds))
+
+
+def box_iou_quadri(polygons1, polygons2, mode="iou", aligned=False):
+    if aligned:
+        return np.array([_iou(_quad(a), _quad(b), mode) for a, b in zip(polygons1, polygons2)])
+    return _every_pair(lambda a, b: _iou(a, b, mode), map(_quad, polygons1), polygons2)
+
+
+def convex_iou(pointsets, polygons):
+    return _every_pair(_iou, map(_convex, pointsets), polygons)
+
+
+def nms_quadri(polygons, scores, iou_threshold, labels=None):
+    quads, kept = list(map(_quad, polygons)), []
+    corners = polygons.reshape(-1, 4, 2)
+    low, high = corners.min(1), corners.max(1)
+    for i in sorted(range(len(scores)), key=lambda i: -scores[i]):
+        near = (low <= high[i]).all(1) & (high >= low[i]).all(1)
+        rivals = [j for j in kept if near[j] and (labels is None or labels[i] == labels[j])]
+        if not any(_iou(quads[i], quads[j]) > iou_threshold for j in rivals):
+            kept.append(i)
+    return np.array(kept, np.int64)
+
+
+def _holds(points, quad):
+    """By the angle that the boundary sweeps around the point."""
+    if not (points and quad):
+        return False
+    (p,), swept = points, 0.0
+    for a, b in _edges(quad):
+        turn, along = _turn(p, a, b), (a[0] - p[0]) * (b[0] - p[0]) + (a[1] - p[1]) * (b[1] - p[1])
+        if turn == 0 and along <= 0:
+            return True
+        swept += np.arctan2(float(turn), float(along))
+    return abs(swept) > np.pi
+
+
+def points_in_polygons(points, polygons):
+    return _every_pair(_holds, map(_exact, points), polygons, bool)
+
+
+def _giou(points, quad):
+    hull = _hull(points) or points
+    common = _common(hull, quad)
+    union = _area(hull) + _area(quad) - common
+    return common / union + union / _area(_hull(hull + quad)) - 1 if union else Decimal(-1)
+
+
+def convex_giou(pointsets, polygons, slopes=True):
+    gious, gradients, step = (
+        np.full(len(pointsets), np.nan),
+        np.full(pointsets.shape, np.nan),
+        Decimal("1e-20"),
     )
-    tops = sides[0][2] / 2, offset[2] + sides[1][2] / 2
-    bottoms = -sides[0][2] / 2, offset[2] - sides[1][2] / 2
-    sizes = [math.prod(box) for box in sides]
-
-    common = Decimal(0)
-    if min(sizes) > 0:
-        common = _area(_clip(second, first)) * max(min(tops) - max(bottoms), 0)
-    union = sum(sizes) - common
-    iou = common / union if union else Decimal(0)
-    if kind == "giou":
-        hull = _area(_hull(first + second)) * (max(tops) - min(bottoms))
-        return 1 - iou + (1 - union / hull if union else 1)
-    if kind == "diou":
-        spans = [max(axis) - min(axis) for axis in zip(*first, *second)]
-        diagonal = sum(span**2 for span in spans) + solid * (max(tops) - min(bottoms)) ** 2
-        return 1 - iou + (sum(part**2 for part in offset) / diagonal if diagonal else 0)
-    if kind == "log":
-        return -max(iou, Decimal("1e-6")).ln()
-    iof = common / sizes[0] if common else common
-    return {"iou": iou, "iof": iof, "area": common, "linear": 1 - iou, "square": 1 - iou**2}[kind]
+    for row, (points, quad) in enumerate(zip(map(_exact, pointsets), map(_quad, polygons))):
+        if not (points and quad):
+            continue
+        gious[row] = here = _giou(points, quad)
+        for k, axis in np.ndindex(len(points) * slopes, 2):
+            moved = (points[k][0] + step * (1 - axis), points[k][1] + step * axis)
+            there = _giou([*points[:k], moved, *points[k + 1 :]], quad)
+            gradients[row].flat[2 * k + axis] = (there - here) / step
+    return gious, gradients
 
 
-def measure(box1, box2, kind="iou", z_origin="center"):
-    if not all(map(math.isfinite, [*box1, *box2])):
-        return math.nan
-    boxes = ([Decimal(float(v)) for v in box] for box in (box1, box2))
-    return float(exact_measure(*boxes, kind, z_origin))
+def convex_giou_backward(grad, pointsets, polygons):
+    return [(grad * convex_giou(pointsets, polygons)[1].T).T]
 
 
-def one_sided_slopes(box1, box2, kind="iou", step="1e-25", z_origin="center"):
-    """(left, right) for each field of box1, then of box2."""
-    return _one_sided_slopes(tuple(map(float, [*box1, *box2])), kind, Decimal(step), z_origin)
+def _rectangle_along(points, p, q):
+    turn = np.exp(1j * (np.angle(q - p) % (np.pi / 2)))
+    x, y = (points / turn).real, (points / turn).imag
+    corners = np.add([x.max(), x.min(), x.min(), x.max()], 1j * np.repeat([y.min(), y.max()], 2))
+    return np.ptp(x) * np.ptp(y), corners * turn
 
 
-@functools.cache
-def _one_sided_slopes(values, kind, step, z_origin):
-    if not all(map(math.isfinite, values)):
-        return [(math.nan, math.nan)] * len(values)
-    fields, half = [Decimal(value) for value in values], len(values) // 2
-
-    def moved(index, by):
-        changed = [value + by if i == index else value for i, value in enumerate(fields)]
-        return exact_measure(changed[:half], changed[half:], kind, z_origin)
-
-    here = moved(0, 0)
-    return [
-        (float((here - moved(i, -step)) / step), float((moved(i, step) - here) / step))
-        for i in range(len(fields))
-    ]
+def min_area_polygons(pointsets):
+    """Of the sides that tie, the documented order takes the first."""
+    output = np.full((len(pointsets), 4, 2), np.nan)
+    for row, given in enumerate(pointsets):
+        if not (exact := _exact(given)):
+            continue
+        points = np.array([complex(*point) for point in exact])
+        sides = itertools.combinations(sorted(exact), 2)
+        if len(points) != 4:
+            hull = _hull(exact) or sorted(exact)
+            start = hull.index(min(hull))
+            sides = _edges(hull[start:] + hull[:start])
+        fits = [_rectangle_along(points, complex(*p), complex(*q)) for p, q in sides]
+        least = min(area for area, _ in fits)
+        corners = next(corners for area, corners in fits if area <= least * (1 + 1e-12))
+        output[row] = np.transpose([corners.real, corners.imag])
+    return output.reshape(-1, 8) if pointsets.ndim == 2 else output

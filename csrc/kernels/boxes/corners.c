@@ -8,7 +8,8 @@ INLINE rectangle load_rectangles(const tensor *boxes, isize first, isize end) {
     dvec f[FIELDS_2D];
     load_rows(boxes, first, end, FIELDS_2D, f);
     const rotation turn = rotation_by(f[4]);
-    return (rectangle){f[0], f[1], turn.cos, turn.sin, 0.5 * f[2], 0.5 * f[3]};
+    return (rectangle){
+        .x = f[0], .y = f[1], .cos = turn.cos, .sin = turn.sin, .a = 0.5 * f[2], .b = 0.5 * f[3]};
 }
 
 static void write_corners(const void *context, range boxes, int worker) {

@@ -138,12 +138,12 @@ INLINE rectangle least_rectangle(point *p, isize count, const isize *hull_sizes)
     const rotation turn = {d.x / length, d.y / length};
     const extent e = extent_along(p, count, (point){turn.cos, turn.sin});
     const dvec u = e.low.x + e.high.x, v = e.low.y + e.high.y;
-    return (rectangle){origin.x + (u * turn.cos - v * turn.sin) * unscale,
-                       origin.y + (u * turn.sin + v * turn.cos) * unscale,
-                       turn.cos,
-                       turn.sin,
-                       (e.high.x - e.low.x) * unscale,
-                       (e.high.y - e.low.y) * unscale};
+    return (rectangle){.x = origin.x + (u * turn.cos - v * turn.sin) * unscale,
+                       .y = origin.y + (u * turn.sin + v * turn.cos) * unscale,
+                       .cos = turn.cos,
+                       .sin = turn.sin,
+                       .a = (e.high.x - e.low.x) * unscale,
+                       .b = (e.high.y - e.low.y) * unscale};
 }
 
 INLINE void apply_convention(const fit_rectangles_args *args, dvec box[FIELDS_2D]) {

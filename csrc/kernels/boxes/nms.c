@@ -35,12 +35,12 @@ static outline outline_upright(const void *context, isize index) {
     return (outline){{x1, x2, x2, x1}, {y1, y1, y2, y2}};
 }
 
-static outline outline_quad(const void *pairs, isize index) {
-    const matrix quads = ((const quad_pairs *)pairs)->firsts;
+static outline outline_quadri(const void *pairs, isize index) {
+    const matrix quadris = ((const quadri_pairs *)pairs)->firsts;
     outline o;
     for (isize k = 0; k < 4; k++) {
-        o.x[k] = *matrix_at(quads, index, 2 * k);
-        o.y[k] = *matrix_at(quads, index, 2 * k + 1);
+        o.x[k] = *matrix_at(quadris, index, 2 * k);
+        o.y[k] = *matrix_at(quadris, index, 2 * k + 1);
     }
     return o;
 }
@@ -129,22 +129,22 @@ static status suppress_upright(const nms_args *args, scratch *memory) {
                     memory);
 }
 
-static status suppress_quads(const nms_args *args, scratch *memory) {
+static status suppress_quadris(const nms_args *args, scratch *memory) {
     const isize count = args->boxes.shape[0];
-    const quad_pairs quads = {as_matrix(&args->boxes), as_matrix(&args->boxes)};
+    const quadri_pairs quadris = {as_matrix(&args->boxes), as_matrix(&args->boxes)};
     bounds *all = SCRATCH_ARRAY(memory, bounds, count);
     double *sizes = SCRATCH_ARRAY(memory, double, count);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-    KERNEL(bound_polygons)(quads.firsts, count, 4, all);
+    KERNEL(bound_polygons)(quadris.firsts, count, 4, all);
     for (isize first = 0; first < count; first += DLANES) {
         isize rows[DLANES];
         for (int lane = 0; lane < DLANES; lane++)
             rows[lane] = imin(first + lane, count - 1);
         point q[4];
-        gather_quads(quads.firsts, rows, q);
+        gather_quadris(quadris.firsts, rows, q);
         const frame f = frame_at(q[0], reach_of(q, 4, q[0], (dvec){0}));
-        place_quad(f, q);
+        place_quadri(f, q);
         const dvec size = dvec_sqrt(0.5 * dvec_abs(doubled_area(q))) / f.scale;
         for (int lane = 0; lane < DLANES; lane++) {
             sizes[rows[lane]] = size[lane];
@@ -155,14 +155,14 @@ static status suppress_quads(const nms_args *args, scratch *memory) {
     return run_core(args,
                     (rivalry){.bounds = all,
                               .sizes = sizes,
-                              .measure = KERNEL(measure_quads),
-                              .outline_of = outline_quad,
-                              .shapes = &quads},
+                              .measure = KERNEL(measure_quadris),
+                              .outline_of = outline_quadri,
+                              .shapes = &quadris},
                     memory);
 }
 
 status KERNEL(nms)(const nms_args *args, scratch *memory) {
-    if (args->boxes.shape[1] == QUAD_FIELDS)
-        return suppress_quads(args, memory);
+    if (args->boxes.shape[1] == QUADRI_FIELDS)
+        return suppress_quadris(args, memory);
     return (args->boxes.shape[1] == 4 ? suppress_upright : suppress_rotated)(args, memory);
 }

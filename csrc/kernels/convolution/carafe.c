@@ -13,7 +13,7 @@ typedef struct {
     sampling grid;
     isize cells;
     int workers;
-    isize depth; // vectors in a pixel
+    isize pixel_vectors;
     packed_image features;
     vec *vectors;    // a run for each worker, or backward the output's whole gradient
     real *run_cells; // for each worker: [cell][RUN]
@@ -27,7 +27,11 @@ static windows windows_of(const carafe_job *job, run r, corner *corners, int wor
     for (isize i = 0; i < r.count; i++)
         corners[i] = (corner){(int32_t)((r.column + i) / scale - side / 2),
                               (int32_t)(r.row / scale - side / 2)};
-    return (windows){corners, NULL, job->run_cells + job->cells * RUN * worker, r.count, side, RUN};
+    return (windows){.corners = corners,
+                     .cells = job->run_cells + job->cells * RUN * worker,
+                     .count = r.count,
+                     .side = side,
+                     .cell_stride = RUN};
 }
 
 static void blend_runs(const void *context, range runs, int worker) {
@@ -37,7 +41,7 @@ static void blend_runs(const void *context, range runs, int worker) {
     for (isize index = runs.begin; index < runs.end; index++) {
         const run r = run_at(&job->grid, RUN, index);
         windows w = windows_of(job, r, corners, worker);
-        w.vectors = job->vectors + job->depth * RUN * worker;
+        w.vectors = job->vectors + job->pixel_vectors * RUN * worker;
         copy_matrix((matrix){w.cells, RUN, 1}, transposed(by_point(&args->masks, r)), job->cells,
                     r.count);
         KERNEL(blend_windows)(&job->features, r.n, &w);
@@ -54,7 +58,7 @@ static void visit_runs(const void *context, range runs, int worker) {
         const run r = run_at(&job->grid, RUN, index);
         windows w =
             windows_of(job, r, job->all_cells ? job->index.corners + r.first : own_corners, worker);
-        w.vectors = job->vectors + r.first * job->depth;
+        w.vectors = job->vectors + r.first * job->pixel_vectors;
         if (job->all_cells)
             copy_matrix((matrix){job->all_cells + r.first * job->cells, job->cells, 1},
                         by_point(&args->masks, r), r.count, job->cells);
@@ -71,16 +75,17 @@ static carafe_job plan_job(const carafe_args *args, scratch *memory) {
     carafe_job job = {.args = args,
                       .grid = {args->masks, shape[2], shape[3]},
                       .cells = args->masks.shape[1],
-                      .depth = ceil_div(shape[1], LANES)};
+                      .pixel_vectors = ceil_div(shape[1], LANES)};
     const isize points = count_points(&job.grid);
-    job.workers = parallel_workers(0.4 * (double)(points * job.cells) * (double)(job.depth + 4));
+    job.workers =
+        parallel_workers(0.4 * (double)(points * job.cells) * (double)(job.pixel_vectors + 4));
     job.run_cells = SCRATCH_ARRAY(memory, real, job.cells * RUN * job.workers);
     return job;
 }
 
 status KERNEL(carafe_forward)(const carafe_args *args, scratch *memory) {
     carafe_job job = plan_job(args, memory);
-    job.vectors = SCRATCH_ARRAY(memory, vec, job.depth * RUN * job.workers);
+    job.vectors = SCRATCH_ARRAY(memory, vec, job.pixel_vectors * RUN * job.workers);
     job.features = KERNEL(pack_for_windows)(&args->features, NULL, 0, memory);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;

@@ -59,7 +59,7 @@ static void multiply_chunk(const data_job *job, const chunk *c, const piece *p, 
         .result = grads_of(job, c, p, worker),
         .rows = c->count,
         .columns = conv->taps * range_size(p->channels),
-        .depth = outputs});
+        .inner = outputs});
 }
 
 static real *share_of(const data_job *job, isize n, isize block, isize tap, int slope) {
@@ -182,7 +182,7 @@ static void find_footprints(const void *context, range items, int worker) {
         // A chunk that misses the image must still be visited, for its shares.
         const bool meets = area_of_footprint(f) > 0;
         job->items.footprints[item] = meets ? f : (footprint){c.n, {0, 1}, {0, 1}};
-        job->items.taps[item] = meets ? (double)(QUAD * c.count * conv->taps) : 0;
+        job->items.touches[item] = meets ? (double)(QUAD * c.count * conv->taps) : 0;
     }
 }
 

@@ -65,7 +65,7 @@ static void convolve_chunk(const forward_job *job, chunk *c, isize group, const 
                                     .result = sums,
                                     .rows = c->count,
                                     .columns = conv->group_outputs,
-                                    .depth = conv->taps * range_size(p->channels),
+                                    .inner = conv->taps * range_size(p->channels),
                                     .adds = true});
     }
     const matrix planes = {tensor_at(output, c->n, group * conv->group_outputs, 0, 0),

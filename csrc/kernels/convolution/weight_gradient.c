@@ -41,7 +41,7 @@ static void sum_chunks(const weight_job *job, const piece *p, range taps, int wo
                                         .result = {sums.sums, row_size, 1},
                                         .rows = outputs,
                                         .columns = columns,
-                                        .depth = c.count,
+                                        .inner = c.count,
                                         .adds = true});
             if (++done % CHUNKS_PER_SUM == 0)
                 carry(&sums);

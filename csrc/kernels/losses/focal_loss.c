@@ -18,8 +18,11 @@ typedef struct {
 INLINE sample sample_at(const focal_loss_args *args, isize row) {
     const int64_t target =
         READ_ONCE((const int64_t *)args->target.data + row * args->target.stride[0]);
-    sample s = {tensor_at(&args->input, row, 0, 0, 0), args->input.stride[1], args->input.shape[1],
-                -1, 1};
+    sample s = {.logits = tensor_at(&args->input, row, 0, 0, 0),
+                .stride = args->input.stride[1],
+                .classes = args->input.shape[1],
+                .label = -1,
+                .weight = 1};
     if (in_range(target, (range){0, s.classes})) {
         s.label = target;
         s.weight = args->weight.data ? *tensor_at(&args->weight, target, 0, 0, 0) : 1;

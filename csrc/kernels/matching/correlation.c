@@ -65,6 +65,9 @@ static isize output_span(const axis_split *s) {
     return (s->outputs - 1) * s->output_step + 1;
 }
 
+// The example above gives spacing 2, output_step 1, groups 2 with tap_step 1 (taps 0 and 2 are
+// neighbours on their lattice), and phases 2 with shift_step 1. With `fine`, it gives spacing 1,
+// output_step 2, one group and one phase.
 static axis_split split_axis(const correlation_args *args, int axis, bool fine) {
     const correlation_axis o = args->axes[axis];
     axis_split s = {o,
@@ -97,21 +100,25 @@ static bool needs_box_sum(const axis_split axes[2]) {
            axes[1].options.kernel * axes[1].output_step > 1;
 }
 
-// In cycles, roughly.
+// In cycles for each element, roughly: packing it from every column, every second or any other,
+// writing it to the output or through the box sum, and clearing it. A piece costs a fixed amount.
+static const double COPY = 1, COPY_ALTERNATE = 1.5, GATHER = 4, WRITE = 0.3, WRITE_SUMMED = 1,
+                    CLEAR = 1.5, START_PIECE = 10000;
+
 static double estimate_cost(const axis_split axes[2], const isize shape[4], bool backward) {
     const axis_split *y = &axes[0], *x = &axes[1];
     const double channels = (double)shape[1], cells = (double)(y->patch * x->patch);
     const double positions =
         (double)(y->groups * y->band) * (double)(x->groups * round_up(x->band, LANES));
-    const double copying = x->spacing == 1 ? 1 : x->spacing == 2 ? 1.5 : 4; // or gathering
+    const double copying = x->spacing == 1 ? COPY : x->spacing == 2 ? COPY_ALTERNATE : GATHER;
     const double packing = backward ? 2 * copying : copying; // it also adds to the gradients
-    const double writing = needs_box_sum(axes) ? 1 : 0.3;
+    const double writing = needs_box_sum(axes) ? WRITE_SUMMED : WRITE;
     const bool clears = backward && y->spacing * x->spacing > 1;
-    const double clearing = clears ? 1.5 * channels * (double)(y->size * x->size) : 0;
+    const double clearing = clears ? CLEAR * channels * (double)(y->size * x->size) : 0;
     return clearing +
            positions * ((double)(y->phases * x->phases) * channels * packing +
                         cells * (channels / LANES + writing)) +
-           10000 * (double)count_parts(y) * (double)count_parts(x);
+           START_PIECE * (double)count_parts(y) * (double)count_parts(x);
 }
 
 static void choose_lattices(plan *plan) {
@@ -206,13 +213,13 @@ static void run_piece(const plan *plan, range images, const axis_part parts[2]) 
     if (plan->box_sum)
         v.volume = dense_like(v.volume, plan->buffer);
 
-    const box_sum sum = {output,
-                         v.volume,
-                         {parts[0].taps, parts[1].taps},
-                         {plan->axes[0].output_step, plan->axes[1].output_step},
-                         plan->workspace.workers,
-                         plan->lines,
-                         plan->line_size};
+    const box_sum sum = {.output = output,
+                         .volume = v.volume,
+                         .taps = {parts[0].taps, parts[1].taps},
+                         .step = {plan->axes[0].output_step, plan->axes[1].output_step},
+                         .workers = plan->workspace.workers,
+                         .lines = plan->lines,
+                         .line_size = plan->line_size};
     if (plan->backward) {
         if (plan->box_sum)
             KERNEL(fill_volume_from_output)(&sum);

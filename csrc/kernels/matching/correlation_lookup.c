@@ -23,7 +23,7 @@ _Static_assert(RUN % LANES == 0, "a run is whole vectors");
 typedef struct {
     const correlation_lookup_args *args;
     sampling points;
-    isize patch, side, depth;
+    isize patch, side, pixel_vectors;
     int workers;
     packed_image second;
     footprint *reads;     // of each pixel, if they cover so little that only those are packed
@@ -53,7 +53,7 @@ static void begin_visit(const lookup_job *job, isize index, int worker, visit *v
     }
     real *cells = (real *)(job->cells + job->side * job->side * RUN_VECTORS * worker);
     v->w = (windows){.corners = v->corners,
-                     .vectors = job->vectors + job->depth * RUN * worker,
+                     .vectors = job->vectors + job->pixel_vectors * RUN * worker,
                      .cells = cells,
                      .count = v->r.count,
                      .side = job->side,
@@ -185,11 +185,11 @@ static lookup_job plan_job(const correlation_lookup_args *args, bool reads_secon
                       .points = {args->coords, shape[2], shape[3]},
                       .patch = patch,
                       .side = side,
-                      .depth = ceil_div(shape[1], LANES)};
+                      .pixel_vectors = ceil_div(shape[1], LANES)};
     const isize points = count_points(&job.points);
     const double cells = (double)points * (double)(side * side);
-    job.workers = parallel_workers(0.3 * cells * (double)(job.depth + 4));
-    job.vectors = SCRATCH_ARRAY(memory, vec, job.depth * RUN * job.workers);
+    job.workers = parallel_workers(0.3 * cells * (double)(job.pixel_vectors + 4));
+    job.vectors = SCRATCH_ARRAY(memory, vec, job.pixel_vectors * RUN * job.workers);
     job.cells = SCRATCH_ARRAY(memory, vec, side * side * RUN_VECTORS * job.workers);
     if (!reads_second)
         return job;

@@ -24,7 +24,7 @@ typedef struct {
     sampling points;
     bool packed;
     int workers;
-    isize depth;        // vectors in a pixel
+    isize pixel_vectors;
     packed_image image; // if packed
     vec *vectors;       // forward, a run for each worker; backward, the output's whole gradient
     window_index index; // for the input's gradient
@@ -98,7 +98,7 @@ static void sample_planes(const void *context, range runs, int worker) {
 static void sample_packed(const void *context, range runs, int worker) {
     const sample_job *job = context;
     const isize channels = job->args->input.shape[1];
-    vec *vectors = job->vectors + RUN * job->depth * worker;
+    vec *vectors = job->vectors + RUN * job->pixel_vectors * worker;
     corner corners[RUN];
     real weights[TAPS][RUN];
     for (isize index = runs.begin; index < runs.end; index++) {
@@ -113,12 +113,17 @@ static void sample_packed(const void *context, range runs, int worker) {
             invalid[i / LANES] = vec_bits(~(tap_weight(&t, 0) >= 0));
         }
         KERNEL(blend_windows)(&job->image, r.n,
-                              &(windows){corners, vectors, weights[0], r.count, SIDE, RUN});
+                              &(windows){.corners = corners,
+                                         .vectors = vectors,
+                                         .cells = weights[0],
+                                         .count = r.count,
+                                         .side = SIDE,
+                                         .cell_stride = RUN});
         // A NaN coordinate has met no pixel.
         for (isize i = 0; i < r.count; i += LANES)
             for (uint32_t bits = invalid[i / LANES]; bits; bits &= bits - 1)
-                for (isize c = 0, point = i + __builtin_ctz(bits); c < job->depth; c++)
-                    vectors[point * job->depth + c] = vec_splat(weights[0][point]);
+                for (isize c = 0, point = i + __builtin_ctz(bits); c < job->pixel_vectors; c++)
+                    vectors[point * job->pixel_vectors + c] = vec_splat(weights[0][point]);
         KERNEL(unpack_vectors)(by_point(&job->args->output, r), vectors, r.count, channels);
     }
 }
@@ -172,7 +177,7 @@ static void visit_points(const void *context, range runs, int worker) {
             if (args->grad_coords.data && !job->packed)
                 dot_planes(job, r, i, &t, dots);
         }
-        vec *upstream = job->vectors ? job->vectors + r.first * job->depth : NULL;
+        vec *upstream = job->vectors ? job->vectors + r.first * job->pixel_vectors : NULL;
         if (upstream)
             KERNEL(pack_vectors)(upstream, by_point(&args->output, r), r.count,
                                  args->input.shape[1]);
@@ -180,7 +185,12 @@ static void visit_points(const void *context, range runs, int worker) {
             continue;
         if (job->packed)
             KERNEL(dot_windows)(&job->image, r.n,
-                                &(windows){corners, upstream, dots[0], r.count, SIDE, RUN});
+                                &(windows){.corners = corners,
+                                           .vectors = upstream,
+                                           .cells = dots[0],
+                                           .count = r.count,
+                                           .side = SIDE,
+                                           .cell_stride = RUN});
         for (isize i = 0; i < r.count; i += LANES) {
             const taps *t = &located[i / LANES];
             vec sums[TAPS];
@@ -196,7 +206,7 @@ static void visit_points(const void *context, range runs, int worker) {
 static status run_forward(sample_job job, scratch *memory) {
     const tensor *input = &job.args->input;
     if (job.packed) {
-        job.vectors = SCRATCH_ARRAY(memory, vec, RUN * job.depth * job.workers);
+        job.vectors = SCRATCH_ARRAY(memory, vec, RUN * job.pixel_vectors * job.workers);
         job.image = KERNEL(pack_for_windows)(input, NULL, 0, memory);
         if (memory->exhausted)
             return STATUS_NO_MEMORY;
@@ -210,7 +220,7 @@ static status run_backward(sample_job job, scratch *memory) {
     const sample_bilinear_args *args = job.args;
     const bool for_input = args->grad_input.data;
     if (job.packed || for_input)
-        job.vectors = SCRATCH_ARRAY(memory, vec, count_points(&job.points) * job.depth);
+        job.vectors = SCRATCH_ARRAY(memory, vec, count_points(&job.points) * job.pixel_vectors);
     if (for_input) {
         job.index = KERNEL(reserve_window_index)(&job.points, SIDE, memory);
         job.weights = SCRATCH_ARRAY(memory, real, count_points(&job.points) * TAPS);
@@ -247,7 +257,7 @@ static status run_slices(const sample_bilinear_args *args, status run_slice(samp
                                            .width = shape[3],
                                            .relative = args->relative,
                                            .border = args->border},
-                                .depth = ceil_div(shape[1], LANES),
+                                .pixel_vectors = ceil_div(shape[1], LANES),
                                 .packed = shape[1] >= LANES &&
                                           MOST_PIXELS_PER_POINT * points >= shape[2] * shape[3],
                                 .workers = parallel_workers(0.5 * (double)(count * image_size))};

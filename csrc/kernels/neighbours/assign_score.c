@@ -166,7 +166,11 @@ static void gather_gradients(const void *context, range points, int worker) {
 static score_job job_for(const assign_score_args *args, int *workers) {
     const isize *shape = args->scores.shape, channels = args->points.shape[3];
     *workers = parallel_workers(0.2 * (double)(shape[0] * shape[1] * shape[2]) * (double)channels);
-    return (score_job){args, shape[1], shape[2], channels, ceil_div(channels, LANES)};
+    return (score_job){.args = args,
+                       .slots = shape[1],
+                       .kernels = shape[2],
+                       .channels = channels,
+                       .vecs = ceil_div(channels, LANES)};
 }
 
 status KERNEL(assign_score_forward)(const assign_score_args *args, scratch *memory) {

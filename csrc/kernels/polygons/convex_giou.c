@@ -34,13 +34,13 @@ static double area_of(const vertex *hull, isize size) {
 
 // With t from 0 at `from` to 1 at `to`: the integrals of 1 - t and of t inside the quadrilateral,
 // which turns x towards y. The line enters or leaves it wherever an edge changes sides.
-static void cover_edge(vertex from, vertex to, const vertex quad[4], double shares[2]) {
+static void cover_edge(vertex from, vertex to, const vertex quadri[4], double shares[2]) {
     const double x = to.x - from.x, y = to.y - from.y;
     double side[4], along[4];
     for (int k = 0; k < 4; k++) {
-        side[k] = x * (quad[k].y - from.y) - y * (quad[k].x - from.x);
-        along[k] =
-            (x * (quad[k].x - from.x) + y * (quad[k].y - from.y)) / fmax(x * x + y * y, DBL_MIN);
+        side[k] = x * (quadri[k].y - from.y) - y * (quadri[k].x - from.x);
+        along[k] = (x * (quadri[k].x - from.x) + y * (quadri[k].y - from.y)) /
+                   fmax(x * x + y * y, DBL_MIN);
     }
     shares[0] = shares[1] = 0;
     for (int k = 0, next = 1; k < 4; k++, next = (k + 1) % 4) {
@@ -64,9 +64,9 @@ static void push_edge(vertex from, vertex to, const double weights[2], vertex *s
     }
 }
 
-static double share_of_corner(vertex v, const vertex quad[4]) {
+static double share_of_corner(vertex v, const vertex quadri[4]) {
     for (int k = 0; k < 4; k++)
-        if (v.x == quad[k].x && v.y == quad[k].y)
+        if (v.x == quadri[k].x && v.y == quadri[k].y)
             return 0.5;
     return 1;
 }
@@ -76,10 +76,10 @@ static double measure_giou(vertex *points, isize count, point corners[4], vertex
                            vertex *joint, vertex *slopes) {
     const isize size = imin(KERNEL(convex_hull)(points, count, hull), count);
     polygon_overlap sums = overlap_with(corners);
-    vertex quad[4];
+    vertex quadri[4];
     for (int k = 0; k < 4; k++)
-        points[size + k] = quad[k] =
-            from_first_lane(corners[sums.quad_area[0] < 0 ? 3 - k : k], count + k);
+        points[size + k] = quadri[k] =
+            from_first_lane(corners[sums.quadri_area[0] < 0 ? 3 - k : k], count + k);
     for (isize k = 0; k < size; k++) {
         add_edge(&sums, in_all_lanes(hull[k]), in_all_lanes(hull[(k + 1) % size]));
         points[k] = hull[k];
@@ -87,7 +87,7 @@ static double measure_giou(vertex *points, isize count, point corners[4], vertex
     const isize joint_size = KERNEL(convex_hull)(points, size + 4, joint);
     const double own = without_noise(dvec_splat(fmax(area_of(hull, size), 0)), sums.own_noise)[0];
     const double common = common_area(&sums, dvec_splat(own))[0];
-    const double either = own + fabs(sums.quad_area[0]) - common;
+    const double either = own + fabs(sums.quadri_area[0]) - common;
     const double enclosure = fmax(area_of(joint, joint_size), either);
     if (!(either > 0x1p-500))
         return -1;
@@ -98,15 +98,15 @@ static double measure_giou(vertex *points, isize count, point corners[4], vertex
                  by_enclosure = -2 * either / enclosure / enclosure;
     for (isize k = 0; k < size; k++) {
         double weights[2];
-        cover_edge(hull[k], hull[(k + 1) % size], quad, weights);
+        cover_edge(hull[k], hull[(k + 1) % size], quadri, weights);
         for (int end = 0; end < 2; end++)
             weights[end] = by_common * weights[end] + by_own / 2;
         push_edge(hull[k], hull[(k + 1) % size], weights, slopes);
     }
     for (isize k = 0; k < joint_size; k++) {
         const vertex from = joint[k], to = joint[(k + 1) % joint_size];
-        const double weights[2] = {by_enclosure / 2 * share_of_corner(from, quad),
-                                   by_enclosure / 2 * share_of_corner(to, quad)};
+        const double weights[2] = {by_enclosure / 2 * share_of_corner(from, quadri),
+                                   by_enclosure / 2 * share_of_corner(to, quadri)};
         push_edge(from, to, weights, slopes);
     }
     return common / either + either / enclosure - 1;
@@ -119,21 +119,21 @@ static void measure_rows(const void *context, range rows, int worker) {
     for (isize row = rows.begin; row < rows.end; row++) {
         vertex given[4];
         const bool is_finite = read_vertices(as_matrix(&job->args->firsts), row, count, points) &&
-                               read_vertices(as_matrix(&job->args->quads), row, 4, given);
+                               read_vertices(as_matrix(&job->args->quadris), row, 4, given);
         memset(slopes, 0, (size_t)room * sizeof *slopes);
         double giou = NAN, scale = NAN;
         if (is_finite) {
-            point quad[4];
+            point quadri[4];
             for (int k = 0; k < 4; k++)
-                quad[k] = in_all_lanes(given[k]);
-            dvec reach = reach_of(quad, 4, quad[0], (dvec){0});
+                quadri[k] = in_all_lanes(given[k]);
+            dvec reach = reach_of(quadri, 4, quadri[0], (dvec){0});
             for (isize k = 0; k < count; k++)
-                reach = reach_of((point[]){in_all_lanes(points[k])}, 1, quad[0], reach);
-            const frame f = frame_at(quad[0], reach);
-            place_quad(f, quad);
+                reach = reach_of((point[]){in_all_lanes(points[k])}, 1, quadri[0], reach);
+            const frame f = frame_at(quadri[0], reach);
+            place_quadri(f, quadri);
             for (isize k = 0; k < count; k++)
                 points[k] = from_first_lane(in_frame(f, in_all_lanes(points[k])), k);
-            giou = measure_giou(points, count, quad, slopes + room, slopes + 3 * room, slopes);
+            giou = measure_giou(points, count, quadri, slopes + room, slopes + 3 * room, slopes);
             scale = f.scale[0];
         }
         ((real *)job->args->output.data)[row] = (real)giou;

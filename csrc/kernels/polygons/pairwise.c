@@ -7,22 +7,23 @@
 #include "primitives/geometry/polygon_set.h"
 #include "runtime/parallel.h"
 
-static status against_quads(const polygon_args *args, pair_matrix pairs, scratch *memory) {
-    const isize count = args->firsts.shape[0], quads = args->quads.shape[0];
-    bounds *all = SCRATCH_ARRAY(memory, bounds, count + quads);
+static status against_quadris(const polygon_args *args, pair_matrix pairs, scratch *memory) {
+    const isize count = args->firsts.shape[0], quadris = args->quadris.shape[0];
+    bounds *all = SCRATCH_ARRAY(memory, bounds, count + quadris);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
     KERNEL(bound_polygons)(as_matrix(&args->firsts), count, args->firsts.shape[1] / 2, all);
-    KERNEL(bound_polygons)(as_matrix(&args->quads), quads, 4, all + count);
+    KERNEL(bound_polygons)(as_matrix(&args->quadris), quadris, 4, all + count);
     pairs.rows = all;
     pairs.columns = all + count;
     pairs.output = &args->output;
     return KERNEL(measure_all_pairs)(&pairs, memory);
 }
 
-status KERNEL(quad_iou)(const polygon_args *args, scratch *memory) {
-    const quad_pairs sets = {as_matrix(&args->firsts), as_matrix(&args->quads), args->over_first};
-    return against_quads(args, (pair_matrix){.measure = KERNEL(measure_quads), &sets}, memory);
+status KERNEL(quadri_iou)(const polygon_args *args, scratch *memory) {
+    const quadri_pairs sets = {as_matrix(&args->firsts), as_matrix(&args->quadris),
+                               args->over_first};
+    return against_quadris(args, (pair_matrix){.measure = KERNEL(measure_quadris), &sets}, memory);
 }
 
 typedef struct {
@@ -71,17 +72,17 @@ static isize measure_hulls(pair_queue *queue, const void *context) {
         isize corners = 0;
         for (int lane = 0; lane < DLANES; lane++)
             corners = imax(corners, set->sizes[rows[lane]]);
-        point quad[4];
-        gather_quads(as_matrix(&set->args->quads), queue->second + i, quad);
+        point quadri[4];
+        gather_quadris(as_matrix(&set->args->quadris), queue->second + i, quadri);
         const point origin = corner_of(set, rows, 0);
-        dvec reach = reach_of(quad, 4, origin, (dvec){0}), area = {0};
+        dvec reach = reach_of(quadri, 4, origin, (dvec){0}), area = {0};
         for (isize k = 1; k < corners; k++) {
             const point corner = corner_of(set, rows, k);
             reach = reach_of(&corner, 1, origin, reach);
         }
         const frame f = frame_at(origin, reach);
-        place_quad(f, quad);
-        polygon_overlap sums = overlap_with(quad);
+        place_quadri(f, quadri);
+        polygon_overlap sums = overlap_with(quadri);
         point from = in_frame(f, origin);
         for (isize k = 1; k <= corners; k++) {
             const point to = in_frame(f, corner_of(set, rows, k));
@@ -98,13 +99,15 @@ status KERNEL(convex_iou)(const polygon_args *args, scratch *memory) {
     const isize count = args->firsts.shape[0], points = args->firsts.shape[1] / 2;
     const int workers = (int)imin(parallel_workers(20 * (double)(count * points)), count);
     const hull_set set = {
-        args, points, SCRATCH_ARRAY(memory, real, 2 * count * points),
-        SCRATCH_ARRAY(memory, isize, count),
-        SCRATCH_ARRAY(memory, vertex, workers * round_up(3 * points, CACHE_LINE))};
+        .args = args,
+        .points = points,
+        .corners = SCRATCH_ARRAY(memory, real, 2 * count * points),
+        .sizes = SCRATCH_ARRAY(memory, isize, count),
+        .vertices = SCRATCH_ARRAY(memory, vertex, workers * round_up(3 * points, CACHE_LINE))};
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
     parallel_for(workers, count, find_hulls, &set);
-    return against_quads(args, (pair_matrix){.measure = measure_hulls, &set}, memory);
+    return against_quadris(args, (pair_matrix){.measure = measure_hulls, &set}, memory);
 }
 
 // Counts the edges that a ray along +x crosses. The point is the origin, so each test is one
@@ -113,27 +116,27 @@ static isize measure_points(pair_queue *queue, const void *context) {
     const polygon_args *args = context;
     const isize count = drain(queue);
     for (isize i = 0; i < count; i += DLANES) {
-        point quad[4], origin = {0};
-        gather_quads(as_matrix(&args->quads), queue->second + i, quad);
+        point quadri[4], origin = {0};
+        gather_quadris(as_matrix(&args->quadris), queue->second + i, quadri);
         for (int lane = 0; lane < DLANES; lane++) {
             origin.x[lane] = *tensor_at(&args->firsts, queue->first[i + lane], 0, 0, 0);
             origin.y[lane] = *tensor_at(&args->firsts, queue->first[i + lane], 1, 0, 0);
         }
-        place_quad(frame_at(origin, reach_of(quad, 4, origin, (dvec){0})), quad);
+        place_quadri(frame_at(origin, reach_of(quadri, 4, origin, (dvec){0})), quadri);
         dvec_mask odd = {0}, on_edge = {0};
         UNROLL
         for (int k = 0; k < 4; k++) {
-            const point a = quad[k], b = quad[(k + 1) % 4];
+            const point a = quadri[k], b = quadri[(k + 1) % 4];
             const dvec turn = a.x * b.y - a.y * b.x;
             on_edge |= (turn == 0) & (a.x * b.x + a.y * b.y <= 0);
             odd ^= ((a.y <= 0) & (b.y > 0) & (turn > 0)) | ((b.y <= 0) & (a.y > 0) & (turn < 0));
         }
-        dvec_store(queue->overlap + i, dvec_keep(odd | on_edge, 1 + 0 * doubled_area(quad)));
+        dvec_store(queue->overlap + i, dvec_keep(odd | on_edge, 1 + 0 * doubled_area(quadri)));
     }
     return count;
 }
 
 status KERNEL(points_in_polygons)(const polygon_args *args, scratch *memory) {
-    return against_quads(args, (pair_matrix){.measure = measure_points, args, .as_flags = true},
-                         memory);
+    return against_quadris(args, (pair_matrix){.measure = measure_points, args, .as_flags = true},
+                           memory);
 }

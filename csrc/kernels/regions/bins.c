@@ -45,7 +45,11 @@ static span roi_span(const roi_pool_args *args, isize roi, int axis) {
     const bool is_sampled = args->kind == POOL_SAMPLE_MEAN || args->kind == POOL_SAMPLE_MAX;
     const double start = first * scale - shift;
     const double end = (second + (args->kind == POOL_PIXEL_MAX)) * scale - shift;
-    span s = {start, end, end - start, (double)args->sampling_ratio, args->gamma * (end - start)};
+    span s = {.low = start,
+              .high = end,
+              .size = end - start,
+              .samples = (double)args->sampling_ratio,
+              .by_offset = args->gamma * (end - start)};
     float narrow = ((float)second * (float)scale - (float)shift) -
                    ((float)first * (float)scale - (float)shift);
     if (is_sampled && !args->aligned && isfinite(s.size)) {
@@ -289,7 +293,7 @@ static void store_taps(const void *context, range items, int worker) {
             (footprint){f->n, pixels_among(table->taps, rows), pixels_among(table->taps, columns)},
             &job->args->input);
         const double repeats = bins_move_apart(job->args) ? (double)job->args->output.shape[2] : 1;
-        table->order.items.taps[item] =
+        table->order.items.touches[item] =
             (double)range_size(rows) * (double)range_size(columns) / repeats;
     }
 }

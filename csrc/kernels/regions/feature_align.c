@@ -51,7 +51,7 @@ static void place_runs(const void *context, range runs, int worker) {
             f.rows = range_union(f.rows, job->rows[r.first + i] = rows);
         }
         job->items.footprints[item] = clip_footprint(f, &job->args->input);
-        job->items.taps[item] = (double)(QUAD * points * r.count);
+        job->items.touches[item] = (double)(QUAD * points * r.count);
     }
 }
 

@@ -12,9 +12,9 @@ typedef struct {
 
 typedef struct {
     const grow_args *args;
-    isize height, width, depth;
+    isize height, width, channels;
     int32_t *grid;         // a label, 0 or OPEN
-    double *areas, *means; // for each label: one, and `depth`
+    double *areas, *means; // for each label: one, and `channels`
     place *queue;
 } flood;
 
@@ -42,12 +42,12 @@ static bool read_seeds(const flood *f) {
                 return false;
             *cell_at(f, y, x) = label;
             f->areas[label]++;
-            for (isize d = 0; d < f->depth; d++)
-                f->means[label * f->depth + d] += *tensor_at(&args->embedding, y, x, d, 0);
+            for (isize d = 0; d < f->channels; d++)
+                f->means[label * f->channels + d] += *tensor_at(&args->embedding, y, x, d, 0);
         }
     }
-    for (isize i = 0; i < args->labels * f->depth; i++)
-        f->means[i] /= f->areas[i / f->depth];
+    for (isize i = 0; i < args->labels * f->channels; i++)
+        f->means[i] /= f->areas[i / f->channels];
     return true;
 }
 
@@ -71,9 +71,9 @@ static isize queue_starts(const flood *f) {
 
 INLINE bool may_join(const flood *f, place p, int32_t label) {
     double squares = 0;
-    for (isize d = 0; d < f->depth; d++) {
+    for (isize d = 0; d < f->channels; d++) {
         const double gap =
-            *tensor_at(&f->args->embedding, p.y, p.x, d, 0) - f->means[label * f->depth + d];
+            *tensor_at(&f->args->embedding, p.y, p.x, d, 0) - f->means[label * f->channels + d];
         squares += gap * gap;
     }
     return !f->args->embedding.data || squares < f->args->distance * f->args->distance;
@@ -114,7 +114,7 @@ static void average_scores(const flood *f, double *sums) {
 
 status KERNEL(grow_regions)(const grow_args *args, scratch *memory) {
     flood f = {args, args->seeds.shape[0], args->seeds.shape[1], args->embedding.shape[2]};
-    const isize cells = (f.height + 2) * (f.width + 2), totals = args->labels * (2 + f.depth);
+    const isize cells = (f.height + 2) * (f.width + 2), totals = args->labels * (2 + f.channels);
     f.grid = SCRATCH_ARRAY(memory, int32_t, cells);
     f.queue = SCRATCH_ARRAY(memory, place, f.height * f.width);
     f.areas = SCRATCH_ARRAY(memory, double, totals);

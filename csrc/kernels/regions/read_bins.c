@@ -249,7 +249,7 @@ status KERNEL(read_bins)(const roi_pool_args *args, const bin_table *table, scra
     read_job job = {args, *table, image.blocks};
     if (args->grad_offset.data)
         job.partial = SCRATCH_ARRAY(memory, real, slopes * job.blocks);
-    const double reads = all_taps(items) + 4 * (double)(items->count * args->output.shape[2]);
+    const double reads = all_touches(items) + 4 * (double)(items->count * args->output.shape[2]);
     const int workers = parallel_workers(0.2 * reads * (double)(channels + BLOCK));
     const status result =
         KERNEL(read_blocks)(&image, items->starts, workers, read_rois, &job, memory);

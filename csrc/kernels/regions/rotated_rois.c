@@ -69,7 +69,7 @@ static void place_rois(const void *context, range items, int worker) {
         const double bins = (double)job->args->output.shape[2];
         const double samples = bins * roi.samples[0] * roi.samples[1];
         const double on_image = bins + 4 * (double)area_of_footprint(*f);
-        job->order.items.taps[item] =
+        job->order.items.touches[item] =
             !roi.is_finite ? 0
                            : QUAD * (job->args->sampling_ratio ? samples : fmin(samples, on_image));
     }
@@ -254,7 +254,7 @@ static status plan_job(const rotated_rois_args *args, rotated_job *job, scratch 
 }
 
 static double nanoseconds_for(const rotated_job *job) {
-    return all_taps(&job->order.items) * (4 + 0.2 * (double)job->args->input.shape[1]);
+    return all_touches(&job->order.items) * (4 + 0.2 * (double)job->args->input.shape[1]);
 }
 
 status KERNEL(rotated_rois_forward)(const rotated_rois_args *args, scratch *memory) {

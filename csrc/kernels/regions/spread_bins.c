@@ -153,7 +153,7 @@ static status spread_maxima(spread_job *job, int workers, scratch *memory) {
     const image_items *items = &job->table.order.items;
     job->starts_sum = SCRATCH_ARRAY(memory, bool, items->count);
     for (isize i = 0; i < items->count; i++) // only the winners add
-        items->taps[i] = (double)job->args->output.shape[2];
+        items->touches[i] = (double)job->args->output.shape[2];
     workers = (int)imin(workers, shape[0] * shape[1]);
     if (!memory->exhausted && KERNEL(plan_sums)(items, (range){0, shape[0]}, job->starts_sum))
         job->totals = SCRATCH_ARRAY(memory, double, workers *shape[2] * shape[3]);
@@ -165,7 +165,7 @@ static status spread_maxima(spread_job *job, int workers, scratch *memory) {
 
 status KERNEL(spread_bins)(const roi_pool_args *args, const bin_table *table, scratch *memory) {
     const isize *shape = args->input.shape, pixels = shape[0] * shape[2] * shape[3];
-    const double taps = all_taps(&table->order.items);
+    const double taps = all_touches(&table->order.items);
     const int workers = parallel_workers(0.3 * (taps + (double)pixels) * (double)shape[1]);
     spread_job job = {args, *table};
     if (pixels * shape[1] == 0)

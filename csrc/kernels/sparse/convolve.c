@@ -83,7 +83,7 @@ static void convolve_blocks(const void *context, range blocks, int worker) {
                            .result = {sums, job->width, 1},
                            .rows = pairs.count,
                            .columns = job->outputs,
-                           .depth = job->channels,
+                           .inner = job->channels,
                            .adds = true,
                            .trims = true,
                            .left_rows = pairs.inputs,
@@ -147,9 +147,9 @@ static void sum_pairs(const void *context, range tasks, int worker) {
                        job->bad_index);
             const matrix upstream = matrix_from(as_matrix(&job->args->output), first, 0);
             for (isize i = 0; i < pairs.count; i += PAIRS_AT_ONCE) {
-                p.depth = imin(PAIRS_AT_ONCE, pairs.count - i);
-                gather_rows(inputs, as_matrix(features), pairs.inputs + i, p.depth, job->channels);
-                gather_rows(grads, upstream, pairs.outputs + i, p.depth, job->outputs);
+                p.inner = imin(PAIRS_AT_ONCE, pairs.count - i);
+                gather_rows(inputs, as_matrix(features), pairs.inputs + i, p.inner, job->channels);
+                gather_rows(grads, upstream, pairs.outputs + i, p.inner, job->outputs);
                 KERNEL(multiply)(&p);
             }
         }

@@ -11,7 +11,7 @@ enum { TILE = 10, PREFETCH_POINTS = 32 };
 typedef enum { DOT, BLEND, SPREAD } operation;
 
 // Returns `count`, the cells that it has done.
-INLINE int run_tile(const operation op, vec *vector, vec *pixel, isize depth, real *cells,
+INLINE int run_tile(const operation op, vec *vector, vec *pixel, isize pixel_vectors, real *cells,
                     isize stride, const int count) {
     vec held[TILE] = {0};
     if (op != DOT) {
@@ -19,11 +19,11 @@ INLINE int run_tile(const operation op, vec *vector, vec *pixel, isize depth, re
         for (int k = 0; k < count; k++)
             held[k] = vec_splat(cells[k * stride]);
     }
-    for (isize c = 0; c < depth; c++) {
+    for (isize c = 0; c < pixel_vectors; c++) {
         vec own = vector[c];
         UNROLL
         for (int k = 0; k < count; k++) {
-            vec *other = pixel + k * depth + c;
+            vec *other = pixel + k * pixel_vectors + c;
             if (op == DOT)
                 held[k] = vec_fma(own, *other, held[k]);
             else if (op == BLEND)
@@ -45,20 +45,20 @@ INLINE int run_tile(const operation op, vec *vector, vec *pixel, isize depth, re
 // One row of one window, on row y of the image. `cells` starts at the window's edge.
 INLINE void run_row(const operation op, vec *vector, const image_block *image, isize width, isize y,
                     corner c, isize side, real *cells, isize stride) {
-    const isize depth = (isize)((size_t)image->column_stride / LANES);
+    const isize pixel_vectors = (isize)((size_t)image->column_stride / LANES);
     if (side == 2 && c.x >= 0 && c.x + 1 < width) { // or this overhead would be the work
-        run_tile(op, vector, (vec *)pixel_at(image, y, c.x), depth, cells, stride, 2);
+        run_tile(op, vector, (vec *)pixel_at(image, y, c.x), pixel_vectors, cells, stride, 2);
         return;
     }
     const range inside = columns_inside(c, side, width);
     for (isize q = inside.begin; q < inside.end;) {
         vec *pixel = (vec *)pixel_at(image, y, c.x + q);
         if (inside.end - q >= TILE)
-            q += run_tile(op, vector, pixel, depth, cells + q * stride, stride, TILE);
+            q += run_tile(op, vector, pixel, pixel_vectors, cells + q * stride, stride, TILE);
         else if (inside.end - q >= 4)
-            q += run_tile(op, vector, pixel, depth, cells + q * stride, stride, 4);
+            q += run_tile(op, vector, pixel, pixel_vectors, cells + q * stride, stride, 4);
         else
-            q += run_tile(op, vector, pixel, depth, cells + q * stride, stride, 1);
+            q += run_tile(op, vector, pixel, pixel_vectors, cells + q * stride, stride, 1);
     }
 }
 
@@ -67,7 +67,7 @@ INLINE void run_windows(const operation op, const packed_image *packed, isize n,
         return;
     const image_block image = KERNEL(block_at)(packed, n, 0);
     const isize height = packed->input.shape[2], width = packed->input.shape[3];
-    const isize depth = image.column_stride / LANES;
+    const isize pixel_vectors = image.column_stride / LANES;
     for (int32_t turn = 0; turn < w.side; turn++) {
         for (isize i = 0; i < w.count; i++) {
             const corner c = w.corners[i];
@@ -75,7 +75,7 @@ INLINE void run_windows(const operation op, const packed_image *packed, isize n,
             const int32_t side = (int32_t)w.side;
             const isize p = side == 2 ? turn : (turn + side - c.y % side) % side;
             if (in_range(c.y + p, (range){0, height}))
-                run_row(op, w.vectors + i * depth, &image, width, c.y + p, c, w.side,
+                run_row(op, w.vectors + i * pixel_vectors, &image, width, c.y + p, c, w.side,
                         w.cells + p * w.side * w.cell_stride + i, w.cell_stride);
         }
     }
@@ -100,13 +100,14 @@ packed_image KERNEL(pack_for_windows)(const tensor *image, const footprint *read
 
 window_index KERNEL(reserve_window_index)(const sampling *s, isize side, scratch *memory) {
     const isize points = count_points(s), *shape = s->coords.shape;
-    return (window_index){SCRATCH_ARRAY(memory, corner, points),
-                          SCRATCH_ARRAY(memory, isize, points),
-                          reserve_buckets(points, shape[0] * (s->height + side - 1), memory),
-                          side,
-                          shape[2] * shape[3],
-                          s->height,
-                          s->width};
+    return (window_index){.corners = SCRATCH_ARRAY(memory, corner, points),
+                          .keys = SCRATCH_ARRAY(memory, isize, points),
+                          .by_top_row =
+                              reserve_buckets(points, shape[0] * (s->height + side - 1), memory),
+                          .side = side,
+                          .points_per_image = shape[2] * shape[3],
+                          .height = s->height,
+                          .width = s->width};
 }
 
 // A window meets the image if its top row is from 1 - side to height - 1: a bucket for each.
@@ -135,31 +136,33 @@ typedef struct {
     const window_index *index;
     vec *vectors;
     const real *cells;
-    isize depth, points_per_sum;
+    isize pixel_vectors, points_per_sum;
     vec *rows;      // one for each worker
     double *totals; // likewise, if any row has more points than a sum takes
 } spread_job;
 
 INLINE void spread_points(const spread_job *job, range listed, isize y, real *sums) {
-    const isize side = job->index->side, width = job->index->width, depth = job->depth;
+    const isize side = job->index->side, width = job->index->width,
+                pixel_vectors = job->pixel_vectors;
     const isize *items = job->index->by_top_row.items;
     const isize last = job->index->by_top_row.starts[job->index->by_top_row.bucket_count] - 1;
-    const image_block row = {sums, .column_stride = depth * LANES};
+    const image_block row = {sums, .column_stride = pixel_vectors * LANES};
     for (isize i = listed.begin; i < listed.end; i++) {
         // The points of a row are scattered, so no hardware prefetcher follows them.
         const isize point = items[i], later = items[imin(i + PREFETCH_POINTS, last)];
         __builtin_prefetch(job->index->corners + later);
-        __builtin_prefetch(job->vectors + later * depth);
+        __builtin_prefetch(job->vectors + later * pixel_vectors);
         __builtin_prefetch(job->cells + later * side * side);
         const corner c = job->index->corners[point];
-        run_row(SPREAD, job->vectors + point * depth, &row, width, 0, c, side,
+        run_row(SPREAD, job->vectors + point * pixel_vectors, &row, width, 0, c, side,
                 (real *)job->cells + (point * side + y - c.y) * side, 1);
     }
 }
 
 static void spread_rows(const void *context, range rows, int worker) {
     const spread_job job = *(const spread_job *)context;
-    const isize height = job.index->height, width = job.index->width, size = width * job.depth;
+    const isize height = job.index->height, width = job.index->width,
+                size = width * job.pixel_vectors;
     for (isize row = rows.begin; row < rows.end; row++) {
         const run r = {.n = row / height, .row = row % height};
         const range meeting = points_meeting(job.index, r.n, r.row);
@@ -191,19 +194,20 @@ status KERNEL(spread_windows)(const tensor *image, const window_index *index, co
                       index,
                       (vec *)vectors,
                       cells,
-                      .depth = ceil_div(image->shape[1], LANES),
+                      .pixel_vectors = ceil_div(image->shape[1], LANES),
                       .points_per_sum = imax(LONG_SUM, 3 * width)};
-    if (rows * width * job.depth == 0)
+    if (rows * width * job.pixel_vectors == 0)
         return STATUS_OK;
     build_window_index(index);
     isize most_points = 0;
     for (isize n = 0; n < image->shape[0]; n++)
         for (isize y = 0; y < index->height; y++)
             most_points = imax(most_points, range_size(points_meeting(index, n, y)));
-    workers = (int)imin(imax(workers, parallel_workers((double)(rows * width * job.depth))), rows);
-    job.rows = SCRATCH_ARRAY(memory, vec, workers * width * job.depth);
+    workers = (int)imin(imax(workers, parallel_workers((double)(rows * width * job.pixel_vectors))),
+                        rows);
+    job.rows = SCRATCH_ARRAY(memory, vec, workers * width * job.pixel_vectors);
     if (most_points > job.points_per_sum)
-        job.totals = SCRATCH_ARRAY(memory, double, workers * width * job.depth * LANES);
+        job.totals = SCRATCH_ARRAY(memory, double, workers * width * job.pixel_vectors * LANES);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
     parallel_for(workers, rows, spread_rows, &job);

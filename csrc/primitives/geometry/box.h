@@ -60,7 +60,7 @@ INLINE box_lanes load_boxes(const real *const rows[DLANES], isize stride, bool i
     dvec angle;
     if (is_3d) {
         load_fields(rows, stride, FIELDS_3D, f);
-        box = (box_lanes){f[0], f[1], f[2], .w = f[3], f[4], f[5]};
+        box = (box_lanes){.x = f[0], .y = f[1], .z = f[2], .w = f[3], .h = f[4], .depth = f[5]};
         angle = f[6];
     } else {
         load_fields(rows, stride, FIELDS_2D, f);
@@ -149,12 +149,12 @@ INLINE void lift_to_centres(box_pair *p) {
 // The first box in the second's frame.
 INLINE rectangle first_seen_from_second(const box_pair *p) {
     const rectangle *r = &p->second;
-    return (rectangle){-dvec_fma(r->x, r->cos, r->y * r->sin),
-                       dvec_fma(r->x, r->sin, -(r->y * r->cos)),
-                       r->cos,
-                       -r->sin,
-                       p->a,
-                       p->b};
+    return (rectangle){.x = -dvec_fma(r->x, r->cos, r->y * r->sin),
+                       .y = dvec_fma(r->x, r->sin, -(r->y * r->cos)),
+                       .cos = r->cos,
+                       .sin = -r->sin,
+                       .a = p->a,
+                       .b = p->b};
 }
 
 typedef struct {

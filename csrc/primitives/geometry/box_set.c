@@ -34,8 +34,14 @@ static void prepare_range(const void *context, range indices, int worker) {
             high[axis] = dvec_select(finite, centre[axis] + (half[axis] + slack), all);
         }
         for (isize l = 0; l < imin(DLANES, indices.end - i); l++) {
-            set->boxes[i + l] =
-                (box){b.x[l], b.y[l], b.z[l], b.w[l], b.h[l], b.depth[l], b.cos[l], b.sin[l]};
+            set->boxes[i + l] = (box){.x = b.x[l],
+                                      .y = b.y[l],
+                                      .z = b.z[l],
+                                      .w = b.w[l],
+                                      .h = b.h[l],
+                                      .depth = b.depth[l],
+                                      .cos = b.cos[l],
+                                      .sin = b.sin[l]};
             set->bounds[i + l] =
                 (bounds){{(real)low[0][l], (real)low[1][l]}, {(real)high[0][l], (real)high[1][l]}};
         }
@@ -58,7 +64,14 @@ INLINE box_lanes gather_boxes(const box *boxes, const isize indices[DLANES]) {
             f[field + lane] = dvec_load((const double *)&boxes[indices[lane]] + field);
         dvec_transpose(f + field);
     }
-    return (box_lanes){f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]};
+    return (box_lanes){.x = f[0],
+                       .y = f[1],
+                       .z = f[2],
+                       .w = f[3],
+                       .h = f[4],
+                       .depth = f[5],
+                       .cos = f[6],
+                       .sin = f[7]};
 }
 
 isize KERNEL(measure_queue)(pair_queue *queue, const box_set *firsts, const box_set *seconds,

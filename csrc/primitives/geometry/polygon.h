@@ -13,7 +13,7 @@
 #include "primitives/geometry/box.h"
 #include "runtime/strided.h"
 
-enum { QUAD_FIELDS = 8 };
+enum { QUADRI_FIELDS = 8 };
 
 // Twice the signed area of a triangle.
 INLINE dvec turn_of(point a, point b, point c) {
@@ -37,13 +37,13 @@ INLINE void untangle(point q[4]) {
     swap_points(have_opposite_signs(at1, at2) & have_opposite_signs(at3, at0), &q[2], &q[3]);
 }
 
-INLINE void gather_quads(matrix quads, const isize indices[DLANES], point q[4]) {
+INLINE void gather_quadris(matrix quadris, const isize indices[DLANES], point q[4]) {
     const real *rows[DLANES];
     UNROLL
     for (int lane = 0; lane < DLANES; lane++)
-        rows[lane] = matrix_at(quads, indices[lane], 0);
-    dvec fields[QUAD_FIELDS];
-    load_fields(rows, quads.column_stride, QUAD_FIELDS, fields);
+        rows[lane] = matrix_at(quadris, indices[lane], 0);
+    dvec fields[QUADRI_FIELDS];
+    load_fields(rows, quadris.column_stride, QUADRI_FIELDS, fields);
     UNROLL
     for (isize k = 0; k < 4; k++)
         q[k] = (point){fields[2 * k], fields[2 * k + 1]};
@@ -76,7 +76,7 @@ INLINE point in_frame(frame f, point p) {
                    (0.5 * p.y - 0.5 * f.origin.y) * (2 * f.scale)};
 }
 
-INLINE void place_quad(frame f, point q[4]) {
+INLINE void place_quadri(frame f, point q[4]) {
     UNROLL
     for (int k = 0; k < 4; k++)
         q[k] = in_frame(f, q[k]);
@@ -115,8 +115,8 @@ INLINE dvec without_noise(dvec area, dvec noise) {
 
 // Sums over the polygon's edges, each doubled.
 typedef struct {
-    edge quad[4];
-    dvec quad_area, between, magnitude, own_noise;
+    edge quadri[4];
+    dvec quadri_area, between, magnitude, own_noise;
 } polygon_overlap;
 
 INLINE polygon_overlap overlap_with(const point q[4]) {
@@ -132,7 +132,7 @@ INLINE void add_edge(polygon_overlap *sums, point from, point to) {
     dvec between = {0};
     UNROLL
     for (int k = 0; k < 4; k++) {
-        const edge f = sums->quad[k];
+        const edge f = sums->quadri[k];
         const dvec left = dvec_max(e.left, f.left), right = dvec_min(e.right, f.right);
         const dvec width = right - left;
         const dvec first_gap = dvec_fma(left - e.left, e.slope, e.y_at_left) -
@@ -153,7 +153,7 @@ INLINE void add_edge(polygon_overlap *sums, point from, point to) {
 // Twice the common area, given twice the polygon's own. What is within rounding of 0 is 0.
 INLINE dvec common_area(const polygon_overlap *sums, dvec own_area) {
     const dvec common = dvec_min(0.5 * dvec_abs(sums->between),
-                                 dvec_min(dvec_abs(own_area), dvec_abs(sums->quad_area)));
+                                 dvec_min(dvec_abs(own_area), dvec_abs(sums->quadri_area)));
     return dvec_keep(common > 8 * DBL_EPSILON * sums->magnitude, common);
 }
 
@@ -161,15 +161,15 @@ INLINE dvec common_area(const polygon_overlap *sums, dvec own_area) {
 INLINE dvec overlap_ratio(const polygon_overlap *sums, dvec own_area, bool over_own) {
     own_area = without_noise(own_area, sums->own_noise);
     const dvec common = common_area(sums, own_area),
-               both = dvec_abs(own_area) + dvec_abs(sums->quad_area);
+               both = dvec_abs(own_area) + dvec_abs(sums->quadri_area);
     return dvec_keep(common > 0, common / (over_own ? dvec_abs(own_area) : both - common)) +
            0 * both;
 }
 
-INLINE dvec quad_overlap(point a[4], point b[4], bool over_first) {
+INLINE dvec quadri_overlap(point a[4], point b[4], bool over_first) {
     const frame f = frame_at(a[0], reach_of(b, 4, a[0], reach_of(a, 4, a[0], (dvec){0})));
-    place_quad(f, a);
-    place_quad(f, b);
+    place_quadri(f, a);
+    place_quadri(f, b);
     polygon_overlap sums = overlap_with(b);
     for (int k = 0; k < 4; k++)
         add_edge(&sums, a[k], a[(k + 1) % 4]);

@@ -19,14 +19,14 @@ void KERNEL(bound_polygons)(matrix polygons, isize count, isize corners, bounds 
     }
 }
 
-isize KERNEL(measure_quads)(pair_queue *queue, const void *context) {
-    const quad_pairs *pairs = context;
+isize KERNEL(measure_quadris)(pair_queue *queue, const void *context) {
+    const quadri_pairs *pairs = context;
     const isize count = drain(queue);
     for (isize i = 0; i < count; i += DLANES) {
         point a[4], b[4];
-        gather_quads(pairs->firsts, queue->first + i, a);
-        gather_quads(pairs->seconds, queue->second + i, b);
-        dvec_store(queue->overlap + i, quad_overlap(a, b, pairs->over_first));
+        gather_quadris(pairs->firsts, queue->first + i, a);
+        gather_quadris(pairs->seconds, queue->second + i, b);
+        dvec_store(queue->overlap + i, quadri_overlap(a, b, pairs->over_first));
     }
     return count;
 }

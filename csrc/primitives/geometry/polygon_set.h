@@ -13,7 +13,7 @@ void KERNEL(bound_polygons)(matrix polygons, isize count, isize corners, bounds 
 typedef struct {
     matrix firsts, seconds;
     bool over_first;
-} quad_pairs;
+} quadri_pairs;
 
-// A queue_measure of quad_pairs.
-isize KERNEL(measure_quads)(pair_queue *queue, const void *pairs);
+// A queue_measure of quadri_pairs.
+isize KERNEL(measure_quadris)(pair_queue *queue, const void *pairs);

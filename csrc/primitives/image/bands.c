@@ -23,7 +23,7 @@ typedef struct {
 // How many terms an item may add to one pixel, roughly.
 static double crowding_at(const image_items *items, isize item) {
     const isize area = area_of_footprint(items->footprints[item]);
-    return area ? fmax(items->taps[item] / (double)area, 1) : 0;
+    return area ? fmax(items->touches[item] / (double)area, 1) : 0;
 }
 
 void KERNEL(carry_pixels)(band *b, range rows, range columns) {
@@ -109,7 +109,7 @@ bool KERNEL(plan_sums)(const image_items *items, range images, bool *starts_sum)
 }
 
 // Bands that the workers share get equal loads, and none is taller than `most_rows`. A row's load
-// is its pixels and its part of each item's taps. Returns the tallest.
+// is its pixels and its part of each item's touches. Returns the tallest.
 static isize cut_bands(spread_job *job, range images, isize wanted, isize most_rows,
                        double *loads) {
     const image_items *items = &job->given.items;
@@ -118,7 +118,7 @@ static isize cut_bands(spread_job *job, range images, isize wanted, isize most_r
     loads[0] = (double)(range_size(images) * job->given.grad->shape[3]) * TAPS_PER_PIXEL_WRITTEN;
     for (isize i = items->starts[images.begin]; i < items->starts[images.end] && wanted > 1; i++) {
         const range rows = items->footprints[i].rows;
-        const double each = items->taps[i] / (double)imax(range_size(rows), 1);
+        const double each = items->touches[i] / (double)imax(range_size(rows), 1);
         loads[rows.begin] += each;
         loads[rows.end] -= each;
     }

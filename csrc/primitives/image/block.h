@@ -50,7 +50,7 @@ INLINE isize area_of_footprint(footprint f) {
 typedef struct {
     isize count, *starts;
     footprint *footprints; // clipped to the image
-    double *taps;          // how many pixels each one reads or adds to, with repeats
+    double *touches;       // how many pixels each one reads or adds to, with repeats
 } image_items;
 
 INLINE image_items reserve_items(isize count, isize images, scratch *memory) {
@@ -65,11 +65,11 @@ INLINE void fill_even_starts(isize *starts, isize images, isize each) {
         starts[n] = n * each;
 }
 
-INLINE double all_taps(const image_items *items) {
-    double taps = 0;
+INLINE double all_touches(const image_items *items) {
+    double touches = 0;
     for (isize i = 0; i < items->count; i++)
-        taps += items->taps[i];
-    return taps;
+        touches += items->touches[i];
+    return touches;
 }
 
 enum { PIXEL_TILE = 16 };

@@ -19,7 +19,7 @@ enum { SHORTEST_RUN = 32, LONGEST_RUN = 256 }; // of pixels that are packed at o
 
 // Channels vary slowest, so that only LANES planes are read at a time, each in order.
 void KERNEL(pack_vectors)(vec *to, matrix from, isize count, isize channels) {
-    const isize depth = ceil_div(channels, LANES);
+    const isize pixel_vectors = ceil_div(channels, LANES);
     for (isize c = 0; c < channels; c += LANES, to++) {
         isize i = 0;
         for (; from.row_stride == 1 && i + LANES <= count; i += LANES) {
@@ -31,22 +31,23 @@ void KERNEL(pack_vectors)(vec *to, matrix from, isize count, isize channels) {
             vec_transpose(block);
             UNROLL
             for (int k = 0; k < LANES; k++)
-                to[(i + k) * depth] = block[k];
+                to[(i + k) * pixel_vectors] = block[k];
         }
         for (; i < count; i++)
-            to[i * depth] = vec_load_first(matrix_at(from, i, c), from.column_stride, channels - c);
+            to[i * pixel_vectors] =
+                vec_load_first(matrix_at(from, i, c), from.column_stride, channels - c);
     }
 }
 
 void KERNEL(unpack_vectors)(matrix to, const vec *from, isize count, isize channels) {
-    const isize depth = ceil_div(channels, LANES);
+    const isize pixel_vectors = ceil_div(channels, LANES);
     for (isize c = 0; c < channels; c += LANES, from++) {
         isize i = 0;
         for (; i + LANES <= count; i += LANES) { // an output's points are contiguous
             vec block[LANES];
             UNROLL
             for (int k = 0; k < LANES; k++)
-                block[k] = from[(i + k) * depth];
+                block[k] = from[(i + k) * pixel_vectors];
             vec_transpose(block);
             UNROLL
             for (int k = 0; k < LANES; k++)
@@ -54,7 +55,8 @@ void KERNEL(unpack_vectors)(matrix to, const vec *from, isize count, isize chann
                     vec_store(to.data + (c + k) * to.column_stride + i, block[k]);
         }
         for (; i < count; i++)
-            vec_store_first(matrix_at(to, i, c), to.column_stride, channels - c, from[i * depth]);
+            vec_store_first(matrix_at(to, i, c), to.column_stride, channels - c,
+                            from[i * pixel_vectors]);
     }
 }
 
@@ -144,7 +146,7 @@ packed_image KERNEL(plan_if_it_pays)(const tensor *input, blocking cut, const im
     const double covered = covered_pixels(input, items->footprints, items->count);
     const double to_pack = covered < all_pixels(input) ? covered : all_pixels(input);
     const bool in_planes = input->stride[1] != 1 && input->shape[1] > 2;
-    return in_planes && PIXELS_PER_TAP_IN_PLACE * all_taps(items) > to_pack
+    return in_planes && PIXELS_PER_TAP_IN_PLACE * all_touches(items) > to_pack
                ? KERNEL(plan_image)(input, cut, items->footprints, items->count, memory)
                : image_in_place(input, cut);
 }

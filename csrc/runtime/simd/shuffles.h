@@ -115,22 +115,22 @@ INLINE void V(_transpose)(V() rows[COUNT]) {
         rows[i + 2] = SHUFFLE(pairs[i], pairs[i + 2], 2, 3, 6, 7);
     }
 #elif COUNT == 8
-    V() quads[8];
+    V() fours[8];
     UNROLL
     for (int i = 0; i < 8; i += 4) {
         const V() a = SHUFFLE(rows[i], rows[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
         const V() b = SHUFFLE(rows[i], rows[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
         const V() c = SHUFFLE(rows[i + 2], rows[i + 3], 0, 8, 1, 9, 4, 12, 5, 13);
         const V() d = SHUFFLE(rows[i + 2], rows[i + 3], 2, 10, 3, 11, 6, 14, 7, 15);
-        quads[i] = SHUFFLE(a, c, 0, 1, 8, 9, 4, 5, 12, 13);
-        quads[i + 1] = SHUFFLE(a, c, 2, 3, 10, 11, 6, 7, 14, 15);
-        quads[i + 2] = SHUFFLE(b, d, 0, 1, 8, 9, 4, 5, 12, 13);
-        quads[i + 3] = SHUFFLE(b, d, 2, 3, 10, 11, 6, 7, 14, 15);
+        fours[i] = SHUFFLE(a, c, 0, 1, 8, 9, 4, 5, 12, 13);
+        fours[i + 1] = SHUFFLE(a, c, 2, 3, 10, 11, 6, 7, 14, 15);
+        fours[i + 2] = SHUFFLE(b, d, 0, 1, 8, 9, 4, 5, 12, 13);
+        fours[i + 3] = SHUFFLE(b, d, 2, 3, 10, 11, 6, 7, 14, 15);
     }
     UNROLL
     for (int i = 0; i < 4; i++) {
-        rows[i] = SHUFFLE(quads[i], quads[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
-        rows[i + 4] = SHUFFLE(quads[i], quads[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+        rows[i] = SHUFFLE(fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+        rows[i + 4] = SHUFFLE(fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
     }
 #elif COUNT == 16
     // Zipping the top half of the rows with the bottom half rotates the bits of each element's

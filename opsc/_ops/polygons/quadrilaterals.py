@@ -36,7 +36,10 @@ class BoxIouQuadri(Operator):
         return [first[:1] if self.aligned else (first[0], second[0])]
 
     def forward(self, call: Call, first: Array, second: Array) -> Array:
-        output, kernel = call.empty(), _opsc.aligned_quad_iou if self.aligned else _opsc.quad_iou
+        output, kernel = (
+            call.empty(),
+            _opsc.aligned_quadri_iou if self.aligned else _opsc.quadri_iou,
+        )
         kernel(merged(first, 1), merged(second, 1), self.over_first, output)
         return output
 

@@ -50,20 +50,6 @@ def _any_pixel_boxes(draw):
     return arrays, options
 
 
-def _filters(random, shape, turns):
-    order = random.random((np.prod(shape[2:]), turns)).argsort(0)
-    indices = 1 + order.reshape(*shape[2:], turns).astype(np.int32)
-    return call({"input": random.standard_normal(shape), "indices": indices})
-
-
-def _any_filters(draw):
-    arrays, _ = _filters(
-        draw.random, (draw.size(3), draw.size(20), *draw.ints(1, 3, 3)), draw.int(1, 4)
-    )
-    draw.spoiled(arrays["indices"], [1])
-    return call(arrays)
-
-
 def _roi_record(name, key, samples, generate, tail_options, module, **more):
     return Record(
         name,
@@ -128,17 +114,5 @@ RECORDS = [
         uses_scratch=True,
         sums_infinities=True,
         mmcv=lambda ops, *tensors, **options: ops.rotated_feature_align(*tensors, **options),
-    ),
-    Record(
-        "active_rotated_filter",
-        lambda random: [_filters(random, (2, 5, 2, 3, 3), 4)],
-        _any_filters,
-        lambda random, n: _filters(random, (1, n, 1, 1, n), 2),
-        errors=[({"indices": np.full((2, 3, 3, 4), bad)}, "indices must hold") for bad in (0, 19)],
-        gradients=["input"],
-        dtype_from=["input"],
-        emptied=lambda arrays: ["input"],
-        uses_scratch=True,
-        mmcv=lambda ops, *tensors: ops.active_rotated_filter(*tensors),
     ),
 ]

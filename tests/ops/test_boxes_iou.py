@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import references
 from draw import random_boxes
-from references.polygons import one_sided_slopes
+from references.clipping import one_sided_slopes
 
 import opsc
 

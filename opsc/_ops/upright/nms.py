@@ -1,4 +1,4 @@
-"""Upright boxes, ``(x1, y1, x2, y2)``: their overlaps, and three kinds of suppression."""
+"""Suppression of upright boxes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from opsc import _opsc
 from opsc._core.call import Call
-from opsc._core.checks import Array, Int, Real, Shape, check_shape, choice, flag, integer, number
+from opsc._core.checks import Array, Int, Real, Shape, choice, integer, number
 from opsc._core.description import (
     Float,
     Geometry,
@@ -41,32 +41,6 @@ _METHODS = {
 def _just_below(threshold: float) -> float:
     """The kernel wants an IoU above its threshold, and these operators one at least as large."""
     return math.nextafter(threshold, -1.0) if threshold > 0 else -1.0
-
-
-@dataclass(eq=False, repr=False)
-class BboxOverlaps(Operator):
-    over_first: bool
-    aligned: bool
-    offset: int
-
-    name = "bbox_overlaps"
-    inputs = {"boxes1": Float(row=(4,)), "boxes2": Float(row=(4,))}
-
-    @classmethod
-    def parse(cls, mode: str, aligned: bool, offset: Int) -> BboxOverlaps:
-        over_first = choice("mode", mode, {"iou": False, "iof": True})
-        return cls(over_first, flag("aligned", aligned), integer("offset", offset, 0, 1))
-
-    def shapes(self, boxes1: Shape, boxes2: Shape) -> list[Shape]:
-        check_shape("boxes1", boxes1, "M", 4)
-        check_shape("boxes2", boxes2, boxes1[0] if self.aligned else "K", 4)
-        return [boxes1[:1] if self.aligned else (boxes1[0], boxes2[0])]
-
-    def forward(self, call: Call, boxes1: Array, boxes2: Array) -> Array:
-        output = call.empty()
-        options = self.aligned, self.over_first, float(self.offset)
-        _opsc.bbox_overlaps(boxes1, boxes2, *options, np.atleast_2d(output))
-        return output
 
 
 @dataclass(eq=False, repr=False)
@@ -173,41 +147,6 @@ class SoftNms(Operator):
         )
         decayed[order] = in_order
         return decayed
-
-
-@described_by(BboxOverlaps)
-def bbox_overlaps(
-    boxes1: ArrayLike,
-    boxes2: ArrayLike,
-    mode: Literal["iou", "iof"] = "iou",
-    aligned: bool = False,
-    offset: Int = 0,
-) -> Array:
-    """Return the IoU of every pair of upright boxes from two sets.
-
-    A box with a side of 0 or less overlaps nothing, and gives 0. One that is not finite gives NaN.
-
-    Parameters
-    ----------
-    boxes1, boxes2 : array_like, shapes (M, 4) and (K, 4)
-        ``(x1, y1, x2, y2)``.
-    mode : {"iou", "iof"}
-        "iof" divides the intersection by the first box's area, not by the union.
-    aligned : bool
-        Compare only box ``i`` with box ``i``. M must then equal K.
-    offset : {0, 1}
-        Added to each side's length, and the least divisor. 1 suits inclusive pixel indices.
-
-    Returns
-    -------
-    ndarray, shape (M, K), or (M,) if aligned
-
-    Examples
-    --------
-    >>> opsc.bbox_overlaps([[0, 0, 2, 2]], [[0, 0, 4, 2], [8, 8, 9, 9]])
-    array([[0.5, 0. ]])
-    """
-    return Call(BboxOverlaps.parse(mode, aligned, offset), boxes1, boxes2).forward()
 
 
 @described_by(NmsUpright)

@@ -3,7 +3,7 @@ import math
 
 import numpy as np
 
-from .sampling import clamp_sample
+from references.sampling import clamp_sample
 
 
 def _aligned_bins(input, rois, offset, output_size, spatial_scale, sampling_ratio, aligned, gamma):

@@ -1,14 +1,11 @@
-"""Each operator is a list of terms: a place in the output, one in the input, and a weight."""
-
 import math
 
 import numpy as np
 
-from .sampling import clamp_sample
+from references.sampling import clamp_sample
+from references.terms import ALL, _applied, _transposed
 
 __all__ = [
-    "active_rotated_filter",
-    "active_rotated_filter_backward",
     "riroi_align_rotated",
     "riroi_align_rotated_backward",
     "roi_align_rotated",
@@ -16,19 +13,6 @@ __all__ = [
     "rotated_feature_align",
     "rotated_feature_align_backward",
 ]
-
-ALL = slice(None)
-
-
-def _applied(terms, input, shape):
-    output = np.zeros(shape)
-    for to, source, weight in terms:
-        output[to] += np.nan if source is None else weight * input[source]
-    return output
-
-
-def _transposed(terms, grad, shape):
-    return [_applied([(b, a, weight) for a, b, weight in terms if b is not None], grad, shape)]
 
 
 def _roi_terms(
@@ -110,20 +94,3 @@ def rotated_feature_align(features, best_rbboxes, **options):
 
 def rotated_feature_align_backward(grad, features, boxes, **options):
     return _transposed(_pixel_terms(features, boxes, **options), grad, features.shape)
-
-
-def _filter_terms(indices):
-    orientations, turns, moves = len(indices), indices.shape[3], {}
-    for *source, turn in np.ndindex(indices.shape):
-        moves[turn, np.unravel_index(indices[(*source, turn)] - 1, indices.shape[:3])] = source
-    for (turn, (o, y, x)), source in moves.items():
-        yield (slice(turn, None, turns), slice(o, None, orientations), y, x), (ALL, ALL, *source), 1
-
-
-def active_rotated_filter(input, indices):
-    shape = (len(input) * indices.shape[3], input.shape[1] * input.shape[2], *input.shape[3:])
-    return _applied(_filter_terms(indices), input, shape)
-
-
-def active_rotated_filter_backward(grad, input, indices):
-    return _transposed(_filter_terms(indices), grad, input.shape)

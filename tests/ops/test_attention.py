@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import opsc
 
@@ -16,3 +17,13 @@ def test_distribute_is_collect_transposed_on_a_published_shape(random):
     collected, distributed = (opsc.psa_mask(input, kind, 66).reshape(1024, 1024) for kind in (0, 1))
     assert collected.all()
     np.testing.assert_array_equal(collected.T, distributed)
+
+
+@pytest.mark.parametrize("batch", [1, 65])
+def test_attention_scales_x_by_the_width_and_y_by_the_height(batch, isa):
+    ramp = np.add.outer(10.0 * np.arange(6), np.arange(8))  # 10 y + x
+    value = np.broadcast_to(ramp.reshape(1, 48, 1, 1), (batch, 48, 1, 1))
+    locations = np.broadcast_to([0.5, 0.25], (batch, 1, 1, 1, 1, 2))
+    weights = np.ones((batch, 1, 1, 1, 1))
+    output = opsc.multi_scale_deformable_attn(value, [[6, 8]], [0], locations, weights)
+    assert_allclose(output, np.full((batch, 1, 1), 13.5))

@@ -1,5 +1,5 @@
 // The overlaps of upright boxes. A strip of columns is put into vectors once, and serves many rows.
-#include "kernels/boxes/bbox_overlaps.h"
+#include "kernels/upright/bbox_overlaps.h"
 
 #include "primitives/geometry/upright.h"
 #include "runtime/parallel.h"

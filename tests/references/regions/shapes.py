@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from .rotated_features import ALL, _applied, _transposed
-from .sampling import clamp_sample
+from references.sampling import clamp_sample
+from references.terms import ALL, _applied, _transposed
 
 __all__ = [
     "bezier_align",

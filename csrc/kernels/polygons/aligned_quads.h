@@ -1,5 +1,0 @@
-#pragma once
-
-#include "kernels/polygons/polygons.h"
-
-DECLARE_KERNEL(aligned_quad_iou, polygon_args, UP_TO_256_BITS);

@@ -1,0 +1,1 @@
+"""Upright boxes."""

@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import opsc
+
+
+def test_focal_loss_of_a_float16_logit_whose_sigmoid_rounds_to_1(isa):
+    logit = np.float16([[9.4]])
+    loss, pullback = opsc.vjp(opsc.sigmoid_focal_loss, logit, [1])
+    assert_allclose(loss, 0.75 * 9.4, rtol=1e-3)
+    assert_allclose(pullback(1.0)[0], 0.75, rtol=3e-3)
+
+
+@pytest.mark.parametrize("logit", [18, 1000])
+def test_focal_loss_with_gamma_0_is_cross_entropy(logit, dtype, isa):
+    options = {"gamma": 0, "alpha": 0.5, "reduction": "none"}
+    logits, small = dtype([[logit], [logit]]), np.exp(-float(logit))
+    loss, pullback = opsc.vjp(opsc.sigmoid_focal_loss, logits, [1, 0], **options)
+    assert_allclose(2 * loss[:, 0], [logit, small], rtol=1e-6)
+    assert_allclose(2 * pullback(1.0)[0][:, 0], [1, -small], rtol=1e-6)
+    loss, pullback = opsc.vjp(opsc.softmax_focal_loss, dtype([[logit, 0]]), [1], **options)
+    assert_allclose(2 * loss, [logit], rtol=1e-6)
+    assert_allclose(2 * pullback(1.0)[0], [[1, -1]], rtol=1e-6)

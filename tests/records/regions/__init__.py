@@ -1,0 +1,3 @@
+from . import pooling, rotated, shapes
+
+RECORDS = [*shapes.RECORDS, *pooling.RECORDS, *rotated.RECORDS]

@@ -1,0 +1,3 @@
+from .pooling import *  # noqa: F403
+from .rotated import *  # noqa: F403
+from .shapes import *  # noqa: F403
