@@ -6,7 +6,7 @@
 // - Patch cells that land on the same lattice of input2 form a phase.
 // - Tall images are cut into bands, and batches into runs of images, which bounds the scratch.
 //
-// A piece is a part along each axis, for one run of images. For example, along an axis with stride
+// A parcel is a part along each axis, for one run of images. For example, along an axis with stride
 // 2, kernel size 3 and a patch of 3, output o reads input1 at 2o, 2o + 1 and 2o + 2:
 //
 //     taps 0 and 2 read even positions   group 0: its volume is summed at o and o + 1
@@ -47,9 +47,9 @@ typedef struct {
     const correlation_args *args;
     bool backward;
     axis_split axes[2];
-    isize images;    // in one piece
+    isize images;    // in one parcel
     bool box_sum;    // volumes pass through `buffer`
-    bool accumulate; // the pieces do not write each element exactly once
+    bool accumulate; // the parcels do not write each element exactly once
     volume_workspace workspace;
     real *buffer, *lines;
     real *is_read[2]; // if the backward pass has gaps to leave out
@@ -101,9 +101,9 @@ static bool needs_box_sum(const axis_split axes[2]) {
 }
 
 // In cycles for each element, roughly: packing it from every column, every second or any other,
-// writing it to the output or through the box sum, and clearing it. A piece costs a fixed amount.
+// writing it to the output or through the box sum, and clearing it. A parcel costs a fixed amount.
 static const double COPY = 1, COPY_ALTERNATE = 1.5, GATHER = 4, WRITE = 0.3, WRITE_SUMMED = 1,
-                    CLEAR = 1.5, START_PIECE = 10000;
+                    CLEAR = 1.5, START_PARCEL = 10000;
 
 static double estimate_cost(const axis_split axes[2], const isize shape[4], bool backward) {
     const axis_split *y = &axes[0], *x = &axes[1];
@@ -118,7 +118,7 @@ static double estimate_cost(const axis_split axes[2], const isize shape[4], bool
     return clearing +
            positions * ((double)(y->phases * x->phases) * channels * packing +
                         cells * (channels / LANES + writing)) +
-           START_PIECE * (double)count_parts(y) * (double)count_parts(x);
+           START_PARCEL * (double)count_parts(y) * (double)count_parts(x);
 }
 
 static void choose_lattices(plan *plan) {
@@ -194,7 +194,7 @@ static void mark_read(const axis_split *s, const axis_part *part, real *is_read)
     }
 }
 
-static void run_piece(const plan *plan, range images, const axis_part parts[2]) {
+static void run_parcel(const plan *plan, range images, const axis_part parts[2]) {
     const correlation_args *args = plan->args;
     tensor output = sliced(args->output, 0, images.begin, 1, range_size(images));
     for (int axis = 0; axis < 2; axis++)
@@ -241,7 +241,7 @@ static void clear(const tensor *t) {
     parallel_zero(t->data, t->shape[0] * t->stride[0] * (isize)sizeof(real));
 }
 
-static void run_pieces(const plan *plan) {
+static void run_parcels(const plan *plan) {
     if (plan->accumulate && plan->backward) {
         clear(&plan->args->grad1);
         clear(&plan->args->grad2);
@@ -255,14 +255,14 @@ static void run_pieces(const plan *plan) {
             for (isize j = 0; parts[0].a_count > 0 && j < count_parts(&plan->axes[1]); j++) {
                 parts[1] = part_at(&plan->axes[1], j);
                 if (parts[1].a_count > 0)
-                    run_piece(plan, clip_range(n, n + plan->images, batch), parts);
+                    run_parcel(plan, clip_range(n, n + plan->images, batch), parts);
             }
         }
     }
 }
 
-// Chooses the bands and runs of images, and returns the shape of the largest piece.
-static cost_volume size_pieces(plan *plan) {
+// Chooses the bands and runs of images, and returns the shape of the largest parcel.
+static cost_volume size_parcels(plan *plan) {
     const isize *input = plan->args->input1.shape;
     axis_split *y = &plan->axes[0], *x = &plan->axes[1];
     const shifts rows = {0, y->shift_step, ceil_div(y->patch, y->phases)};
@@ -279,8 +279,8 @@ static cost_volume size_pieces(plan *plan) {
     const double row_bytes = ((double)(input[1] * width) + volume_row) * sizeof(real);
     // Bands much shorter than the halo would spend their time packing it.
     const double wanted = fmin(fmax(BAND_BYTES / row_bytes, 4 * (double)halo), buffer_rows);
-    const isize piece_rows = (isize)fmax(wanted, 1);
-    y->bands = ceil_div(height, piece_rows);
+    const isize parcel_rows = (isize)fmax(wanted, 1);
+    y->bands = ceil_div(height, parcel_rows);
     y->band = ceil_div(height, y->bands);
     // Whole images for each thread, if there are enough: then no thread reads what another packed.
     const double own_images = fmax(RUN_BYTES_PER_THREAD / row_bytes / (double)height, 1);
@@ -293,7 +293,7 @@ static cost_volume size_pieces(plan *plan) {
                          .columns = columns};
 }
 
-// Whether the pieces write each element of the results exactly once.
+// Whether the parcels write each element of the results exactly once.
 static bool writes_once(const plan *plan) {
     for (int axis = 0; axis < 2; axis++) {
         const axis_split *s = &plan->axes[axis];
@@ -314,7 +314,7 @@ static status correlate(const correlation_args *args, bool backward, scratch *me
     }
     plan plan = {args, backward};
     choose_lattices(&plan);
-    const cost_volume largest = size_pieces(&plan);
+    const cost_volume largest = size_parcels(&plan);
     plan.accumulate = !writes_once(&plan);
     plan.workspace = backward ? KERNEL(reserve_volume_gradients)(&largest, memory)
                               : KERNEL(reserve_volume)(&largest, memory);
@@ -329,7 +329,7 @@ static status correlate(const correlation_args *args, bool backward, scratch *me
             plan.is_read[axis] = SCRATCH_ARRAY(memory, real, largest.a.shape[2 + axis]);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
-    run_pieces(&plan);
+    run_parcels(&plan);
     return STATUS_OK;
 }
 

@@ -79,7 +79,7 @@ INLINE slot_row row_of(const grouping_args *args, const block *b, isize row) {
 INLINE isize point_of(const slot_row *r, isize slot, isize term, isize count) {
     const uint64_t index =
         (uint64_t)READ_ONCE(r->indices + slot * r->index_stride[0] + term * r->index_stride[1]);
-    return index < (uint64_t)count ? (isize)index : count;
+    return (isize)(index < (uint64_t)count ? index : (uint64_t)count);
 }
 
 INLINE vec weight_of(const slot_row *r, isize slot, isize term) {
@@ -97,11 +97,21 @@ INLINE void gather_slots(const block *b, const slot_row *r, isize first, isize s
                 slot[i] = b->points[point_of(r, first + i, 0, b->count)];
     }
     for (isize term = 0; r->weights && term < r->terms; term++) {
+        // Two pointers that move on: an address for each lane would not fit the registers.
+        slot_row at = *r;
+        at.indices += first * r->index_stride[0] + term * r->index_stride[1];
+        at.weights += first * r->weight_stride[0] + term * r->weight_stride[1];
         UNROLL
-        for (int i = 0; i < LANES; i++)
+        for (int i = 0; i < LANES; i++) {
             if (i < slots)
-                slot[i] = vec_fma(weight_of(r, first + i, term),
-                                  b->points[point_of(r, first + i, term, b->count)], slot[i]);
+                slot[i] = vec_fma(weight_of(&at, 0, 0), b->points[point_of(&at, 0, 0, b->count)],
+                                  slot[i]);
+            if (i + 1 < slots) {
+                at.indices += r->index_stride[0];
+                at.weights += r->weight_stride[0];
+                __asm__("" : "+r"(at.indices), "+r"(at.weights));
+            }
+        }
     }
     vec_transpose(slot);
     UNROLL
@@ -110,7 +120,7 @@ INLINE void gather_slots(const block *b, const slot_row *r, isize first, isize s
             vec_store_first(r->grouped.data + c * r->grouped.row_stride + first, 1, slots, slot[c]);
 }
 
-static void gather_part(const grouping_job *job, const block *b, isize part) {
+INLINE void gather_part(const grouping_job *job, const block *b, isize part) {
     const isize *shape = job->args->indices.shape;
     const bool by_rows = shape[1] >= job->parts;
     const range rows = by_rows ? part_of(shape[1], job->parts, part) : (range){0, shape[1]};

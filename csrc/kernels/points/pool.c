@@ -1,6 +1,6 @@
 // Pools the features of each occupied voxel, a vector of channels at a time. Forward zeroes the
-// output a stretch at a time, just ahead of the voxels. Backward lists the hits by
-// their group of points, so that a point's sum has one owner and one order.
+// output a stretch at a time, just ahead of the voxels. Backward lists the hits by their group of
+// points, so that a point's sum has one owner and one order.
 #include "kernels/points/pool.h"
 
 #include "primitives/buckets.h"
@@ -12,6 +12,7 @@
 
 enum { ZEROED_AT_ONCE = 32 * 1024 }; // bytes
 enum { BLOCK = 128 };                // channels
+enum { AHEAD = 8 };                  // hits
 enum { GROUP = 128 };                // points
 
 typedef struct {
@@ -208,6 +209,15 @@ INLINE void add_gradient(const pool_args *args, hit_source hit) {
     }
 }
 
+// A group's hits come from all over the output, which no hardware prefetcher follows.
+INLINE void prefetch_hit(const pool_args *args, const hit_source *hit) {
+    for (isize c = 0; c < imin(args->pooled.shape[2], BLOCK); c += CACHE_LINE / sizeof(real))
+        __builtin_prefetch(hit->upstream + c * args->pooled.stride[2]);
+    if (args->reduction == REDUCE_MAXIMUM)
+        __builtin_prefetch((const int32_t *)args->argmax.data +
+                           hit->voxel * args->argmax.stride[0]);
+}
+
 static void gather_gradients(const void *context, range groups, int worker) {
     const gradient_job *job = context;
     const pool_args args = *job->pool.args;
@@ -219,7 +229,10 @@ static void gather_gradients(const void *context, range groups, int worker) {
         zero_row(sums.sums, sums.count);
         const range listed = bucket_at(&job->by_group, group);
         for (isize i = listed.begin; i < listed.end; i++) {
-            add_gradient(&args, job->sources[job->by_group.items[i]]);
+            const isize *hits = job->by_group.items, last = job->by_group.starts[groups.end] - 1;
+            __builtin_prefetch(&job->sources[hits[imin(i + 2 * AHEAD, last)]]);
+            prefetch_hit(&args, &job->sources[hits[imin(i + AHEAD, last)]]);
+            add_gradient(&args, job->sources[hits[i]]);
             if ((i - listed.begin) % LONG_SUM == LONG_SUM - 1)
                 carry(&sums);
         }

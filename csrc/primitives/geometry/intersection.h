@@ -1,4 +1,4 @@
-// The intersection of two rotated boxes, from which every overlap in opsc comes.
+// The intersection of two rotated boxes, from which all their overlaps come.
 //
 // In its own frame the first box is [-a, a] x [-b, b], and the common area is the line integral
 // of clamp(x) d clamp(y) around the second. That takes only minima, maxima and two guarded

@@ -7,13 +7,14 @@
 // `offset` has been added to the high edges.
 typedef struct {
     dvec low[2], high[2], area;
-    dvec nan_unless_finite;
+    dvec nan_unless_finite; // for float64, whose areas may overflow
 } upright_lanes;
 
 INLINE upright_lanes as_upright(const dvec fields[4], double offset) {
     upright_lanes b = {{fields[0], fields[1]}, {fields[2] + offset, fields[3] + offset}};
     b.area = (b.high[0] - b.low[0]) * (b.high[1] - b.low[1]);
-    b.nan_unless_finite = (0 * fields[0] + 0 * fields[1]) + (0 * fields[2] + 0 * fields[3]);
+    if (REAL_BITS == 64)
+        b.nan_unless_finite = (0 * fields[0] + 0 * fields[1]) + (0 * fields[2] + 0 * fields[3]);
     return b;
 }
 
@@ -57,12 +58,13 @@ INLINE dvec upright_overlap(const upright_lanes *a, const upright_lanes *b, bool
                             double least) {
     const dvec width = common_side(a, b, 0), height = common_side(a, b, 1), common = width * height;
     const dvec whole = over_first ? a->area : a->area + b->area - common;
+    if (REAL_BITS == 32) // in double, a finite box's area neither overflows nor falls below DBL_MIN
+        return common / dvec_max(whole, dvec_splat(least > 0 ? least : DBL_MIN)) +
+               0 * (a->area + b->area);
     dvec overlap = dvec_keep(common > 0, common / dvec_max(whole, dvec_splat(least)));
-    if (REAL_BITS == 64) {
-        const dvec_mask extreme =
-            (width > 0) & (height > 0) & ~((common + least > DBL_MIN) & (whole <= DBL_MAX));
-        if (dvec_bits(extreme))
-            overlap = dvec_select(extreme, rescaled_overlap(a, b, over_first), overlap);
-    }
+    const dvec_mask extreme =
+        (width > 0) & (height > 0) & ~((common + least > DBL_MIN) & (whole <= DBL_MAX));
+    if (dvec_bits(extreme))
+        overlap = dvec_select(extreme, rescaled_overlap(a, b, over_first), overlap);
     return overlap + (a->nan_unless_finite + b->nan_unless_finite);
 }

@@ -59,8 +59,10 @@ INLINE isize next_rival(rival_search *s) {
     for (;;) {
         const isize match = next_match(&s->in_class);
         if (match >= 0) {
-            const double *size = &index->rivals->sizes[index->first_shape + match];
-            if (index->classes == 1 || (*size >= s->least && *size <= s->most))
+            if (index->classes == 1)
+                return match;
+            const double size = index->rivals->sizes[index->first_shape + match];
+            if (size >= s->least && size <= s->most)
                 return match;
         } else if (s->class < s->last_class) {
             begin_search(&s->in_class, &index->trees[++s->class], s->in_class.query, &s->within);
