@@ -22,10 +22,10 @@ def _read(path: Path) -> str:
 
 def _control_groups(root: Path) -> Iterator[Path]:
     """The folders of this process's CPU control group, and of all above it that are visible."""
-    own = {}  # by controller, which is "" in version 2
+    own: dict[str, PurePosixPath] = {}  # by controller, which is "" in version 2
     for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        own |= dict.fromkeys(controllers.split(","), PurePosixPath(group))
+        _, controllers, path = line.split(":", 2)
+        own |= dict.fromkeys(controllers.split(","), PurePosixPath(path))
     for line in _read(root / "proc/self/mountinfo").splitlines():
         if " - cgroup" not in line:
             continue
