@@ -29,7 +29,7 @@ static void sum_chunks(const weight_job *job, const piece *p, range taps, int wo
             chunk c;
             take_chunk(conv, n, first, job->chunk_size, &c);
             matrix upstream = upstream_of(conv, &c, p);
-            if (columns > 2 * PANEL) { // each panel reads it again
+            if (columns > 2 * (isize)PANEL) { // each panel reads it again
                 const matrix copy = {job->upstream + worker * job->chunk_size * outputs, c.count,
                                      1};
                 copy_matrix(copy, upstream, outputs, c.count);

@@ -230,7 +230,7 @@ static void gather_gradients(const void *context, range groups, int worker) {
         const range listed = bucket_at(&job->by_group, group);
         for (isize i = listed.begin; i < listed.end; i++) {
             const isize *hits = job->by_group.items, last = job->by_group.starts[groups.end] - 1;
-            __builtin_prefetch(&job->sources[hits[imin(i + 2 * AHEAD, last)]]);
+            __builtin_prefetch(&job->sources[hits[imin(i + AHEAD + AHEAD, last)]]);
             prefetch_hit(&args, &job->sources[hits[imin(i + AHEAD, last)]]);
             add_gradient(&args, job->sources[hits[i]]);
             if ((i - listed.begin) % LONG_SUM == LONG_SUM - 1)

@@ -175,7 +175,7 @@ static void spread_rows(const void *context, range rows, int worker) {
                           job.totals ? job.totals + worker * size * LANES : NULL, size * LANES};
         zero_row(sums.sums, sums.count);
         for (isize i = meeting.begin; i < meeting.end; i += job.points_per_sum) {
-            if (i > meeting.begin)
+            if (sums.totals && i > meeting.begin)
                 carry(&sums);
             spread_points(&job, clip_range(i, i + job.points_per_sum, meeting.end), r.row,
                           sums.sums);

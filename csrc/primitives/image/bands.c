@@ -160,7 +160,7 @@ status KERNEL(spread_bands)(const band_job *given, scratch *memory) {
 
     const isize row_size =
         shape[3] * pixel_size(given->cut, range_size(channels_of(given->cut, 0)));
-    const isize to_fit = ceil_div(height * row_size, CORE_BUDGET / sizeof(real));
+    const isize to_fit = imax(ceil_div(height * row_size, CORE_BUDGET / sizeof(real)), 1);
     const isize to_share = ceil_div(given->workers, units);
     const isize tallest = given->whole_image
                               ? cut_bands(&job, images, 1, height, loads)
