@@ -81,7 +81,7 @@ INLINE vec vec_load_lanes(const real *base, isize offset, isize stride, range la
 
 // The first `count` lanes, or all of them if there are fewer.
 INLINE vec vec_load_first(const real *from, isize stride, isize count) {
-    return vec_load_lanes(from, 0, stride, (range){0, imin(count, LANES)});
+    return vec_load_lanes(from, 0, stride, clip_range(0, count, LANES));
 }
 
 INLINE void vec_store_first(real *to, isize stride, isize count, vec value) {

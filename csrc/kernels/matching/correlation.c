@@ -4,7 +4,7 @@
 // - Kernel taps that land on the same lattice of input1 (every `spacing`-th position) form a group.
 //   The group's share of the output is a box sum over one volume, whatever the number of taps.
 // - Patch cells that land on the same lattice of input2 form a phase.
-// - Tall images are cut into bands, and batches into runs of images, which bounds the scratch.
+// - For a box sum, tall images are cut into bands and batches into runs, which bounds its buffer.
 //
 // A parcel is a part along each axis, for one run of images. For example, along an axis with stride
 // 2, kernel size 3 and a patch of 3, output o reads input1 at 2o, 2o + 1 and 2o + 2:
@@ -269,24 +269,24 @@ static cost_volume size_parcels(plan *plan) {
     const shifts columns = {0, x->shift_step, ceil_div(x->patch, x->phases)};
     const isize height = y->band, width = x->band, halo = shift_at(rows, rows.count - 1);
 
-    // A box sum's buffer may be no larger than a band, or a quarter of the arrays of the call.
-    const double volume_row =
-        plan->box_sum ? (double)(rows.count * columns.count) * (double)width : 0;
-    const double arrays = (double)(input[0] * y->patch * x->patch * y->outputs * x->outputs) +
-                          2 * (double)(input[0] * input[1] * input[2] * input[3]);
-    const double buffer_rows =
-        fmax(arrays / 4, (double)BAND_BYTES / sizeof(real)) / fmax(volume_row, 1);
-    const double row_bytes = ((double)(input[1] * width) + volume_row) * sizeof(real);
-    // Bands much shorter than the halo would spend their time packing it.
-    const double wanted = fmin(fmax(BAND_BYTES / row_bytes, 4 * (double)halo), buffer_rows);
-    const isize parcel_rows = (isize)fmax(wanted, 1);
-    y->bands = ceil_div(height, parcel_rows);
-    y->band = ceil_div(height, y->bands);
-    // Whole images for each thread, if there are enough: then no thread reads what another packed.
-    const double own_images = fmax(RUN_BYTES_PER_THREAD / row_bytes / (double)height, 1);
-    const double images =
-        fmin(floor(own_images) * parallel_most_workers(), buffer_rows / (double)height);
-    plan->images = y->bands > 1 ? 1 : iclamp((isize)images, 1, input[0]);
+    plan->images = input[0];
+    if (plan->box_sum) {
+        // Its buffer may be no larger than a band, or a quarter of the arrays of the call.
+        const double row_bytes =
+            (double)(rows.count * columns.count) * (double)width * sizeof(real);
+        const double arrays = (double)(input[0] * y->patch * x->patch * y->outputs * x->outputs) +
+                              2 * (double)(input[0] * input[1] * input[2] * input[3]);
+        const double most_rows = fmax(arrays * sizeof(real) / 4, BAND_BYTES) / row_bytes;
+        // Bands much shorter than the halo would spend their time packing it.
+        const double wanted = fmin(fmax(BAND_BYTES / row_bytes, 4 * (double)halo), most_rows);
+        y->bands = ceil_div(height, (isize)fmax(wanted, 1));
+        y->band = ceil_div(height, y->bands);
+        // Whole images for each thread, if there are enough: then each sums what it has filled.
+        const double own_images = fmax(RUN_BYTES_PER_THREAD / row_bytes / (double)height, 1);
+        const double images =
+            fmin(floor(own_images) * parallel_most_workers(), most_rows / (double)height);
+        plan->images = y->bands > 1 ? 1 : iclamp((isize)images, 1, input[0]);
+    }
     return (cost_volume){.a.shape = {plan->images, input[1], y->band, width},
                          .b.shape = {plan->images, input[1], imin(y->band + halo, height), width},
                          .rows = rows,

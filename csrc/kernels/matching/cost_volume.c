@@ -1,265 +1,340 @@
-// One row of b meets several rows of a, each at another vertical shift. A task therefore owns a
-// row of b, and a register tile of 3 rows by 4 horizontal shifts makes 12 multiply-adds from 7
-// loads. All of a is packed first, as [row][strip of LANES columns][channel]; a task packs its row
-// of b one block of channels at a time, which keeps it in the first-level cache.
+// A vector holds a tile of a, whose rows are one vertical step apart. One row of b, repeated in
+// each row of the tile, meets them all, at different vertical shifts. So a task owns a row of b,
+// and 5 tiles by 5 horizontal shifts make 25 multiply-adds from 10 loads (3 by 4, with 16
+// registers).
 //
-// Shifts that miss b altogether are skipped. Lanes that miss it are dropped when the sums are
-// written out, not multiplied by padding, so an infinity in a cannot turn them into NaN.
+// With shifts from -2 to 2 and tiles of 2 rows, row 7 of b meets rows 5 to 9 of a, at cells 4 to 0.
+// They lie in tiles 2 to 4. Row 4 is computed too, and dropped. So are lanes that miss b: they are
+// not multiplied by padding, so an infinity in a cannot turn them into NaN.
+//
+// Tasks run down a column: one chunk of the width, on one lattice of rows. Each needs just one new
+// row of a, so a worker keeps its tiles in a ring, which stays in the cache.
 #include "kernels/matching/cost_volume.h"
 
+#include "primitives/copy.h"
+
 enum {
-    // With 512 bits, nearly every load of b spans two cache lines, and there are 32 registers.
-    TILE_ROWS = VECTOR_BYTES == 64 ? 7 : 3,
-    MOST_SUMS = VECTOR_BYTES == 64 ? 21 : 12,
-    TILE_SHIFTS = 4,
-    LONE_ROW_SHIFTS = 8, // one row needs this many sums in flight to hide the latency
-    CHANNEL_BLOCK = VECTOR_BYTES == 64 ? 32 : 64,
-    MAX_CHUNK = 16 * LANES,
-    LINE = CACHE_LINE / sizeof(real),
+    MOST_TILES = VECTOR_BYTES == 64 ? 5 : 3, // 512-bit vectors come with 32 registers
+    MOST_SUMS = VECTOR_BYTES == 64 ? 25 : 12,
+    MOST_SHIFTS = 8,    // one tile needs this many sums in flight to hide the latency
+    CHANNEL_BLOCK = 64, // its tiles stay in the first-level cache for all the shifts
 };
 
 typedef struct {
     const cost_volume *v;
     const volume_workspace *workspace;
-    isize height, strips, chunks, pitch;
+    isize lattices, lattice_rows, chunks;
+    isize slots, slot_size, strip_size; // of the ring
+    isize pitch, beyond_ring;
 } volume_job;
 
+enum { NOT_STARTED = -2, NO_COLUMN = -1 };
+
 typedef struct {
-    const real *a, *b;
-    real *sums;
-    isize a_row, b_shift, b_channel, sums_row, sums_shift; // strides
-    isize channels;
-    bool resume;
-    // With the last channels, the sums go straight to the volume, under the next tile's arithmetic.
-    real *volume;
-    isize volume_row, volume_shift;
-    isize columns;         // of the strip
-    isize b_first, b_size; // the column of b that the first lane meets at the first shift
-    real scale;
-} tile;
+    isize column; // the ring holds these rows of this column's tiles
+    range held;
+    lookahead ahead;
+    // The ring, [slot][strip][channel]. Then the sums, [strip][q][tile], and b's row, [channel][x].
+    vec ring[];
+} worker_memory;
 
-// An odd number of cache lines, so that the channels spread over all of the cache's sets.
-static isize panel_pitch(const cost_volume *v, isize chunk) {
-    const isize reach = chunk + (v->columns.count - 1) * v->columns.step;
-    return (ceil_div(imin(reach, v->b.shape[3] + (isize)2 * LANES), LINE) | 1) * LINE;
-}
+typedef struct {
+    isize column, n, y;
+    range columns;
+} row_task;
 
-static isize panel_size(const cost_volume *v, isize pitch) {
-    return imin(v->a.shape[1], CHANNEL_BLOCK) * pitch;
-}
+// The arguments of the inner loop.
+typedef struct {
+    const vec *a[MOST_TILES];
+    const real *b;
+    vec *sums;
+    isize b_shift, b_channel; // strides
+    range channels;
+    pending_lines pending;
+} block;
 
-// Split by rows, as the sums are. Within a range the rows vary fastest, to read each plane in
-// order.
-static void pack_rows(const void *context, range rows, int worker) {
-    const volume_job *job = context;
-    const tensor *a = &job->v->a;
-    const isize channels = a->shape[1], height = a->shape[2], width = a->shape[3];
-    for (isize task = 0; task < range_size(rows) * ceil_div(channels, LANES); task++) {
-        const isize row = rows.begin + task % range_size(rows), c = task / range_size(rows) * LANES;
-        const isize block = imin(LANES, channels - c);
-        const matrix from = {tensor_at(a, row / height, c, row % height, 0), a->stride[1],
-                             a->stride[3]};
-        real *to = job->workspace->packed + (row * job->strips * channels + c) * LANES;
-        for (isize x = 0; x < width; x += LANES, to += channels * LANES) {
-            if (block == LANES && x + LANES <= width)
-                copy_matrix_inline((matrix){to, LANES, 1}, matrix_from(from, 0, x), LANES, LANES);
-            else
-                for (isize k = 0; k < block; k++)
-                    vec_store(to + k * LANES,
-                              vec_load_first(matrix_at(from, k, x), from.column_stride, width - x));
-        }
-    }
-}
-
-// Returns `count`, the shifts that it has done.
-INLINE int multiply_tile(const tile *t, isize row, isize shift, const int rows, const int count) {
-    const real *a = t->a + row * t->a_row, *b = t->b + shift * t->b_shift;
-    real *sums = t->sums + row * t->sums_row + shift * t->sums_shift;
-    vec sum[TILE_ROWS][LONE_ROW_SHIFTS];
-    UNROLL
-    for (int r = 0; r < rows; r++) {
+INLINE void multiply_known(block *t, const int tiles, const int count, const int height) {
+    vec sum[MOST_SHIFTS][MOST_TILES] = {0};
+    const real *b = t->b;
+    pending_lines pending = t->pending;
+    for (isize c = t->channels.begin; c < t->channels.end; c++, b += t->b_channel) {
+        fetch_line(&pending);
+        vec from_a[MOST_TILES];
         UNROLL
-        for (int s = 0; s < count; s++)
-            sum[r][s] = t->resume ? vec_load(sums + r * t->sums_row + s * t->sums_shift) : (vec){0};
-    }
-    for (isize c = t->channels; c > 0; c--, a += LANES, b += t->b_channel) {
-        vec from_a[TILE_ROWS];
-        UNROLL
-        for (int r = 0; r < rows; r++)
-            from_a[r] = vec_load(a + r * t->a_row);
+        for (int r = 0; r < tiles; r++)
+            from_a[r] = t->a[r][c];
         UNROLL
         for (int s = 0; s < count; s++) {
-            const vec from_b = vec_load(b + s * t->b_shift);
+            const vec from_b = tile_repeat_row(b + s * t->b_shift, height);
             UNROLL
-            for (int r = 0; r < rows; r++)
-                sum[r][s] = vec_fma(from_a[r], from_b, sum[r][s]);
+            for (int r = 0; r < tiles; r++)
+                sum[s][r] = vec_fma(from_a[r], from_b, sum[s][r]);
         }
     }
-    if (!t->volume) {
-        UNROLL
-        for (int r = 0; r < rows; r++) {
-            UNROLL
-            for (int s = 0; s < count; s++)
-                vec_store(sums + r * t->sums_row + s * t->sums_shift, sum[r][s]);
-        }
-        return count;
-    }
-    const tile out = *t;
+    t->pending = pending;
+    vec *sums = t->sums;
+    const bool adds = t->channels.begin > 0;
     UNROLL
-    for (int s = 0; s < count; s++) {
-        const isize x = out.b_first + (shift + s) * out.b_shift;
-        const vec_mask in_b = vec_lanes_in(clip_range(-x, out.b_size - x, LANES));
-        real *to = out.volume + row * out.volume_row + (shift + s) * out.volume_shift;
+    for (int s = 0; s < count; s++, sums += MOST_TILES) {
         UNROLL
-        for (int r = 0; r < rows; r++)
-            vec_store_first(to + r * out.volume_row, 1, out.columns,
-                            vec_keep(in_b, sum[r][s] * out.scale));
-    }
-    return count;
-}
-
-INLINE void multiply_rows(const tile *t, isize row, const int rows, isize count) {
-    for (isize done = 0; done < count;) {
-        const isize remaining = count - done;
-        // Threes avoid a narrow last tile: 9 is 3 + 3 + 3 rather than 4 + 4 + 1.
-        if (rows == 1 && remaining >= LONE_ROW_SHIFTS)
-            done += multiply_tile(t, row, done, 1, LONE_ROW_SHIFTS);
-        else if (rows * TILE_SHIFTS <= MOST_SUMS && remaining >= TILE_SHIFTS && remaining % 3 != 0)
-            done += multiply_tile(t, row, done, rows, TILE_SHIFTS);
-        else if (remaining >= 3)
-            done += multiply_tile(t, row, done, rows, 3);
-        else
-            done += multiply_tile(t, row, done, rows, 1);
+        for (int r = 0; r < tiles; r++)
+            sums[r] = adds ? sums[r] + sum[s][r] : sum[s][r];
     }
 }
 
-// Not inlined: the tiles need every register.
-__attribute__((noinline)) static void multiply_strip(const tile *t, isize rows, isize count) {
-    // Tiles of nearly equal height: 9 is 5 + 4 rather than 7 + 2.
-    for (isize row = 0, tiles = ceil_div(rows, TILE_ROWS); tiles > 0; tiles--) {
-        const isize height = (int)(rows - row + tiles - 1) / (int)tiles;
+// Not inlined: the loops need every register.
+__attribute__((noinline)) static void multiply(block *t, isize tiles, isize count, int height) {
+    const bool is_flat = height < TALLEST_TILE; // and then there is one tile
+    UNROLL
+    for (int known = 1; known <= MOST_SHIFTS; known++) {
+        if (known == count && is_flat)
+            multiply_known(t, 1, known, 1);
         UNROLL
-        for (int known = 1; known <= TILE_ROWS; known++)
-            if (known == height)
-                multiply_rows(t, row, known, count);
-        row += height;
+        for (int known_tiles = 1; known_tiles <= MOST_TILES; known_tiles++)
+            if (known == count && known_tiles == tiles && known * known_tiles <= MOST_SUMS &&
+                !is_flat)
+                multiply_known(t, known_tiles, known, TALLEST_TILE);
     }
 }
 
-// Fills the volume for row `y` of b. Partial sums wait in sums[p - cells.begin][q][x -
-// columns.begin].
-static void sum_channels(const volume_job *job, isize n, isize y, range cells, range columns,
-                         real *panel, real *sums) {
-    const cost_volume *v = job->v;
-    const isize channels = v->a.shape[1], b_width = v->b.shape[3], chunk = job->workspace->chunk;
-    const isize padded = round_up(range_size(columns), LANES);
-    const range reaching = shifts_reaching(v->columns, columns.begin, padded, b_width);
-    if (range_size(reaching) == 0)
-        return;
-    const isize panel_begin = imax(columns.begin + shift_at(v->columns, reaching.begin), -LANES);
-    const isize panel_end = columns.begin + padded + shift_at(v->columns, reaching.end - 1);
-    const range inside = clip_range(panel_begin, panel_end, b_width);
+// The next piece, without leaving a narrow last one: 11 is 5 + 3 + 3.
+INLINE isize next_piece(isize remaining, isize most) {
+    return remaining >= 2 * most ? most : remaining > most ? (remaining + 1) / 2 : remaining;
+}
 
-    const isize packed_row = job->strips * channels * LANES;
-    const isize first_row = n * v->a.shape[2] + y - shift_at(v->rows, cells.begin);
-    tile t = {.a_row = -imin(v->rows.step, v->a.shape[2]) * packed_row,
-              .b_shift = v->columns.step,
-              .b_channel = job->pitch,
-              .sums_row = v->columns.count * chunk,
-              .sums_shift = chunk,
-              .volume_row =
-                  v->volume.stride[1] - imin(v->rows.step, v->a.shape[2]) * v->volume.stride[3],
-              .volume_shift = v->volume.stride[2],
-              .b_size = b_width,
-              .scale = v->scale};
+// One strip of tiles, at the shifts `cells`. b_offset leads to its first lane's pixel at shift 0.
+INLINE void multiply_strip(block *t, const cost_volume *v, isize tiles, range cells,
+                           const real *panel, isize b_offset, vec *sums, const int height) {
+    const isize channels = v->a.shape[1], most = imin(MOST_SUMS / (int)tiles, MOST_SHIFTS);
     for (isize c = 0; c < channels; c += CHANNEL_BLOCK) {
-        t.channels = imin(CHANNEL_BLOCK, channels - c);
-        t.resume = c > 0;
-        copy_matrix_inline(
-            (matrix){panel + (inside.begin - panel_begin), job->pitch, 1},
-            (matrix){tensor_at(&v->b, n, c, y, inside.begin), v->b.stride[1], v->b.stride[3]},
-            t.channels, range_size(inside));
-        for (isize x = columns.begin; x < columns.end; x += LANES) {
-            const range q = shifts_reaching(v->columns, x, LANES, b_width);
-            if (range_size(q) == 0)
-                continue;
-            t.a = job->workspace->packed + first_row * packed_row + x * channels + c * LANES;
-            t.b = panel + (x + shift_at(v->columns, q.begin) - panel_begin);
-            t.sums = sums + q.begin * chunk + (x - columns.begin);
-            if (c + CHANNEL_BLOCK >= channels)
-                t.volume = tensor_at(&v->volume, n, cells.begin, q.begin,
-                                     y - shift_at(v->rows, cells.begin)) +
-                           x;
-            t.columns = columns.end - x;
-            t.b_first = x + shift_at(v->columns, q.begin);
-            multiply_strip(&t, range_size(cells), range_size(q));
+        t->channels = (range){c, imin(c + CHANNEL_BLOCK, channels)};
+        for (isize q = cells.begin, count; q < cells.end; q += count) {
+            count = next_piece(cells.end - q, most);
+            t->b = panel + (c * t->b_channel + b_offset + shift_at(v->columns, q));
+            t->sums = sums + q * MOST_TILES;
+            multiply(t, tiles, count, height);
         }
     }
 }
 
-// No tile covers a strip at the shifts under which all of it misses b.
-static void zero_unreached(const cost_volume *v, isize n, isize y, range cells, range columns) {
-    for (isize x = columns.begin; x < columns.end; x += LANES) {
-        const range reached = shifts_reaching(v->columns, x, LANES, v->b.shape[3]);
-        for (isize q = 0; q < v->columns.count && range_size(reached) < v->columns.count; q++)
-            for (isize p = cells.begin; p < cells.end && !in_range(q, reached); p++)
-                vec_store_first(tensor_at(&v->volume, n, p, q, y - shift_at(v->rows, p)) + x, 1,
-                                columns.end - x, (vec){0});
+// The row of tiles that starts at row `y` of a. A row below the image repeats that one.
+INLINE void pack_tiles(const volume_job *job, row_task task, isize y, vec *to, const int height) {
+    const tensor a = job->v->a;
+    const isize channels = a.shape[1], next_strip = job->strip_size, step = job->v->rows.step;
+    const isize down = y + step < a.shape[2] ? step * a.stride[2] : 0;
+    for (isize x = task.columns.begin; x < task.columns.end;
+         x += LANES, to += height * next_strip) {
+        const isize width = task.columns.end - x;
+        matrix from = {tensor_at(&a, task.n, 0, y, x), a.stride[1], a.stride[3]};
+        isize next_row = down;
+        if (from.column_stride != 1 && width >= LANES) { // by way of plain rows
+            const matrix plain = {(real *)to, LANES, 1};
+            for (isize i = 0; i < height; i++, from.data += down)
+                copy_matrix(matrix_from(plain, i * next_strip, 0), from, channels, LANES);
+            from = plain;
+            next_row = next_strip * LANES;
+        }
+        const bool is_whole = from.column_stride == 1 && width >= LANES;
+        for (isize c = 0; c < channels; c++) {
+            vec tiles[TALLEST_TILE];
+            UNROLL
+            for (isize i = 0; i < height; i++) {
+                const real *row = matrix_at(from, c, 0) + i * next_row;
+                tiles[i] =
+                    is_whole ? vec_load(row) : vec_load_first(row, from.column_stride, width);
+            }
+            swap_rows_and_tiles(tiles, height);
+            UNROLL
+            for (isize i = 0; i < height; i++)
+                to[i * next_strip + c] = tiles[i];
+        }
     }
 }
 
-// No row of b owns the cells at which row `y` of a looks above or below it.
-static void zero_unowned(const cost_volume *v, isize n, isize y, range columns) {
-    const range owned = shifts_reaching(v->rows, y, 1, v->b.shape[2]);
-    for (isize p = 0; p < v->rows.count; p++)
-        if (!in_range(p, owned))
-            for (isize q = 0; q < v->columns.count; q++)
-                zero_row(tensor_at(&v->volume, n, p, q, y) + columns.begin, range_size(columns));
+INLINE vec *ring_slot(const volume_job *job, worker_memory *own, isize tile_row) {
+    return own->ring + tile_row % job->slots * job->slot_size;
 }
 
+// `top` is the first row of a's lattice.
+INLINE void fill_ring(const volume_job *job, row_task task, isize top, range tile_rows,
+                      worker_memory *own, const int height) {
+    const bool continues = own->column == task.column && own->held.begin <= tile_rows.begin;
+    const isize first = continues ? imax(own->held.end, tile_rows.begin) : tile_rows.begin;
+    for (isize r = first; r < tile_rows.end; r++)
+        pack_tiles(job, task, top + r * height * job->v->rows.step, ring_slot(job, own, r), height);
+    own->column = task.column;
+    own->held = tile_rows;
+}
+
+// The cells at which some row of a meets row `y` of b.
+INLINE range cells_meeting(const cost_volume *v, isize y) {
+    return shifts_within(v->rows, y - v->a.shape[2] + 1, y + 1);
+}
+
+static void list_next_task(const cost_volume *v, row_task task, range in_b, int height,
+                           lookahead *ahead) {
+    const isize y = task.y + v->rows.step;
+    const range cells = cells_meeting(v, y), channels = {0, v->a.shape[1]};
+    list_image_row(ahead, &v->b, task.n, channels, y, in_b);
+    list_image_row(ahead, &v->a, task.n, channels, y - shift_at(v->rows, 1 - height), task.columns);
+    for (isize p = cells.begin; p < cells.end; p++)
+        list_rows(ahead, tensor_at(&v->volume, task.n, p, 0, y - shift_at(v->rows, p)),
+                  task.columns.begin, v->columns.count, v->volume.stride[2],
+                  range_size(task.columns));
+}
+
+// Writes up to LANES columns from `x`. The sums' `rows` belong to cells p, p - 1, ...
+INLINE void write_sums(const cost_volume *v, row_task task, isize x, isize p, range rows,
+                       const vec *sums, const int height) {
+    const shifts columns = v->columns;
+    const isize *stride = v->volume.stride, next_cell = stride[2];
+    const isize next_row = imin(v->rows.step, v->a.shape[2]) * stride[3] - stride[1];
+    const isize next_strip = columns.count * MOST_TILES, width = task.columns.end - x;
+    const isize b_width = v->b.shape[3];
+    const vec scale = vec_splat(v->scale);
+    real *first = tensor_at(&v->volume, task.n, p, 0, task.y - shift_at(v->rows, p)) + x;
+    for (isize q = 0; q < columns.count; q++, sums += MOST_TILES) {
+        const isize b_x = x + shift_at(columns, q);
+        vec_mask in_b = ~(vec_mask){0};
+        if (b_x < 0 || b_x + LANES > b_width)
+            in_b = vec_lanes_in(clip_range(-b_x, b_width - b_x, LANES));
+        UNROLL
+        for (isize r = 0; r < MOST_TILES; r++) {
+            if (r * height >= rows.end)
+                break;
+            vec tiles[TALLEST_TILE];
+            UNROLL
+            for (isize i = 0; i < height; i++)
+                tiles[i] = sums[i * next_strip + r];
+            swap_rows_and_tiles(tiles, height);
+            UNROLL
+            for (isize row = r * height; row < (r + 1) * height; row++)
+                if (in_range(row, rows))
+                    vec_store_first(first + (q * next_cell + (row - rows.begin) * next_row), 1,
+                                    width, vec_keep(in_b, tiles[row % height] * scale));
+        }
+    }
+}
+
+INLINE void fill_row(const volume_job *job, row_task task, worker_memory *own, const int height) {
+    const cost_volume *v = job->v;
+    const range cells = cells_meeting(v, task.y);
+    if (range_size(cells) == 0)
+        return;
+    const isize highest = task.y - shift_at(v->rows, cells.end - 1), step = v->rows.step;
+    const range rows = {highest / step, highest / step + range_size(cells)}; // of a's lattice
+    const range tile_rows = {rows.begin / height, ceil_div(rows.end, height)};
+    fill_ring(job, task, highest % step, tile_rows, own, height);
+
+    const isize strip_sums = v->columns.count * MOST_TILES, channels = v->a.shape[1];
+    vec *sums = own->ring + job->slots * job->slot_size;
+    real *panel = (real *)(sums + height * strip_sums) + LANES;
+    const range in_b = columns_reached(v->columns, task.columns, v->b.shape[3]);
+    copy_image_row((matrix){panel, job->pitch, 1}, &v->b, task.n, (range){0, channels}, task.y,
+                   in_b);
+
+    range reaching[MOST_STRIPS];
+    const isize strips = find_reaching(v->columns, task.columns, v->b.shape[3], height, reaching);
+    start_list(&own->ahead, channels * strips *
+                                ceil_div(range_size(tile_rows) * v->columns.count,
+                                         imin(MOST_SUMS, range_size(tile_rows) * MOST_SHIFTS)));
+    list_next_task(v, task, in_b, height, &own->ahead);
+
+    block t = {
+        .b_shift = v->columns.step, .b_channel = job->pitch, .pending = all_lines(&own->ahead)};
+    for (isize first = tile_rows.begin, tiles; first < tile_rows.end; first += tiles) {
+        tiles = next_piece(tile_rows.end - first, MOST_TILES);
+        const isize top = first * height;
+        const range wanted = clip_range(rows.begin - top, rows.end - top, tiles * height);
+        const isize p = cells.end - 1 - (top + wanted.begin - rows.begin);
+        for (isize r = 0; r < tiles; r++)
+            t.a[r] = ring_slot(job, own, first + r);
+        for (isize strip = 0; strip < strips; strip += height) {
+            const isize x = task.columns.begin + strip / height * LANES;
+            for (isize i = 0; i < height; i++) {
+                multiply_strip(&t, v, tiles, reaching[strip + i], panel,
+                               x + i * LANES / height - in_b.begin, sums + i * strip_sums, height);
+                for (isize r = 0; r < tiles; r++)
+                    t.a[r] += job->strip_size;
+            }
+            write_sums(v, task, x, p, wanted, sums, height);
+        }
+    }
+}
+
+// No row of b owns the cells at which this row of a looks above or below it.
+static void zero_unowned(const cost_volume *v, row_task task) {
+    const range owned = shifts_reaching(v->rows, task.y, 1, v->b.shape[2]);
+    const isize count = v->columns.count, next_cell = v->volume.stride[2];
+    for (isize p = 0; p < v->rows.count; p++) {
+        real *row = tensor_at(&v->volume, task.n, p, 0, task.y);
+        for (isize q = 0; q < count && !in_range(p, owned); q++)
+            for (isize x = task.columns.begin; x < task.columns.end; x += LANES)
+                vec_store_first(row + q * next_cell + x, 1, task.columns.end - x, (vec){0});
+    }
+}
+
+// Tasks are numbered as [n][lattice][chunk][row of the lattice].
 static void fill_rows(const void *context, range tasks, int worker) {
     const volume_job *job = context;
     const cost_volume *v = job->v;
-    const isize chunk = job->workspace->chunk;
-    real *panel = job->workspace->private + worker * job->workspace->worker_size;
-    real *sums = panel + panel_size(v, job->pitch);
-    for (isize task = tasks.begin; task < tasks.end; task++) {
-        const isize row = task / job->chunks, n = row / job->height, y = row % job->height;
-        const isize x = task % job->chunks * chunk;
-        const range columns = clip_range(x, x + chunk, v->a.shape[3]);
-        if (y < v->a.shape[2])
-            zero_unowned(v, n, y, columns);
-        const range cells = shifts_within(v->rows, y - v->a.shape[2] + 1, y + 1);
-        if (y < v->b.shape[2] && range_size(cells) > 0) {
-            sum_channels(job, n, y, cells, columns, panel, sums);
-            zero_unreached(v, n, y, cells, columns);
-        }
+    worker_memory *own = own_memory(job->workspace, worker);
+    if (own->column == NOT_STARTED) { // dropped lanes are computed, and stale denormals are slow
+        zero_row((real *)(own->ring + job->slots * job->slot_size), job->beyond_ring * LANES);
+        own->column = NO_COLUMN;
+    }
+    for (isize index = tasks.begin; index < tasks.end; index++) {
+        const isize column = index / job->lattice_rows, lattice = column / job->chunks;
+        const row_task task = {
+            .column = column,
+            .n = lattice / job->lattices,
+            .y = lattice % job->lattices + index % job->lattice_rows * v->rows.step,
+            .columns = chunk_at(job->workspace, column % job->chunks, v->a.shape[3])};
+        if (task.y < v->a.shape[2])
+            zero_unowned(v, task);
+        if (task.y >= v->b.shape[2])
+            continue;
+        if (tile_height(v->rows) == TALLEST_TILE)
+            fill_row(job, task, own, TALLEST_TILE);
+        else
+            fill_row(job, task, own, 1);
     }
 }
 
+static volume_job plan_volume(const cost_volume *v, const volume_workspace *workspace) {
+    const isize *a = v->a.shape, rows = imax(a[2], v->b.shape[2]), height = tile_height(v->rows);
+    const isize strip_size = a[1] | 1; // so that strips do not evict each other
+    const isize pitch = panel_pitch(v->columns, workspace->chunk, v->b.shape[3]);
+    return (volume_job){.v = v,
+                        .workspace = workspace,
+                        .lattices = imin(v->rows.step, rows),
+                        .lattice_rows = ceil_div(rows, v->rows.step),
+                        .chunks = ceil_div(a[3], workspace->chunk),
+                        .slots = ceil_div(imin(v->rows.count, a[2]) - 1, height) + 1,
+                        .slot_size = workspace->chunk / LANES * height * strip_size,
+                        .strip_size = strip_size,
+                        .pitch = pitch,
+                        .beyond_ring =
+                            height * v->columns.count * MOST_TILES + a[1] * pitch / LANES};
+}
+
 volume_workspace KERNEL(reserve_volume)(const cost_volume *largest, scratch *memory) {
-    const isize *a = largest->a.shape;
+    const isize *a = largest->a.shape, rows = imin(largest->rows.count, a[2]);
     volume_workspace w = {.workers = volume_workers(largest)};
-    w.chunk = choose_chunk(a[3], MAX_CHUNK, a[0] * a[2], w.workers);
-    w.worker_size = round_up(panel_size(largest, panel_pitch(largest, w.chunk)) +
-                                 imin(largest->rows.count, a[2]) * largest->columns.count * w.chunk,
-                             LINE);
-    w.packed = SCRATCH_ARRAY(memory, real, a[0] * a[1] * a[2] * round_up(a[3], LANES));
-    w.private = scratch_take(memory, w.worker_size, w.workers * (isize)sizeof(real));
-    // Dropped lanes are still computed, and stale denormals in them would be slow.
-    if (w.private)
-        parallel_zero(w.private, w.worker_size * w.workers * (isize)sizeof(real));
+    // A worker starts by filling its ring, so it should get about that many rows.
+    const isize turns = ceil_div(a[0] * a[2] * 4, rows + 3);
+    w.chunk = choose_chunk(a[3], (rows + 4) * a[1], turns, w.workers);
+    const volume_job job = plan_volume(largest, &w);
+    const isize vectors = job.slots * job.slot_size + job.beyond_ring;
+    w.worker_bytes = round_up((isize)sizeof(worker_memory) + vectors * VECTOR_BYTES, CACHE_LINE);
+    w.private = scratch_take(memory, w.workers, w.worker_bytes);
     return w;
 }
 
 void KERNEL(fill_volume)(const cost_volume *v, const volume_workspace *workspace) {
-    const isize *a = v->a.shape;
-    const volume_job job = {v,
-                            workspace,
-                            .height = imax(a[2], v->b.shape[2]),
-                            .strips = ceil_div(a[3], LANES),
-                            .chunks = ceil_div(a[3], workspace->chunk),
-                            .pitch = panel_pitch(v, workspace->chunk)};
-    parallel_for(workspace->workers, a[0] * a[2], pack_rows, &job);
-    parallel_for(workspace->workers, a[0] * job.height * job.chunks, fill_rows, &job);
+    const volume_job job = plan_volume(v, workspace);
+    for (int worker = 0; worker < workspace->workers; worker++)
+        ((worker_memory *)own_memory(workspace, worker))->column = NOT_STARTED;
+    parallel_for(workspace->workers, v->a.shape[0] * job.lattices * job.chunks * job.lattice_rows,
+                 fill_rows, &job);
 }

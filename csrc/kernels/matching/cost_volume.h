@@ -1,14 +1,16 @@
 // The core of correlation, with kernel size 1, stride 1 and no padding:
 //
-//     volume[n, p, q, y, x] = scale * sum over c of a[n, c, y, x] * b[n, c, y + rows(p), x +
-//     columns(q)]
+//     volume[n, p, q, y, x] = scale * sum over c of
+//                             a[n, c, y, x] * b[n, c, y + rows(p), x + columns(q)]
 //
 // and 0 where that falls outside b. correlation.c reduces every other case to this one.
 #pragma once
 
+#include "runtime/budgets.h"
 #include "runtime/dispatch.h"
+#include "runtime/lookahead.h"
 #include "runtime/parallel.h"
-#include "runtime/strided.h"
+#include "runtime/tiles.h"
 
 BUILT_FOR(UP_TO_512_BITS);
 
@@ -31,6 +33,11 @@ INLINE range shifts_reaching(shifts s, isize x, isize count, isize size) {
     return size > 0 ? shifts_within(s, 1 - x - count, size - x) : (range){0, 0};
 }
 
+// The part of [0, size) from the first position that these land on to the last.
+INLINE range columns_reached(shifts s, range columns, isize size) {
+    return clip_range(columns.begin + s.first, columns.end + shift_at(s, s.count - 1), size);
+}
+
 // The negated shifts, in rising order.
 INLINE shifts mirrored(shifts s) {
     return (shifts){-shift_at(s, s.count - 1), s.step, s.count};
@@ -51,17 +58,68 @@ typedef struct {
 typedef struct {
     int workers;
     isize chunk; // columns in one task, a multiple of LANES
-    real *packed;
-    real *private; // worker_size elements for each worker
-    isize worker_size;
+    char *private;
+    isize worker_bytes;
 } volume_workspace;
 
-// The widest chunk up to `limit` that splits `width` evenly and leaves each worker several tasks.
-INLINE isize choose_chunk(isize width, isize limit, isize rows, int workers) {
-    const isize strips = imax(ceil_div(width, LANES), 1);
-    const isize for_cache = ceil_div(strips, imax(limit / LANES, 1));
-    const isize for_threads = workers > 1 ? ceil_div((isize)4 * workers, imax(rows, 1)) : 1;
-    return ceil_div(strips, imax(for_cache, for_threads)) * LANES;
+INLINE void *own_memory(const volume_workspace *workspace, int worker) {
+    return workspace->private + worker * workspace->worker_bytes;
+}
+
+// A patch of one row would fill half of a tall tile. Flat ones make stereo's gradients 1.5 times as
+// fast.
+INLINE int tile_height(shifts rows) {
+    return rows.count > 1 ? TALLEST_TILE : 1;
+}
+
+INLINE void copy_image_row(matrix to, const tensor *image, isize n, range channels, isize y,
+                           range columns) {
+    const matrix from = {tensor_at(image, n, channels.begin, y, columns.begin), image->stride[1],
+                         image->stride[3]};
+    copy_matrix_inline(to, from, range_size(channels), range_size(columns));
+}
+
+// The length of a packed row that a chunk reads, with room for a vector on either side. It is an
+// odd number of cache lines, so that the rows spread over all of the cache's sets.
+INLINE isize panel_pitch(shifts columns, isize chunk, isize width) {
+    const isize line = CACHE_LINE / sizeof(real),
+                reach = chunk + (columns.count - 1) * columns.step;
+    return (ceil_div(imin(reach, width) + (isize)2 * LANES, line) | 1) * line;
+}
+
+enum {
+    WIDEST_CHUNK = 16 * LANES / TALLEST_TILE,
+    MOST_STRIPS = WIDEST_CHUNK / LANES * TALLEST_TILE
+};
+
+// The widest chunk that splits `width` evenly, keeps `per_column` elements for each of its columns
+// in the cache, and leaves each worker several turns when a chunk has this many.
+INLINE isize choose_chunk(isize width, isize per_column, isize turns, int workers) {
+    const isize vectors = imax(ceil_div(width, LANES), 1);
+    const isize fitting =
+        iclamp(RESIDENT_BUDGET / VECTOR_BYTES / per_column, 1, WIDEST_CHUNK / LANES);
+    const isize for_threads = workers > 1 ? ceil_div((isize)4 * workers, turns) : 1;
+    return ceil_div(vectors, imax(ceil_div(vectors, fitting), for_threads)) * LANES;
+}
+
+INLINE range chunk_at(const volume_workspace *workspace, isize index, isize width) {
+    return clip_range(index * workspace->chunk, (index + 1) * workspace->chunk, width);
+}
+
+// For each strip of a chunk, one tile wide, the shifts under which it meets [0, width). Returns
+// their number, which is a multiple of `height`.
+INLINE isize find_reaching(shifts s, range chunk, isize width, const int height,
+                           range reaching[MOST_STRIPS]) {
+    const isize strips = ceil_div(range_size(chunk), LANES) * height,
+                last = shift_at(s, s.count - 1);
+    for (isize i = 0; i < strips; i++) {
+        const isize x = chunk.begin + i * LANES / height,
+                    count = imin(LANES / height, chunk.end - x);
+        reaching[i] = count <= 0                             ? (range){0, 0}
+                      : x + s.first >= 0 && x + last < width ? (range){0, s.count}
+                                                             : shifts_reaching(s, x, count, width);
+    }
+    return strips;
 }
 
 INLINE int volume_workers(const cost_volume *v) {

@@ -1,19 +1,24 @@
 // Both gradients of a cost volume are the same gather, so each element has one owner:
 //
-//     target[c, y, x] = sum over p, q of weights[p, q, y, x] * source[c, y + rows(p), x +
-//     columns(q)]
+//     target[c, y, x] = sum over p, q of
+//                       weights[p, q, y, x] * source[c, y + rows(p), x + columns(q)]
 //
 // For a, the weights are the volume's gradient. For b they are a skewed view of it, and the shifts
-// are mirrored. Target rows one vertical step apart read the same source rows, so a register tile
-// of 3 rows by 4 channels makes 12 multiply-adds from 7 loads. The source is packed first, with
-// zeros between its rows; a task packs its own weights, with zeros wherever the source is missed.
+// are mirrored.
+//
+// As going forward, a vector holds a tile whose rows are one vertical step apart, and one row of
+// the source serves them all. 3 tiles by 8 channels make 24 multiply-adds from 11 loads (3 by 4
+// with 16 registers). A task owns those rows in a chunk of columns. It packs their weights once,
+// and then the source, one block of channels at a time, while it fetches the next.
+//
+// Source rows are counted in steps: the task's row i meets source row m at cell p = m - i. With 5
+// cells and tiles of 2 rows, source row 6 meets rows 2 to 5, which are tiles 1 and 2. Row 5 meets
+// rows 1 to 5, so half of tile 0 is masked: a weight of 0 would turn an infinity into NaN.
 #include "kernels/matching/cost_volume.h"
 
 enum {
-    TILE_ROWS = VECTOR_BYTES == 64 ? 4 : 3,
-    TILE_CHANNELS = VECTOR_BYTES == 64 ? 6 : 4, // 512-bit vectors come with 32 registers
-    WEIGHT_BYTES = 192 * 1024, // a task's weights should stay in the second-level cache
-    MAX_STRIPS = 16,
+    TILES = 3,
+    BLOCK = VECTOR_BYTES == 64 ? 8 : 4, // channels; 512-bit vectors come with 32 registers
 };
 
 typedef struct {
@@ -25,266 +30,374 @@ typedef struct {
     bool accumulate;
     const real *const *source_is_read, *const *target_is_read; // each may be NULL
     const volume_workspace *workspace;
-    isize blocks, pitch, phases, groups, chunks;
+    isize pitch, lattices, groups, group_rows, chunks, tasks;
 } gather_job;
 
-// The target rows y, y + rows.step, ..., and the columns of one task.
+// The target's rows y, y + rows.step, ..., in one chunk of columns.
 typedef struct {
     isize n, y, rows;
     range columns;
-} target_rows;
+    range source_rows, source_columns; // the part of the source that they reach
+} gather_task;
 
-// The packed source is [n][channel block][y][channel][LANES zeros, then the row].
-INLINE real *packed_row(const gather_job *job, isize n, isize block, isize y) {
-    const isize row = (n * job->blocks + block) * job->source.shape[2] + y;
-    return job->workspace->packed + row * TILE_CHANNELS * job->pitch + LANES;
-}
+typedef struct {
+    lookahead ahead;
+    // The weights, [strip][source row][q][tile]. Then the source, [row][channel][column].
+    vec weights[];
+} worker_memory;
 
 // The lanes from (y, x) that count, in an image of this width.
 INLINE vec_mask lanes_read(const real *const is_read[2], isize y, isize x, isize width) {
     return vec_load_first(is_read[1] + x, 1, width - x) * is_read[0][y] != 0;
 }
 
-static void pack_source(const void *context, range rows, int worker) {
-    const gather_job *job = context;
-    const tensor *source = &job->source;
-    const isize height = source->shape[2], width = source->shape[3];
-    for (isize task = 0; task < range_size(rows) * job->blocks; task++) {
-        const isize row = rows.begin + task % range_size(rows), block = task / range_size(rows);
-        const isize n = row / height, y = row % height, c = block * TILE_CHANNELS;
-        const isize channels = imin(TILE_CHANNELS, source->shape[1] - c);
-        real *to = packed_row(job, n, block, y);
-        for (isize k = 0; k < channels; k++)
-            vec_store(to + k * job->pitch - LANES, (vec){0});
-        zero_row(to + channels * job->pitch - LANES, (TILE_CHANNELS - channels) * job->pitch);
-        copy_matrix_inline(
-            (matrix){to, job->pitch, 1},
-            (matrix){tensor_at(source, n, c, y, 0), source->stride[1], source->stride[3]}, channels,
-            width);
-        for (isize x = 0; job->source_is_read && x < width; x += LANES) {
-            const vec_mask kept = lanes_read(job->source_is_read, y, x, width);
-            for (isize k = 0; k < channels; k++) {
-                real *at = to + k * job->pitch + x;
-                vec_store_first(at, 1, width - x, vec_keep(kept, vec_load_first(at, 1, width - x)));
-            }
-        }
-    }
+INLINE isize source_row(const gather_job *job, const gather_task *task, isize m) {
+    return task->y + shift_at(job->rows, m);
 }
 
-// Packs the weights as [strip][row][p][q]. Only the strips at either end can miss the source.
-static void pack_weights(const gather_job *job, target_rows task, vec *packed) {
-    const tensor weights = job->weights;
+INLINE isize strip_size(const gather_job *job, const gather_task *task) {
+    return range_size(task->source_rows) * job->columns.count * TILES;
+}
+
+// Which of the task's rows meet source row m.
+INLINE range rows_meeting(isize m, isize cells, isize rows) {
+    return clip_range(m - cells + 1, m + 1, rows);
+}
+
+INLINE isize weights_offset(const gather_job *job, const gather_task *task, isize m, isize row) {
+    const isize *stride = job->weights.stride;
+    return job->weights_origin + task->n * stride[0] + (m - row) * stride[1] +
+           (task->y + row * job->rows.step) * stride[3];
+}
+
+// With zeros wherever the source is missed.
+INLINE void pack_weights(const gather_job *job, const gather_task *task, vec *packed,
+                         const int height) {
+    const real *weights = job->weights.data;
     const shifts columns = job->columns;
-    const isize *stride = weights.stride, patch = job->rows.count * columns.count;
-    const isize width = job->source.shape[3], begin = task.columns.begin, end = task.columns.end;
-    for (isize r = 0; r < task.rows; r++) {
-        const isize y = task.y + r * job->rows.step;
-        const range cells = shifts_reaching(job->rows, y, 1, job->source.shape[2]);
-        for (isize p = cells.begin; p < cells.end; p++) {
-            isize row = job->weights_origin + task.n * stride[0] + p * stride[1] + y * stride[3];
-            for (isize q = 0; q < columns.count; q++, row += stride[2]) {
+    const isize next_cell = job->weights.stride[2], stride = job->weights.stride[4];
+    const isize width = job->source.shape[3], begin = task->columns.begin, end = task->columns.end;
+    const isize next_strip = strip_size(job, task);
+    for (isize m = task->source_rows.begin; m < task->source_rows.end;
+         m++, packed += columns.count * TILES) {
+        const range rows = rows_meeting(m, job->rows.count, task->rows);
+        for (isize tile = rows.begin / height; tile * height < rows.end; tile++) {
+            isize from[TALLEST_TILE]; // a masked row repeats its neighbour
+            for (isize i = 0; i < height; i++)
+                from[i] = weights_offset(job, task, m,
+                                         iclamp(tile * height + i, rows.begin, rows.end - 1));
+            for (isize q = 0; q < columns.count; q++) {
                 const range inside =
                     clip_range(-shift_at(columns, q), width - shift_at(columns, q), end);
-                vec *to = packed + r * patch + p * columns.count + q;
-                for (isize x = begin; x < end; x += LANES, to += TILE_ROWS * patch) {
-                    if (x >= inside.begin && x + LANES <= inside.end && stride[4] == 1)
-                        *to = vec_load((const real *)weights.data + (row + x));
-                    else
-                        *to = vec_load_lanes(weights.data, row + x * stride[4], stride[4],
+                vec *to = packed + q * TILES + tile;
+                for (isize x = begin; x < end; x += LANES, to += height * next_strip) {
+                    const bool whole = x >= inside.begin && x + LANES <= inside.end && stride == 1;
+                    vec tiles[TALLEST_TILE];
+                    UNROLL
+                    for (isize i = 0; i < height; i++)
+                        tiles[i] = whole
+                                       ? vec_load(weights + (from[i] + q * next_cell + x))
+                                       : vec_load_lanes(
+                                             weights, from[i] + q * next_cell + x * stride, stride,
                                              clip_range(inside.begin - x, inside.end - x, LANES));
+                    swap_rows_and_tiles(tiles, height);
+                    UNROLL
+                    for (isize i = 0; i < height; i++)
+                        to[i * next_strip] = tiles[i];
                 }
             }
         }
     }
 }
 
-typedef struct {
-    const real *source;
-    const vec *weights;
-    isize source_row, source_shift, source_channel, weights_cell, weights_row; // strides
-    range source_rows; // counted in vertical steps: tile row r meets row m at p = m - r
-    isize cells, count, rows;
-} tile;
-
-// Adds one source row to the tile's rows from `first` to `last`.
-INLINE void add_source_row(const tile *t, isize m, vec sum[TILE_ROWS][TILE_CHANNELS],
-                           const int first, const int last) {
-    const real *source = t->source + (m - t->source_rows.begin) * t->source_row;
-    const vec *weights = t->weights + m * t->weights_cell;
-    for (isize q = t->count; q > 0; q--, weights++, source += t->source_shift) {
-        vec weight[TILE_ROWS];
-        UNROLL
-        for (int r = first; r <= last; r++)
-            weight[r] = weights[r * t->weights_row];
-        UNROLL
-        for (int c = 0; c < TILE_CHANNELS; c++) {
-            const vec value = vec_load(source + c * t->source_channel);
-            UNROLL
-            for (int r = first; r <= last; r++)
-                sum[r][c] = vec_fma(weight[r], value, sum[r][c]);
+// Only the columns inside the source are written, so the zeros around them stay.
+static void pack_source(const gather_job *job, const gather_task *task, range channels, real *to) {
+    const isize x = task->source_columns.begin, width = range_size(task->source_columns),
+                pitch = job->pitch;
+    for (isize m = task->source_rows.begin; m < task->source_rows.end; m++, to += BLOCK * pitch) {
+        const isize y = source_row(job, task, m);
+        copy_image_row((matrix){to, pitch, 1}, &job->source, task->n, channels, y,
+                       task->source_columns);
+        for (isize i = 0; job->source_is_read && i < width; i += LANES) {
+            const vec_mask kept = lanes_read(job->source_is_read, y, x + i, x + width);
+            for (isize k = 0; k < range_size(channels); k++) {
+                real *at = to + k * pitch + i;
+                vec_store_first(at, 1, width - i, vec_keep(kept, vec_load_first(at, 1, width - i)));
+            }
         }
     }
 }
 
-// Not inlined: the tile needs every register.
-__attribute__((noinline)) static void sum_tile(const tile *t,
-                                               vec result[TILE_ROWS][TILE_CHANNELS]) {
-    vec sum[TILE_ROWS][TILE_CHANNELS] = {0};
-    for (isize m = t->source_rows.begin; m < t->source_rows.end; m++) {
-        const isize first = imax(m - t->cells + 1, 0), last = imin(m, t->rows - 1);
+// One strip of a task, in one block of channels.
+typedef struct {
+    const real *source;
+    const vec *weights;
+    isize source_shift, pitch, weights_row; // strides
+    range source_rows;
+    isize cells, count, rows;
+    pending_lines pending;
+    vec_mask from_row[TALLEST_TILE], up_to_row[TALLEST_TILE]; // of a tile
+} strip;
+
+// Adds one source row to the task's `rows`, which lie in the tiles from `first` to `last`.
+INLINE void add_source_row(const strip *s, const real *source, const vec *weights, range rows,
+                           pending_lines *pending, vec sum[TILES][BLOCK], const int first,
+                           const int last, const int height) {
+    vec_mask meets[TILES];
+    UNROLL
+    for (int r = first; r <= last; r++)
+        meets[r] = ~(vec_mask){0};
+    meets[first] &= s->from_row[rows.begin - first * TALLEST_TILE];
+    meets[last] &= s->up_to_row[rows.end - 1 - last * TALLEST_TILE];
+    for (isize q = s->count; q > 0; q--, weights += TILES, source += s->source_shift) {
+        fetch_line(pending);
+        vec weight[TILES];
         UNROLL
-        for (int known_first = 0; known_first < TILE_ROWS; known_first++) {
+        for (int r = first; r <= last; r++)
+            weight[r] = weights[r];
+        UNROLL
+        for (int c = 0; c < BLOCK; c++) {
+            const vec value = tile_repeat_row(source + c * s->pitch, height);
             UNROLL
-            for (int known_last = known_first; known_last < TILE_ROWS; known_last++)
-                if (known_first == first && known_last == last)
-                    add_source_row(t, m, sum, known_first, known_last);
+            for (int r = first; r <= last; r++) {
+                const vec added = vec_fma(weight[r], value, sum[r][c]);
+                sum[r][c] = height > 1 && (r == first || r == last)
+                                ? vec_select(meets[r], added, sum[r][c])
+                                : added;
+            }
         }
     }
-    UNROLL
-    for (int r = 0; r < TILE_ROWS; r++) {
+}
+
+INLINE void sum_known(strip *s, vec result[TILES][BLOCK], const int height) {
+    vec sum[TILES][BLOCK] = {0};
+    const real *source = s->source;
+    const vec *weights = s->weights;
+    pending_lines pending = s->pending;
+    for (isize m = s->source_rows.begin; m < s->source_rows.end;
+         m++, source += BLOCK * s->pitch, weights += s->weights_row) {
+        const range rows = rows_meeting(m, s->cells, s->rows);
+        const isize first = rows.begin / height, last = (rows.end - 1) / height;
         UNROLL
-        for (int c = 0; c < TILE_CHANNELS; c++)
+        for (int known_first = 0; known_first < TILES; known_first++) {
+            UNROLL
+            for (int known_last = known_first; known_last < TILES; known_last++)
+                if (known_first == first && known_last == last &&
+                    (height == TALLEST_TILE || known_first == known_last))
+                    add_source_row(s, source, weights, rows, &pending, sum, known_first, known_last,
+                                   height);
+        }
+    }
+    s->pending = pending;
+    UNROLL
+    for (int r = 0; r < TILES; r++) {
+        UNROLL
+        for (int c = 0; c < BLOCK; c++)
             result[r][c] = sum[r][c];
     }
 }
 
-static void write_tile(const gather_job *job, target_rows task, isize c, isize x,
-                       vec sum[TILE_ROWS][TILE_CHANNELS]) {
+// Not inlined: the loops need every register.
+__attribute__((noinline)) static void sum_strip(strip *s, vec result[TILES][BLOCK], int height) {
+    if (height == TALLEST_TILE)
+        sum_known(s, result, TALLEST_TILE);
+    else
+        sum_known(s, result, 1);
+}
+
+// Up to LANES columns from `x`.
+INLINE void write_strips(const gather_job *job, const gather_task *task, range channels, isize x,
+                         vec sum[TALLEST_TILE][TILES][BLOCK], const int height) {
     const tensor *target = &job->target;
-    const isize count = task.columns.end - x, stride = target->stride[3];
-    const isize channels = imin(TILE_CHANNELS, target->shape[1] - c);
+    const isize count = task->columns.end - x, stride = target->stride[3], rows = task->rows;
     const isize row_stride = job->rows.step * target->stride[2], channel_stride = target->stride[1];
     const vec scale = vec_splat(job->scale);
     const bool accumulate = job->accumulate;
-    real *corner = tensor_at(target, task.n, c, task.y, x);
-    for (isize r = 0; r < task.rows; r++) {
-        real *to = corner + r * row_stride;
-        vec_mask kept = ~(vec_mask){0};
-        if (job->target_is_read)
-            kept =
-                lanes_read(job->target_is_read, task.y + r * job->rows.step, x, target->shape[3]);
-        for (isize k = 0; k < channels; k++, to += channel_stride) {
-            const vec value = vec_keep(kept, sum[r][k] * scale);
-            if (!accumulate)
-                vec_store_first(to, stride, count, value);
-            else if (stride == 2 && count >= LANES)
-                vec_add_alternate(to, value);
-            else
-                vec_store_first(to, stride, count, vec_load_first(to, stride, count) + value);
-        }
-    }
-}
-
-static void gather_rows(const gather_job *job, target_rows task, const vec *weights) {
-    const isize patch = job->rows.count * job->columns.count;
-    const shifts steps = {job->rows.first, job->rows.step, job->rows.count + task.rows - 1};
-    const range source_rows = shifts_reaching(steps, task.y, 1, job->source.shape[2]);
-    const isize strips = ceil_div(range_size(task.columns), LANES);
-    range reaching[MAX_STRIPS];
-    for (isize strip = 0; strip < strips; strip++)
-        reaching[strip] = shifts_reaching(job->columns, task.columns.begin + strip * LANES, LANES,
-                                          job->source.shape[3]);
-
-    tile t = {.source_row = imin(job->rows.step, job->source.shape[2]) * TILE_CHANNELS * job->pitch,
-              .source_shift = job->columns.step,
-              .source_channel = job->pitch,
-              .weights_cell = job->columns.count,
-              .weights_row = patch - job->columns.count,
-              .source_rows = source_rows,
-              .cells = job->rows.count,
-              .rows = task.rows};
-    for (isize block = 0; block < job->blocks; block++) {
-        for (isize strip = 0; strip < strips; strip++) {
-            const isize x = task.columns.begin + strip * LANES, q = reaching[strip].begin;
-            vec sum[TILE_ROWS][TILE_CHANNELS];
-            t.count = range_size(reaching[strip]);
-            if (t.count > 0 && range_size(source_rows) > 0) {
-                const isize y = task.y + shift_at(steps, source_rows.begin);
-                t.source = packed_row(job, task.n, block, y) + (x + shift_at(job->columns, q));
-                t.weights = weights + strip * TILE_ROWS * patch + q;
-                sum_tile(&t, sum);
-            } else {
-                memset(sum, 0, sizeof sum);
+    real *corner = tensor_at(target, task->n, channels.begin, task->y, x);
+    for (isize top = 0; top < rows; top += height) {
+        vec_mask kept[TALLEST_TILE];
+        for (isize i = 0; i < height; i++)
+            kept[i] = job->target_is_read && top + i < rows
+                          ? lanes_read(job->target_is_read, task->y + (top + i) * job->rows.step, x,
+                                       target->shape[3])
+                          : ~(vec_mask){0};
+        for (isize k = 0; k < range_size(channels); k++) {
+            vec tiles[TALLEST_TILE];
+            UNROLL
+            for (isize i = 0; i < height; i++)
+                tiles[i] = sum[i][top / height][k];
+            swap_rows_and_tiles(tiles, height);
+            UNROLL
+            for (isize i = 0; i < height; i++) {
+                if (top + i >= rows)
+                    break;
+                real *to = corner + (top + i) * row_stride + k * channel_stride;
+                const vec value = vec_keep(kept[i], tiles[i] * scale);
+                if (!accumulate)
+                    vec_store_first(to, stride, count, value);
+                else if (stride == 2 && count >= LANES)
+                    vec_add_alternate(to, value);
+                else
+                    vec_store_first(to, stride, count, vec_load_first(to, stride, count) + value);
             }
-            write_tile(job, task, block * TILE_CHANNELS, x, sum);
         }
     }
 }
 
-static void gather_tasks(const void *context, range tasks, int worker) {
-    const gather_job *job = context;
-    const volume_workspace *workspace = job->workspace;
-    vec *weights = (vec *)(workspace->private + worker * workspace->worker_size);
-    for (isize index = tasks.begin; index < tasks.end; index++) {
-        const isize group = index / job->chunks % job->groups;
-        const isize x = index % job->chunks * workspace->chunk;
-        target_rows task = {.n = index / job->chunks / job->groups,
-                            .y = group / job->phases * TILE_ROWS * job->rows.step +
-                                 group % job->phases,
-                            .columns = clip_range(x, x + workspace->chunk, job->target.shape[3])};
-        task.rows = imin(TILE_ROWS, ceil_div(job->target.shape[2] - task.y, job->rows.step));
-        if (task.rows > 0) {
-            pack_weights(job, task, weights);
-            gather_rows(job, task, weights);
+// The next block's rows, and this block's share of the next task's weights.
+static void list_next_block(const gather_job *job, const gather_task *task, const gather_task *next,
+                            isize c, lookahead *ahead) {
+    const isize all = job->target.shape[1], blocks = ceil_div(all, BLOCK);
+    const gather_task *reader = c + BLOCK < all ? task : next;
+    const isize first = c + BLOCK < all ? c + BLOCK : 0;
+    const range channels = {first, imin(first + BLOCK, all)};
+    for (isize row = 0; row < reader->rows; row++)
+        list_image_row(ahead, &job->target, reader->n, channels, reader->y + row * job->rows.step,
+                       reader->columns);
+    const range share = part_of(next->rows * job->rows.count, blocks, c / BLOCK);
+    for (isize i = share.begin; i < share.end && job->weights.stride[4] == 1; i++) {
+        const isize row = i % next->rows, m = row + i / next->rows;
+        if (in_range(m, next->source_rows))
+            list_rows(ahead, job->weights.data,
+                      weights_offset(job, next, m, row) + next->columns.begin, job->columns.count,
+                      job->weights.stride[2], range_size(next->columns));
+    }
+    // Last, those that the task above has read.
+    for (isize m = reader->source_rows.end - 1; m >= reader->source_rows.begin; m--)
+        list_image_row(ahead, &job->source, reader->n, channels, source_row(job, reader, m),
+                       reader->source_columns);
+}
+
+INLINE void run_task(const gather_job *job, const gather_task *task, const gather_task *next,
+                     worker_memory *own, const int height) {
+    range reaching[MOST_STRIPS];
+    const isize strips =
+        find_reaching(job->columns, task->columns, job->source.shape[3], height, reaching);
+    const isize source_rows = range_size(task->source_rows), all = job->target.shape[1];
+    real *panel = (real *)(own->weights + strips * strip_size(job, task));
+    pack_weights(job, task, own->weights, height);
+    zero_row(panel, source_rows * BLOCK * job->pitch);
+    panel += LANES;
+
+    strip s = {.source_shift = job->columns.step,
+               .pitch = job->pitch,
+               .weights_row = job->columns.count * TILES,
+               .source_rows = task->source_rows,
+               .cells = job->rows.count,
+               .rows = task->rows};
+    for (isize i = 0; i < height; i++) {
+        s.from_row[i] = vec_lanes_in((range){i * LANES / height, LANES});
+        s.up_to_row[i] = vec_lanes_in((range){0, (i + 1) * LANES / height});
+    }
+    for (isize c = 0; c < all; c += BLOCK) {
+        const range channels = {c, imin(c + BLOCK, all)};
+        pack_source(job, task, channels, panel);
+        start_list(&own->ahead, strips * source_rows * job->columns.count);
+        list_next_block(job, task, next, c, &own->ahead);
+        s.pending = all_lines(&own->ahead);
+        vec sum[TALLEST_TILE][TILES][BLOCK];
+        for (isize i = 0; i < strips; i++) {
+            const isize x = task->columns.begin + i * LANES / height, q = reaching[i].begin;
+            s.count = range_size(reaching[i]);
+            if (s.count > 0 && source_rows > 0) {
+                s.source = panel + (x + shift_at(job->columns, q) - task->source_columns.begin);
+                s.weights = own->weights + i * strip_size(job, task) + q * TILES;
+                sum_strip(&s, sum[i % height], height);
+            } else {
+                memset(sum[i % height], 0, sizeof *sum);
+            }
+            if (i % height == height - 1)
+                write_strips(job, task, channels, x - x % LANES, sum, height);
         }
     }
 }
 
-static void gather(gather_job job) {
-    if (!job.target.data)
-        return;
-    const isize *target = job.target.shape, *source = job.source.shape;
-    job.blocks = ceil_div(source[1], TILE_CHANNELS);
-    job.pitch = source[3] + LANES;
-    job.phases = imin(job.rows.step, target[2]);
-    job.groups = ceil_div(target[2], TILE_ROWS * job.rows.step) * job.phases;
-    job.chunks = ceil_div(target[3], job.workspace->chunk);
+// Tasks are numbered as [n][lattice][chunk][group of rows]. One beyond the last has no rows.
+static gather_task task_at(const gather_job *job, isize index) {
+    const isize column = index / job->groups, lattice = column / job->chunks, step = job->rows.step;
+    const isize *target = job->target.shape;
+    gather_task task = {.n = lattice / job->lattices,
+                        .y = lattice % job->lattices + index % job->groups * job->group_rows * step,
+                        .columns = chunk_at(job->workspace, column % job->chunks, target[3])};
+    if (task.n < target[0] && task.y < target[2]) {
+        task.rows = imin(job->group_rows, ceil_div(target[2] - task.y, step));
+        const shifts steps = {job->rows.first, step, job->rows.count + task.rows - 1};
+        task.source_rows = shifts_reaching(steps, task.y, 1, job->source.shape[2]);
+        task.source_columns = columns_reached(job->columns, task.columns, job->source.shape[3]);
+    }
+    return task;
+}
 
-    const int workers = job.workspace->workers;
-    vec_store(packed_row(&job, source[0], 0, 0) - LANES, (vec){0}); // after the last row
-    parallel_for(workers, source[0] * source[2], pack_source, &job);
-    parallel_for(workers, target[0] * job.groups * job.chunks, gather_tasks, &job);
+// The first job's tasks, and then the second's.
+static void gather(const void *context, range tasks, int worker) {
+    const gather_job *jobs = context;
+    worker_memory *own = own_memory(jobs->workspace, worker);
+    for (isize i = tasks.begin; i < tasks.end; i++) {
+        const gather_job *job = &jobs[i >= jobs[0].tasks];
+        const isize index = job == jobs ? i : i - jobs[0].tasks;
+        const gather_task task = task_at(job, index), next = task_at(job, index + 1);
+        if (task.rows == 0)
+            continue;
+        if (tile_height(job->rows) == TALLEST_TILE)
+            run_task(job, &task, &next, own, TALLEST_TILE);
+        else
+            run_task(job, &task, &next, own, 1);
+    }
+}
+
+static void plan_tasks(gather_job *job) {
+    const isize *target = job->target.shape;
+    job->pitch = panel_pitch(job->columns, job->workspace->chunk, job->source.shape[3]);
+    job->lattices = imin(job->rows.step, target[2]);
+    job->group_rows = (isize)TILES * tile_height(job->rows);
+    job->groups = ceil_div(target[2], job->group_rows * job->rows.step);
+    job->chunks = ceil_div(target[3], job->workspace->chunk);
+    job->tasks = job->target.data ? target[0] * job->lattices * job->chunks * job->groups : 0;
 }
 
 volume_workspace KERNEL(reserve_volume_gradients)(const cost_volume *largest, scratch *memory) {
-    const isize *a = largest->a.shape, *b = largest->b.shape;
-    const isize height = imax(a[2], b[2]), width = imax(a[3], b[3]);
-    const isize per_column = TILE_ROWS * largest->rows.count * largest->columns.count;
-    const isize limit =
-        imin(WEIGHT_BYTES / (isize)sizeof(real) / per_column, (isize)MAX_STRIPS * LANES);
+    const isize *a = largest->a.shape, *b = largest->b.shape, width = imax(a[3], b[3]);
+    const isize rows = (isize)TILES * tile_height(largest->rows);
+    const isize source_rows =
+        imin(largest->rows.count + rows - 1, ceil_div(imax(a[2], b[2]), largest->rows.step));
+    const isize per_column = source_rows * largest->columns.count * rows;
     volume_workspace w = {.workers = volume_workers(largest)};
-    w.chunk = choose_chunk(width, limit, a[0] * ceil_div(a[2], TILE_ROWS), w.workers);
-    w.worker_size = per_column * w.chunk;
-    w.packed = SCRATCH_ARRAY(
-        memory, real, a[0] * round_up(a[1], TILE_CHANNELS) * height * (width + LANES) + LANES);
-    w.private = scratch_take(memory, w.worker_size, w.workers * (isize)sizeof(real));
+    w.chunk = choose_chunk(width, per_column, 2 * a[0] * ceil_div(a[2], rows), w.workers);
+    const isize panel = source_rows * BLOCK * panel_pitch(largest->columns, w.chunk, width);
+    const isize bytes = (per_column * w.chunk + panel) * (isize)sizeof(real);
+    w.worker_bytes = round_up((isize)sizeof(worker_memory) + bytes, CACHE_LINE);
+    w.private = scratch_take(memory, w.workers, w.worker_bytes);
     return w;
 }
 
 void KERNEL(volume_gradients)(const cost_volume *v, const tensor *grad_a, const tensor *grad_b,
                               bool accumulate, const volume_workspace *workspace) {
-    gather_job job = {.target = *grad_a,
-                      .source = v->b,
-                      .weights = v->volume,
-                      .rows = v->rows,
-                      .columns = v->columns,
-                      .scale = v->scale,
-                      .accumulate = accumulate,
-                      .target_is_read = v->is_read[0] ? v->is_read : NULL,
-                      .workspace = workspace};
-    gather(job);
+    const gather_job for_a = {.target = *grad_a,
+                              .source = v->b,
+                              .weights = v->volume,
+                              .rows = v->rows,
+                              .columns = v->columns,
+                              .scale = v->scale,
+                              .accumulate = accumulate,
+                              .target_is_read = v->is_read[0] ? v->is_read : NULL,
+                              .workspace = workspace};
 
     // weights[p, q, y, x] = volume[last p - p, last q - q, y + rows(p), x + columns(q)]
     const isize *stride = v->volume.stride;
-    job.target = *grad_b;
-    job.source = v->a;
-    job.source_is_read = job.target_is_read;
-    job.target_is_read = NULL;
-    job.rows = mirrored(v->rows);
-    job.columns = mirrored(v->columns);
-    job.weights.stride[1] = job.rows.step * stride[3] - stride[1];
-    job.weights.stride[2] = job.columns.step * stride[4] - stride[2];
-    job.weights_origin = (job.rows.count - 1) * stride[1] + (job.columns.count - 1) * stride[2] +
-                         job.rows.first * stride[3] + job.columns.first * stride[4];
-    gather(job);
+    gather_job for_b = for_a;
+    for_b.target = *grad_b;
+    for_b.source = v->a;
+    for_b.source_is_read = for_a.target_is_read;
+    for_b.target_is_read = NULL;
+    for_b.rows = mirrored(v->rows);
+    for_b.columns = mirrored(v->columns);
+    for_b.weights.stride[1] = v->rows.step * stride[3] - stride[1];
+    for_b.weights.stride[2] = v->columns.step * stride[4] - stride[2];
+    for_b.weights_origin = (v->rows.count - 1) * stride[1] + (v->columns.count - 1) * stride[2] +
+                           for_b.rows.first * stride[3] + for_b.columns.first * stride[4];
+
+    gather_job jobs[2] = {for_a, for_b};
+    plan_tasks(&jobs[0]);
+    plan_tasks(&jobs[1]);
+    parallel_for(workspace->workers, jobs[0].tasks + jobs[1].tasks, gather, jobs);
 }

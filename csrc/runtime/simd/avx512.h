@@ -31,7 +31,7 @@ INLINE V() V(_fma)(V() a, V() b, V() c) {
 }
 
 INLINE V() V(_load_range)(const ELEMENT *from, range lanes) {
-    return AVX512(maskz_loadu)(V(_bits)(V(_lanes_in)(lanes)), from);
+    return AVX512(maskz_loadu)((1U << lanes.end) - (1U << lanes.begin), from);
 }
 
 INLINE void V(_store_some)(ELEMENT *to, isize count, V() value) {

@@ -96,6 +96,20 @@ INLINE V() V(_least)(V() value) {
 #endif
 }
 
+#if VECTOR_BYTES == 64
+// The low halves of both vectors, and then their high halves.
+INLINE void V(_transpose_halves)(V() pair[2]) {
+    const V() a = pair[0], b = pair[1];
+#if COUNT == 8
+    pair[0] = SHUFFLE(a, b, 0, 1, 2, 3, 8, 9, 10, 11);
+    pair[1] = SHUFFLE(a, b, 4, 5, 6, 7, 12, 13, 14, 15);
+#else
+    pair[0] = SHUFFLE(a, b, 0, 1, 2, 3, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23);
+    pair[1] = SHUFFLE(a, b, 8, 9, 10, 11, 12, 13, 14, 15, 24, 25, 26, 27, 28, 29, 30, 31);
+#endif
+}
+#endif
+
 // Transposes a square block. Shuffles stay within 128-bit halves for as long as they can.
 INLINE void V(_transpose)(V() rows[COUNT]) {
 #if COUNT == 2
