@@ -5,11 +5,11 @@
 
 #include "runtime/strided.h"
 
-enum { MOST_AHEAD = 2048, LISTED_AT_ONCE = 8 };
+enum { MOST_AHEAD = 2048 };
 
 typedef struct {
     isize count, room;
-    uintptr_t lines[MOST_AHEAD + LISTED_AT_ONCE];
+    uintptr_t lines[MOST_AHEAD + DLANES];
 } lookahead;
 
 // What is still to be fetched. A loop works on a copy of this, in registers.
@@ -27,21 +27,21 @@ INLINE void start_list(lookahead *ahead, isize turns) {
 // prefetched, so they may lie outside the array.
 INLINE void list_rows(lookahead *ahead, const real *base, isize first, isize rows, isize stride,
                       isize length) {
-    typedef uintptr_t several __attribute__((vector_size(LISTED_AT_ONCE * sizeof(uintptr_t))));
-    const several offsets = (several){0, 1, 2, 3, 4, 5, 6, 7} * CACHE_LINE;
-    const isize room = ahead->room;
+    typedef uintptr_t several __attribute__((vector_size(VECTOR_BYTES)));
+    const uintptr_t start = (uintptr_t)base + (uintptr_t)first * sizeof(real);
+    const uintptr_t step = (uintptr_t)stride * sizeof(real);
+    const uintptr_t slack = (step % CACHE_LINE ? CACHE_LINE - sizeof(real) : start % CACHE_LINE);
+    const isize lines =
+        (isize)((slack + (uintptr_t)length * sizeof(real) + CACHE_LINE - 1) / CACHE_LINE);
+    several row = start + __builtin_convertvector(dvec_iota(), several) * step;
     isize count = ahead->count;
-    for (isize i = 0; i < rows; i++) {
-        const uintptr_t row = (uintptr_t)base + (uintptr_t)(first + i * stride) * sizeof(real);
-        const uintptr_t bytes = row % CACHE_LINE + (uintptr_t)length * sizeof(real);
-        const isize lines = (isize)((bytes + CACHE_LINE - 1) / CACHE_LINE);
-        if (count + lines > room)
+    for (; rows > 0; rows -= DLANES, row += DLANES * step) {
+        const isize listed = imin(rows, DLANES);
+        if (count + lines * listed > ahead->room)
             break;
-        for (isize line = 0; line < lines; line += LISTED_AT_ONCE) {
-            const several addresses = row + (uintptr_t)line * CACHE_LINE + offsets;
-            memcpy(ahead->lines + count + line, &addresses, sizeof addresses);
-        }
-        count += lines;
+        several addresses = row;
+        for (isize line = 0; line < lines; line++, addresses += CACHE_LINE, count += listed)
+            memcpy(ahead->lines + count, &addresses, sizeof addresses);
     }
     ahead->count = count;
 }

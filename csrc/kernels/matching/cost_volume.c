@@ -11,8 +11,6 @@
 // row of a, so a worker keeps its tiles in a ring, which stays in the cache.
 #include "kernels/matching/cost_volume.h"
 
-#include "primitives/copy.h"
-
 enum {
     MOST_TILES = VECTOR_BYTES == 64 ? 5 : 3, // 512-bit vectors come with 32 registers
     MOST_SUMS = VECTOR_BYTES == 64 ? 25 : 12,
@@ -97,9 +95,12 @@ __attribute__((noinline)) static void multiply(block *t, isize tiles, isize coun
     }
 }
 
-// The next piece, without leaving a narrow last one: 11 is 5 + 3 + 3.
+// The next piece, without leaving a narrow last one: 9 is 3 + 3 + 3 rather than 4 + 4 + 1.
 INLINE isize next_piece(isize remaining, isize most) {
-    return remaining >= 2 * most ? most : remaining > most ? (remaining + 1) / 2 : remaining;
+    return remaining > 3 * most   ? most
+           : remaining > 2 * most ? (remaining + 2) / 3
+           : remaining > most     ? (remaining + 1) / 2
+                                  : remaining;
 }
 
 // One strip of tiles, at the shifts `cells`. b_offset leads to its first lane's pixel at shift 0.
@@ -230,8 +231,7 @@ INLINE void fill_row(const volume_job *job, row_task task, worker_memory *own, c
     vec *sums = own->ring + job->slots * job->slot_size;
     real *panel = (real *)(sums + height * strip_sums) + LANES;
     const range in_b = columns_reached(v->columns, task.columns, v->b.shape[3]);
-    copy_image_row((matrix){panel, job->pitch, 1}, &v->b, task.n, (range){0, channels}, task.y,
-                   in_b);
+    copy_image_row(panel, job->pitch, &v->b, task.n, (range){0, channels}, task.y, in_b);
 
     range reaching[MOST_STRIPS];
     const isize strips = find_reaching(v->columns, task.columns, v->b.shape[3], height, reaching);

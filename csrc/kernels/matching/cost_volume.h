@@ -6,8 +6,8 @@
 // and 0 where that falls outside b. correlation.c reduces every other case to this one.
 #pragma once
 
+#include "primitives/copy.h"
 #include "runtime/budgets.h"
-#include "runtime/dispatch.h"
 #include "runtime/lookahead.h"
 #include "runtime/parallel.h"
 #include "runtime/tiles.h"
@@ -72,11 +72,24 @@ INLINE int tile_height(shifts rows) {
     return rows.count > 1 ? TALLEST_TILE : 1;
 }
 
-INLINE void copy_image_row(matrix to, const tensor *image, isize n, range channels, isize y,
-                           range columns) {
+// Up to a vector of zeros may follow each copied row.
+INLINE void copy_image_row(real *to, isize pitch, const tensor *image, isize n, range channels,
+                           isize y, range columns) {
     const matrix from = {tensor_at(image, n, channels.begin, y, columns.begin), image->stride[1],
                          image->stride[3]};
-    copy_matrix_inline(to, from, range_size(channels), range_size(columns));
+    const isize count = range_size(channels), width = range_size(columns),
+                whole = width / LANES * LANES;
+    if (from.column_stride != 1) {
+        copy_matrix((matrix){to, pitch, 1}, from, count, width);
+        return;
+    }
+    const real *row = from.data;
+    for (isize c = 0; c < count; c++, row += from.row_stride, to += pitch) {
+        for (isize x = 0; x < whole; x += LANES)
+            vec_store(to + x, vec_load(row + x));
+        if (whole < width)
+            vec_store(to + whole, vec_load_range(row + whole, (range){0, width - whole}));
+    }
 }
 
 // The length of a packed row that a chunk reads, with room for a vector on either side. It is an

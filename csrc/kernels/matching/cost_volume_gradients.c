@@ -116,8 +116,7 @@ static void pack_source(const gather_job *job, const gather_task *task, range ch
                 pitch = job->pitch;
     for (isize m = task->source_rows.begin; m < task->source_rows.end; m++, to += BLOCK * pitch) {
         const isize y = source_row(job, task, m);
-        copy_image_row((matrix){to, pitch, 1}, &job->source, task->n, channels, y,
-                       task->source_columns);
+        copy_image_row(to, pitch, &job->source, task->n, channels, y, task->source_columns);
         for (isize i = 0; job->source_is_read && i < width; i += LANES) {
             const vec_mask kept = lanes_read(job->source_is_read, y, x + i, x + width);
             for (isize k = 0; k < range_size(channels); k++) {
@@ -262,8 +261,12 @@ static void list_next_block(const gather_job *job, const gather_task *task, cons
                       weights_offset(job, next, m, row) + next->columns.begin, job->columns.count,
                       job->weights.stride[2], range_size(next->columns));
     }
-    // Last, those that the task above has read.
-    for (isize m = reader->source_rows.end - 1; m >= reader->source_rows.begin; m--)
+    // The task above has read all but the last few of these. They may still be in the cache.
+    const range rows = reader->source_rows;
+    const isize bytes = range_size(rows) * all * job->pitch * (isize)sizeof(real);
+    const bool are_cached = reader->y >= job->rows.step && bytes <= RESIDENT_BUDGET / 2;
+    for (isize m = rows.end - 1;
+         m >= (are_cached ? imax(rows.begin, job->rows.count - 1) : rows.begin); m--)
         list_image_row(ahead, &job->source, reader->n, channels, source_row(job, reader, m),
                        reader->source_columns);
 }
