@@ -51,11 +51,27 @@ def matmul_rate(multiply_adds: int, target: float | None) -> Rival:
     )
 
 
+def matmul_and_traffic(multiply_adds: int, inputs: tuple[Floats, ...], output: Floats) -> Rival:
+    """sgemm on as many products, and then each input read and the output written, on one thread."""
+    square, copy = normal(1024, 1024), output.copy()
+    share = multiply_adds / 1024**3
+
+    def run() -> None:
+        square @ square
+        for _ in range(round(1 / share)):
+            for array in inputs:
+                array.max()
+            copy.fill(1)
+
+    name = "sgemm's share, and moving the arrays once"
+    return Rival(name, lambda: run, None, None, share=1 / round(1 / share), spins=True)
+
+
 def correlation(lidar: Lidar) -> Iterator[Workload]:
     pyramid = [(32, 96, 112), (64, 48, 56), (96, 24, 28), (128, 12, 14), (196, 6, 7)]
     for model, shape, options, rate in [
-        ("FlowNetC", *FLOWNETC, 0.75),
-        ("PWC-Net", *PWC_NET, 0.6),
+        ("FlowNetC", *FLOWNETC, 0.6),
+        ("PWC-Net", *PWC_NET, 0.45),
         *[("PWC-Net", (1, *level), PWC_NET[1], None) for level in pyramid],
         (
             "LiteFlowNet",
@@ -78,7 +94,8 @@ def correlation(lidar: Lidar) -> Iterator[Workload]:
         if model == "FlowNetC":
             rivals[0].speedup = 4
         if rate:
-            rivals.append(matmul_rate(useful_multiply_adds(shape, options), rate))
+            products = useful_multiply_adds(shape, options)
+            rivals += [matmul_rate(products, rate), matmul_and_traffic(products, inputs, output)]
         yield Workload(name, forward, rivals)
         grad = normal(*output.shape)
         rivals = [
@@ -89,6 +106,19 @@ def correlation(lidar: Lidar) -> Iterator[Workload]:
         if rate:
             one = partial(opsc.vjp(opsc.correlation, *inputs, **options)[1], grad, wrt="input1")
             yield Workload(f"{name}, backward for one input", one, [yardstick("both", backward)])
+
+
+def correlation_sizes(lidar: Lidar) -> Iterator[Workload]:
+    """An eighth of KITTI's and of Sintel's frames, which are no multiples of a tile."""
+    for data, size in [("KITTI", (47, 156)), ("Sintel", (55, 128))]:
+        for channels, radius in [(128, 4), (256, 4), (128, 7), (256, 10)]:
+            shape, options = (1, channels, *size), {"max_displacement": radius}
+            inputs = normal(*shape), normal(*shape, seed=1)
+            forward = partial(opsc.correlation, *inputs, **options)
+            name = f"{data} {shape_name(shape)}, radius {radius}"
+            yield Workload(name, forward, [matmul_rate(useful_multiply_adds(shape, options), 0.5)])
+            backward = backward_of(opsc.correlation, *inputs, **options)
+            yield Workload(f"{name}, backward", backward, [yardstick("forward", forward, 2.5)])
 
 
 def correlation_options(lidar: Lidar) -> Iterator[Workload]:
@@ -221,4 +251,11 @@ def sampling(lidar: Lidar) -> Iterator[Workload]:
     yield from both_passes("4x32x96x112", opsc.flow_warp, peers.matching.grid_sample_warp, *arrays)
 
 
-GROUPS = [correlation, correlation_strides, correlation_options, correlation_lookup, sampling]
+GROUPS = [
+    correlation,
+    correlation_sizes,
+    correlation_strides,
+    correlation_options,
+    correlation_lookup,
+    sampling,
+]

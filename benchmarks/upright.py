@@ -28,9 +28,15 @@ def _nearly_the_same_boxes(ours: Any, theirs: Any) -> None:
 
 
 def upright_nms(lidar: Lidar) -> Iterator[Workload]:
-    for count, objects, threshold in [(10_000, 500, 0.5), (10_000, 50, 0.7), (1000, 20, 0.5)]:
+    for count, objects, threshold in [
+        (10_000, 500, 0.5),
+        (10_000, 50, 0.7),
+        (2000, 100, 0.7),
+        (1000, 20, 0.5),
+        (300, 10, 0.5),
+    ]:
         arrays = scenes.proposals(count, objects), scenes.distinct_scores(count)
-        run, target = partial(opsc.nms, *arrays, threshold), 10 if count > 1000 else 1
+        run, target = partial(opsc.nms, *arrays, threshold), 10 if count > 2000 else 1.5
         wide, same = [array.astype(np.float64) for array in arrays], _nearly_the_same_boxes
         rivals = [
             _numpy_peer("lsnms", "lsnms.nms", wide[0] + 1000, wide[1], threshold, speedup=target),
@@ -39,7 +45,10 @@ def upright_nms(lidar: Lidar) -> Iterator[Workload]:
                 "powerboxes, R-tree", "powerboxes.rtree_nms", *wide, threshold, 0, speedup=target
             ),
             peers.torchvision(
-                lambda ops, *a, t=threshold: ops.nms(*a, t), *arrays, check=same, speedup=target
+                lambda ops, *a, t=threshold: ops.nms(*a, t),
+                *arrays,
+                check=same,
+                speedup=max(target, 3),
             ),
             peers.mmcv(
                 lambda ops, *a, t=threshold: ops.nms(*a, t)[1], *arrays, check=same, speedup=target
@@ -51,6 +60,7 @@ def upright_nms(lidar: Lidar) -> Iterator[Workload]:
                 arrays[0][None],
                 arrays[1][None, None],
                 check=lambda ours, theirs: _nearly_the_same_boxes(ours, theirs[:, 2]),
+                speedup=min(target, 2),
             ),
         ]
         yield Workload(f"{count:,} boxes at {threshold}, {len(run()):,} kept", run, rivals)

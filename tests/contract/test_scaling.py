@@ -40,6 +40,7 @@ SPLITS = {
     "deform_conv2d": (CONVOLUTION, 2, 4),
     "carafe": ((IMAGE, normal(1, 9, 64, 64), 3, 1, 1), 2, 4),
     "flow_warp": ((IMAGE, normal(1, 2, 64, 64)), 2, 3),
+    "correlation": ((IMAGE, IMAGE, 1, 4), 1, 1),
     "correlation_lookup": ((IMAGE, IMAGE, GRID, 1), 2, 4),
     "psa_mask": ((normal(1, 9, 12, 12), "collect", 3), 1, 1),
     "grouping_operation": ((normal(32, 50), RANDOM.integers(0, 50, (500, 8))), 1, 0),
@@ -72,7 +73,7 @@ def peak_of(call):
     return call(), _opsc.read_scratch_peak()
 
 
-@pytest.mark.parametrize("name", [*SPLITS][:9])
+@pytest.mark.parametrize("name", [*SPLITS][:10])
 def test_scratch_hardly_grows_with_the_threads(name):
     function, arguments = getattr(opsc, name), SPLITS[name][0]
     opsc.set_num_threads(64)

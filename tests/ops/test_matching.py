@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import numpy as np
@@ -12,15 +13,17 @@ import opsc
     ("shape", "options"),
     [
         ((1, 130, 24, 28), {"max_displacement": 10, "dilation_patch": 2}),
-        ((1, 64, 131, 140), {"patch_size": (5, 2), "dilation_patch": 2}),
-        ((1, 64, 150, 120), {"patch_size": (3, 1), "kernel_size": (3, 1), "padding": 1}),
-        ((9, 32, 64, 64), {"patch_size": (2, 1)}),
+        ((2, 9, 31, 300), {"patch_size": (5, 2), "dilation_patch": 2}),
+        ((1, 70, 7, 300), {"patch_size": (1, 19), "offset": (1, -9)}),
+        ((1, 2, 150, 120), {"patch_size": (9, 9), "kernel_size": (3, 1), "padding": 1}),
+        ((9, 2, 64, 64), {"patch_size": (4, 5), "kernel_size": 2}),
         ((1, 1, 20, 20), {"patch_size": 7, "kernel_size": 18}),
         ((1, 1, 128, 128), {"patch_size": (17, 9), "kernel_size": 8, "stride": 8}),
     ],
     ids=[
         "many shifts",
-        "bands",
+        "chunks",
+        "chunks of flat tiles",
         "box sum over bands",
         "runs of images",
         "kernel fills the image",
@@ -37,6 +40,33 @@ def test_correlation_split_into_pieces(shape, options, random):
         assert_matches(alone, case.expected, dtype)
         opsc.set_num_threads(7)
         assert_same_bits(case.run(case.inputs(dtype)), alone)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_correlation_at_every_count_of_tiles_and_shifts(dtype, isa, random):
+    arrays = {name: random.standard_normal((1, 3, 13, 21)) for name in ("input1", "input2")}
+    for patch in itertools.product([1, 2, 3, 5, 7, 9, 12], range(1, 10)):
+        case = case_of("correlation", arrays, patch_size=patch)
+        assert_matches(case.run(case.inputs(dtype)), case.expected, dtype)
+
+
+@pytest.mark.parametrize("patch", [(1, 4), (2, 3), (5, 3)], ids=str)
+def test_an_infinity_reaches_only_the_windows_that_hold_it(patch, isa):
+    ones = np.ones((1, 2, 9, 19), np.float32)
+
+    def results(first, second, grad=1.0):
+        output = opsc.correlation(first, second, patch_size=patch)
+        return output, *opsc.correlation_backward(grad, first, second, patch_size=patch)
+
+    usual = results(ones, ones)
+    for y, x in itertools.product(range(9), [0, 7, 8, 18]):
+        for spoiled in range(3):
+            arrays = [ones.copy(), ones.copy(), np.ones_like(usual[0])]
+            arrays[spoiled][0, -1, ..., y, x] = 2
+            reached = [new != old for new, old in zip(results(*arrays), usual)]
+            arrays[spoiled][0, -1, ..., y, x] = np.inf
+            for result, mask, old in zip(results(*arrays), reached, usual):
+                np.testing.assert_array_equal(result, np.where(mask, np.inf, old))
 
 
 def test_offset_searches_disparities_from_63_to_0(random):
