@@ -27,7 +27,7 @@ from opsc._core.registry import DESCRIPTIONS
 
 def useful_multiply_adds(shape: tuple[int, ...], options: dict[str, Any]) -> int:
     """The distinct products of two pixels in the image. Taps that share a product count once."""
-    op: Any = DESCRIPTIONS["correlation"].bind([None, None], options)[0]
+    op: Any = DESCRIPTIONS[opsc.correlation.__name__].bind([None, None], options)[0]
     total = shape[0] * shape[1]
     for axis, (size, outputs) in enumerate(zip(shape[2:], op.shapes(shape, shape)[0][3:])):
         taps = np.arange(op.kernel_size[axis]) * op.dilation[axis] - op.padding[axis]

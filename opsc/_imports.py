@@ -1,10 +1,11 @@
-"""Acts on another package's module once something else has imported it."""
+"""Steps taken on import: of our public modules, and of other packages'."""
 
 import importlib.util
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
 
 class _Watcher:
@@ -38,3 +39,14 @@ def when_imported(name: str, action: Callable[[ModuleType], None]) -> None:
         action(sys.modules[name])
     else:
         sys.meta_path.insert(0, _Watcher(name, action))
+
+
+def publish(namespace: dict[str, Any], callables: dict[str, Any]) -> list[str]:
+    """Defines these in a public module, and returns their names.
+
+    Pickles refer to a function or class by its module, and only the public one is sure to stay.
+    """
+    for name, value in callables.items():
+        value.__module__ = namespace["__name__"]
+        namespace[name] = value
+    return sorted(callables)

@@ -14,6 +14,7 @@ import typing as _t
 
 from opsc import _extras
 from opsc._core import registry as _registry
+from opsc._imports import publish as _publish
 
 _extras.require("jax", "jax")
 
@@ -23,4 +24,4 @@ if _t.TYPE_CHECKING:
     from opsc._stubs.jax import *  # noqa: F403
 else:
     _functions = _registry.adapted_functions(__name__, _apply, lambda op: op.static_shapes)
-    __all__ = _registry.publish(globals(), _functions)
+    __all__ = _publish(globals(), _functions)

@@ -1,11 +1,13 @@
 """Writes opsc/_stubs, through which editors and type checkers see the derived functions.
 
-Run it after changing a public signature. It also adds new signatures and schemas to the lists that
-the tests pin. With --check, it changes nothing, and fails if anything is out of date.
+Run it after changing a public signature. It also writes the index by which `opsc` loads a function,
+and adds new signatures and schemas to the lists that the tests pin. With --check, it changes
+nothing, and fails if anything is out of date.
 """
 
 import argparse
 import ast
+import importlib
 import inspect
 import subprocess
 import sys
@@ -18,7 +20,7 @@ import torch
 import opsc.autograd
 import opsc.jax
 import opsc.torch
-from opsc._core.registry import DESCRIPTIONS
+from opsc._core.registry import DESCRIPTIONS, all_descriptions
 
 ROOT = Path(__file__).parents[1]
 HEADER = "# Written by tools/write_stubs.py. Do not edit.\n"
@@ -69,10 +71,10 @@ def adapted(function: Callable[..., Any], takes: str, returns: str) -> Iterator[
 
 
 def numpy_stub() -> Iterator[str]:
-    for entry in DESCRIPTIONS.values():
+    for entry in all_descriptions():
         yield from imports_of(entry.function)
         yield exported(entry.function)
-    for entry in DESCRIPTIONS.values():
+    for entry in all_descriptions():
         if entry.backward:
             signature = inspect.signature(entry.backward)
             unquoted = signature.replace(
@@ -123,7 +125,21 @@ def library_schemas() -> Iterator[str]:
             yield str(getattr(torch.ops.opsc, name.removeprefix("opsc::")).default._schema)
 
 
+def index() -> str:
+    modules = {
+        function.__name__: entry.function.__globals__["__name__"]
+        for entry in all_descriptions()
+        for function in (entry.function, entry.backward)
+        if function
+    }
+    return f'{HEADER}"""The module that defines each public function."""\n\nMODULES = {modules}\n'
+
+
 def files() -> Iterator[tuple[Path, str]]:
+    path = ROOT / "opsc/_ops/index.py"
+    yield path, tidied(index(), path)
+    for module in (opsc._ops.index, opsc):
+        importlib.reload(module)
     stubs = {"numpy": numpy_stub()} | {name: adapter_stub(name) for name in ARRAY_TYPES}
     for name, lines in stubs.items():
         path = ROOT / f"opsc/_stubs/{name}.pyi"

@@ -1,9 +1,12 @@
 """Ties each public function to its operator, and derives the other functions from the pair."""
 
+import importlib
 import inspect
+import pkgutil
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias, TypeVar
 
+from opsc import _ops
 from opsc._core import docstrings
 from opsc._core.call import Call
 from opsc._core.description import Operator
@@ -108,37 +111,30 @@ class Description:
         return adapted
 
 
-DESCRIPTIONS: dict[str, Description] = {}
+DESCRIPTIONS: dict[str, Description] = {}  # those that have been loaded
 
 
 def described_by(*operators: type[Operator]) -> Callable[[Function], Function]:
     """Makes a function public, with its NAME_backward, `vjp` and every adapter."""
 
     def register(function: Function) -> Function:
-        DESCRIPTIONS[function.__name__] = Description(function, *operators)
+        entry = DESCRIPTIONS[function.__name__] = Description(function, *operators)
+        if entry.backward:
+            function.__globals__[entry.backward.__name__] = entry.backward
         return function
 
     return register
 
 
-def numpy_functions() -> dict[str, AnyFunction]:
-    pairs = [(entry.function, entry.backward) for entry in DESCRIPTIONS.values()]
-    return {function.__name__: function for pair in pairs for function in pair if function}
+def all_descriptions() -> list[Description]:
+    """By name. `import opsc` alone loads no operator."""
+    for module in pkgutil.walk_packages(_ops.__path__, f"{_ops.__name__}."):
+        importlib.import_module(module.name)
+    return [DESCRIPTIONS[name] for name in sorted(DESCRIPTIONS)]
 
 
 def adapted_functions(
     module: str, apply: Apply, wanted: Callable[[type[Operator]], object] = lambda operator: True
 ) -> dict[str, AnyFunction]:
-    chosen = [entry for entry in DESCRIPTIONS.values() if wanted(entry.operator)]
+    chosen = [entry for entry in all_descriptions() if wanted(entry.operator)]
     return {entry.name: entry.adapt(module, apply) for entry in chosen}
-
-
-def publish(namespace: dict[str, Any], callables: dict[str, Any]) -> list[str]:
-    """Defines these in a public module, and returns their names.
-
-    Pickles refer to a function or class by its module, and only the public one is sure to stay.
-    """
-    for name, value in callables.items():
-        value.__module__ = namespace["__name__"]
-        namespace[name] = value
-    return sorted(callables)

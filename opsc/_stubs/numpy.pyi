@@ -90,10 +90,59 @@ from opsc._ops.upright.nms import nms_match as nms_match
 from opsc._ops.upright.nms import soft_nms as soft_nms
 from opsc._ops.upright.overlaps import bbox_overlaps as bbox_overlaps
 
-def psa_mask_backward(
-    grad_output: ArrayLike, psa_type: Literal["collect", "distribute"] | Int, mask_size: Ints
+def active_rotated_filter_backward(
+    grad_output: ArrayLike, input: ArrayLike, indices: ArrayLike
 ) -> Array:
-    """Return the gradient of `psa_mask` by `input`."""
+    """Return the gradient of `active_rotated_filter` by `input`."""
+
+def assign_score_withk_backward(
+    grad_output: ArrayLike,
+    scores: ArrayLike,
+    point_features: ArrayLike,
+    center_features: ArrayLike,
+    knn_idx: ArrayLike,
+    aggregate: Literal["sum", "avg", "mean", "max"] = "sum",
+) -> tuple[Array, Array, Array]:
+    """Return the gradient of `assign_score_withk` by its float arrays."""
+
+def bezier_align_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    beziers: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    aligned: bool = True,
+) -> Array:
+    """Return the gradient of `bezier_align` by `input`."""
+
+def border_align_backward(
+    grad_output: ArrayLike, input: ArrayLike, boxes: ArrayLike, pool_size: Int
+) -> Array:
+    """Return the gradient of `border_align` by `input`."""
+
+def boxes_to_corners_backward(grad_output: ArrayLike, boxes: ArrayLike) -> Array:
+    """Return the gradient of `boxes_to_corners` by `boxes`."""
+
+def carafe_backward(
+    grad_output: ArrayLike,
+    features: ArrayLike,
+    masks: ArrayLike,
+    kernel_size: Int,
+    group_size: Int = 1,
+    scale_factor: Int = 2,
+) -> tuple[Array, Array]:
+    """Return the gradient of `carafe` by `features` and `masks`."""
+
+def chamfer_distance_backward(
+    grad_output: Sequence[ArrayLike | None], points1: ArrayLike, points2: ArrayLike
+) -> tuple[Array, Array]:
+    """Return the gradient of `chamfer_distance` by `points1` and `points2`."""
+
+def convex_giou_backward(
+    grad_output: ArrayLike, pointsets: ArrayLike, polygons: ArrayLike
+) -> Array:
+    """Return the gradient of `convex_giou` by `pointsets`."""
 
 def correlation_backward(
     grad_output: ArrayLike,
@@ -111,6 +160,155 @@ def correlation_backward(
     scale: Real = 1.0,
 ) -> tuple[Array, Array]:
     """Return the gradient of `correlation` by `input1` and `input2`."""
+
+def correlation_lookup_backward(
+    grad_output: ArrayLike, input1: ArrayLike, input2: ArrayLike, coords: ArrayLike, radius: Int
+) -> tuple[Array, Array, Array]:
+    """Return the gradient of `correlation_lookup` by its float arrays."""
+
+def deform_conv2d_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    offset: ArrayLike,
+    weight: ArrayLike,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: Int = 1,
+    deform_groups: Int = 1,
+) -> tuple[Array, Array, Array]:
+    """Return the gradient of `deform_conv2d` by its float arrays."""
+
+def deform_roi_pool_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    rois: ArrayLike,
+    offset: ArrayLike | None,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    gamma: Real = 0.1,
+) -> tuple[Array, Array | None]:
+    """Return the gradient of `deform_roi_pool` by `input` and `offset`."""
+
+def diff_iou_rotated_2d_backward(
+    grad_output: ArrayLike, box1: ArrayLike, box2: ArrayLike
+) -> tuple[Array, Array]:
+    """Return the gradient of `diff_iou_rotated_2d` by `box1` and `box2`."""
+
+def diff_iou_rotated_3d_backward(
+    grad_output: ArrayLike, box1: ArrayLike, box2: ArrayLike, *, z_origin: ZOrigin = "center"
+) -> tuple[Array, Array]:
+    """Return the gradient of `diff_iou_rotated_3d` by `box1` and `box2`."""
+
+def dynamic_scatter_backward(
+    grad_output: ArrayLike,
+    feats: ArrayLike,
+    coors: ArrayLike,
+    reduce_type: Literal["max", "mean", "avg", "sum"] = "max",
+    *,
+    keep_negative: bool = False,
+) -> Array:
+    """Return the gradient of `dynamic_scatter` by `feats`."""
+
+def flow_warp_backward(
+    grad_output: ArrayLike, input: ArrayLike, flow: ArrayLike
+) -> tuple[Array, Array]:
+    """Return the gradient of `flow_warp` by `input` and `flow`."""
+
+def gather_points_backward(
+    grad_output: ArrayLike, features: ArrayLike, indices: ArrayLike
+) -> Array:
+    """Return the gradient of `gather_points` by `features`."""
+
+def grouping_operation_backward(
+    grad_output: ArrayLike, features: ArrayLike, indices: ArrayLike
+) -> Array:
+    """Return the gradient of `grouping_operation` by `features`."""
+
+def modulated_deform_conv2d_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    offset: ArrayLike,
+    mask: ArrayLike | None,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: Int = 1,
+    deform_groups: Int = 1,
+) -> tuple[Array, Array, Array | None, Array, Array | None]:
+    """Return the gradient of `modulated_deform_conv2d` by its float arrays."""
+
+def multi_scale_deformable_attn_backward(
+    grad_output: ArrayLike,
+    value: ArrayLike,
+    spatial_shapes: ArrayLike,
+    level_start_index: ArrayLike | None,
+    sampling_locations: ArrayLike,
+    attention_weights: ArrayLike,
+) -> tuple[Array, Array, Array]:
+    """Return the gradient of `multi_scale_deformable_attn` by its float arrays."""
+
+def prroi_pool_backward(
+    grad_output: ArrayLike,
+    features: ArrayLike,
+    rois: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+) -> tuple[Array, Array]:
+    """Return the gradient of `prroi_pool` by `features` and `rois`."""
+
+def psa_mask_backward(
+    grad_output: ArrayLike, psa_type: Literal["collect", "distribute"] | Int, mask_size: Ints
+) -> Array:
+    """Return the gradient of `psa_mask` by `input`."""
+
+def riroi_align_rotated_backward(
+    grad_output: ArrayLike,
+    features: ArrayLike,
+    rois: ArrayLike,
+    out_size: Ints,
+    spatial_scale: Real = 1.0,
+    num_samples: Int = 0,
+    num_orientations: Int = 8,
+    clockwise: bool = False,
+) -> Array:
+    """Return the gradient of `riroi_align_rotated` by `features`."""
+
+def roi_align_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    rois: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    pool_mode: Literal["avg", "mean", "max"] = "avg",
+    aligned: bool = True,
+) -> Array:
+    """Return the gradient of `roi_align` by `input`."""
+
+def roi_align_rotated_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    rois: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+    sampling_ratio: Int = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+) -> Array:
+    """Return the gradient of `roi_align_rotated` by `input`."""
+
+def roi_pool_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    rois: ArrayLike,
+    output_size: Ints,
+    spatial_scale: Real = 1.0,
+) -> Array:
+    """Return the gradient of `roi_pool` by `input`."""
 
 def roiaware_pool3d_backward(
     grad_output: ArrayLike,
@@ -138,28 +336,25 @@ def roiaware_pool3d_sparse_backward(
 ) -> Array:
     """Return the gradient of `roiaware_pool3d_sparse` by `pts_feature`."""
 
-def multi_scale_deformable_attn_backward(
+def roipoint_pool3d_backward(
     grad_output: ArrayLike,
-    value: ArrayLike,
-    spatial_shapes: ArrayLike,
-    level_start_index: ArrayLike | None,
-    sampling_locations: ArrayLike,
-    attention_weights: ArrayLike,
-) -> tuple[Array, Array, Array]:
-    """Return the gradient of `multi_scale_deformable_attn` by its float arrays."""
+    points: ArrayLike,
+    point_features: ArrayLike,
+    boxes: ArrayLike,
+    num_sampled_points: Int = 512,
+    *,
+    z_origin: ZOrigin = "bottom",
+) -> Array:
+    """Return the gradient of `roipoint_pool3d` by `point_features`."""
 
-def boxes_to_corners_backward(grad_output: ArrayLike, boxes: ArrayLike) -> Array:
-    """Return the gradient of `boxes_to_corners` by `boxes`."""
-
-def diff_iou_rotated_2d_backward(
-    grad_output: ArrayLike, box1: ArrayLike, box2: ArrayLike
-) -> tuple[Array, Array]:
-    """Return the gradient of `diff_iou_rotated_2d` by `box1` and `box2`."""
-
-def diff_iou_rotated_3d_backward(
-    grad_output: ArrayLike, box1: ArrayLike, box2: ArrayLike, *, z_origin: ZOrigin = "center"
-) -> tuple[Array, Array]:
-    """Return the gradient of `diff_iou_rotated_3d` by `box1` and `box2`."""
+def rotated_feature_align_backward(
+    grad_output: ArrayLike,
+    features: ArrayLike,
+    best_rbboxes: ArrayLike,
+    spatial_scale: Real = 0.125,
+    points: Int = 1,
+) -> Array:
+    """Return the gradient of `rotated_feature_align` by `features`."""
 
 def rotated_iou_loss_backward(
     grad_output: ArrayLike,
@@ -171,51 +366,13 @@ def rotated_iou_loss_backward(
 ) -> tuple[Array, Array]:
     """Return the gradient of `rotated_iou_loss` by `pred` and `target`."""
 
-def carafe_backward(
+def sample_bilinear_backward(
     grad_output: ArrayLike,
-    features: ArrayLike,
-    masks: ArrayLike,
-    kernel_size: Int,
-    group_size: Int = 1,
-    scale_factor: Int = 2,
+    input: ArrayLike,
+    coords: ArrayLike,
+    padding: Literal["zeros", "border"] = "zeros",
 ) -> tuple[Array, Array]:
-    """Return the gradient of `carafe` by `features` and `masks`."""
-
-def deform_conv2d_backward(
-    grad_output: ArrayLike,
-    input: ArrayLike,
-    offset: ArrayLike,
-    weight: ArrayLike,
-    stride: Ints = 1,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    groups: Int = 1,
-    deform_groups: Int = 1,
-) -> tuple[Array, Array, Array]:
-    """Return the gradient of `deform_conv2d` by its float arrays."""
-
-def modulated_deform_conv2d_backward(
-    grad_output: ArrayLike,
-    input: ArrayLike,
-    offset: ArrayLike,
-    mask: ArrayLike | None,
-    weight: ArrayLike,
-    bias: ArrayLike | None = None,
-    stride: Ints = 1,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    groups: Int = 1,
-    deform_groups: Int = 1,
-) -> tuple[Array, Array, Array | None, Array, Array | None]:
-    """Return the gradient of `modulated_deform_conv2d` by its float arrays."""
-
-def active_rotated_filter_backward(
-    grad_output: ArrayLike, input: ArrayLike, indices: ArrayLike
-) -> Array:
-    """Return the gradient of `active_rotated_filter` by `input`."""
-
-def tin_shift_backward(grad_output: ArrayLike, input: ArrayLike, shift: ArrayLike) -> Array:
-    """Return the gradient of `tin_shift` by `input`."""
+    """Return the gradient of `sample_bilinear` by `input` and `coords`."""
 
 def sigmoid_focal_loss_backward(
     grad_output: ArrayLike,
@@ -239,189 +396,6 @@ def softmax_focal_loss_backward(
 ) -> Array:
     """Return the gradient of `softmax_focal_loss` by `input`."""
 
-def correlation_lookup_backward(
-    grad_output: ArrayLike, input1: ArrayLike, input2: ArrayLike, coords: ArrayLike, radius: Int
-) -> tuple[Array, Array, Array]:
-    """Return the gradient of `correlation_lookup` by its float arrays."""
-
-def flow_warp_backward(
-    grad_output: ArrayLike, input: ArrayLike, flow: ArrayLike
-) -> tuple[Array, Array]:
-    """Return the gradient of `flow_warp` by `input` and `flow`."""
-
-def sample_bilinear_backward(
-    grad_output: ArrayLike,
-    input: ArrayLike,
-    coords: ArrayLike,
-    padding: Literal["zeros", "border"] = "zeros",
-) -> tuple[Array, Array]:
-    """Return the gradient of `sample_bilinear` by `input` and `coords`."""
-
-def assign_score_withk_backward(
-    grad_output: ArrayLike,
-    scores: ArrayLike,
-    point_features: ArrayLike,
-    center_features: ArrayLike,
-    knn_idx: ArrayLike,
-    aggregate: Literal["sum", "avg", "mean", "max"] = "sum",
-) -> tuple[Array, Array, Array]:
-    """Return the gradient of `assign_score_withk` by its float arrays."""
-
-def gather_points_backward(
-    grad_output: ArrayLike, features: ArrayLike, indices: ArrayLike
-) -> Array:
-    """Return the gradient of `gather_points` by `features`."""
-
-def grouping_operation_backward(
-    grad_output: ArrayLike, features: ArrayLike, indices: ArrayLike
-) -> Array:
-    """Return the gradient of `grouping_operation` by `features`."""
-
-def three_interpolate_backward(
-    grad_output: ArrayLike, features: ArrayLike, indices: ArrayLike, weight: ArrayLike
-) -> Array:
-    """Return the gradient of `three_interpolate` by `features`."""
-
-def stack_group_points_backward(
-    grad_output: ArrayLike,
-    features: ArrayLike,
-    indices: ArrayLike,
-    feature_counts: ArrayLike,
-    index_counts: ArrayLike,
-) -> Array:
-    """Return the gradient of `stack_group_points` by `features`."""
-
-def chamfer_distance_backward(
-    grad_output: Sequence[ArrayLike | None], points1: ArrayLike, points2: ArrayLike
-) -> tuple[Array, Array]:
-    """Return the gradient of `chamfer_distance` by `points1` and `points2`."""
-
-def roipoint_pool3d_backward(
-    grad_output: ArrayLike,
-    points: ArrayLike,
-    point_features: ArrayLike,
-    boxes: ArrayLike,
-    num_sampled_points: Int = 512,
-    *,
-    z_origin: ZOrigin = "bottom",
-) -> Array:
-    """Return the gradient of `roipoint_pool3d` by `point_features`."""
-
-def dynamic_scatter_backward(
-    grad_output: ArrayLike,
-    feats: ArrayLike,
-    coors: ArrayLike,
-    reduce_type: Literal["max", "mean", "avg", "sum"] = "max",
-    *,
-    keep_negative: bool = False,
-) -> Array:
-    """Return the gradient of `dynamic_scatter` by `feats`."""
-
-def convex_giou_backward(
-    grad_output: ArrayLike, pointsets: ArrayLike, polygons: ArrayLike
-) -> Array:
-    """Return the gradient of `convex_giou` by `pointsets`."""
-
-def bezier_align_backward(
-    grad_output: ArrayLike,
-    input: ArrayLike,
-    beziers: ArrayLike,
-    output_size: Ints,
-    spatial_scale: Real = 1.0,
-    sampling_ratio: Int = 0,
-    aligned: bool = True,
-) -> Array:
-    """Return the gradient of `bezier_align` by `input`."""
-
-def border_align_backward(
-    grad_output: ArrayLike, input: ArrayLike, boxes: ArrayLike, pool_size: Int
-) -> Array:
-    """Return the gradient of `border_align` by `input`."""
-
-def prroi_pool_backward(
-    grad_output: ArrayLike,
-    features: ArrayLike,
-    rois: ArrayLike,
-    output_size: Ints,
-    spatial_scale: Real = 1.0,
-) -> tuple[Array, Array]:
-    """Return the gradient of `prroi_pool` by `features` and `rois`."""
-
-def roi_align_backward(
-    grad_output: ArrayLike,
-    input: ArrayLike,
-    rois: ArrayLike,
-    output_size: Ints,
-    spatial_scale: Real = 1.0,
-    sampling_ratio: Int = 0,
-    pool_mode: Literal["avg", "mean", "max"] = "avg",
-    aligned: bool = True,
-) -> Array:
-    """Return the gradient of `roi_align` by `input`."""
-
-def roi_pool_backward(
-    grad_output: ArrayLike,
-    input: ArrayLike,
-    rois: ArrayLike,
-    output_size: Ints,
-    spatial_scale: Real = 1.0,
-) -> Array:
-    """Return the gradient of `roi_pool` by `input`."""
-
-def deform_roi_pool_backward(
-    grad_output: ArrayLike,
-    input: ArrayLike,
-    rois: ArrayLike,
-    offset: ArrayLike | None,
-    output_size: Ints,
-    spatial_scale: Real = 1.0,
-    sampling_ratio: Int = 0,
-    gamma: Real = 0.1,
-) -> tuple[Array, Array | None]:
-    """Return the gradient of `deform_roi_pool` by `input` and `offset`."""
-
-def roi_align_rotated_backward(
-    grad_output: ArrayLike,
-    input: ArrayLike,
-    rois: ArrayLike,
-    output_size: Ints,
-    spatial_scale: Real = 1.0,
-    sampling_ratio: Int = 0,
-    aligned: bool = True,
-    clockwise: bool = False,
-) -> Array:
-    """Return the gradient of `roi_align_rotated` by `input`."""
-
-def riroi_align_rotated_backward(
-    grad_output: ArrayLike,
-    features: ArrayLike,
-    rois: ArrayLike,
-    out_size: Ints,
-    spatial_scale: Real = 1.0,
-    num_samples: Int = 0,
-    num_orientations: Int = 8,
-    clockwise: bool = False,
-) -> Array:
-    """Return the gradient of `riroi_align_rotated` by `features`."""
-
-def rotated_feature_align_backward(
-    grad_output: ArrayLike,
-    features: ArrayLike,
-    best_rbboxes: ArrayLike,
-    spatial_scale: Real = 0.125,
-    points: Int = 1,
-) -> Array:
-    """Return the gradient of `rotated_feature_align` by `features`."""
-
-def sparse_to_dense_backward(
-    grad_output: ArrayLike,
-    features: ArrayLike,
-    coords: ArrayLike,
-    spatial_shape: Ints,
-    batch_size: Int = 1,
-) -> Array:
-    """Return the gradient of `sparse_to_dense` by `features`."""
-
 def sparse_conv_backward(
     grad_output: ArrayLike,
     features: ArrayLike,
@@ -435,3 +409,29 @@ def sparse_max_pool_backward(
     grad_output: ArrayLike, features: ArrayLike, neighbours: ArrayLike, *, initial: Real = 0.0
 ) -> Array:
     """Return the gradient of `sparse_max_pool` by `features`."""
+
+def sparse_to_dense_backward(
+    grad_output: ArrayLike,
+    features: ArrayLike,
+    coords: ArrayLike,
+    spatial_shape: Ints,
+    batch_size: Int = 1,
+) -> Array:
+    """Return the gradient of `sparse_to_dense` by `features`."""
+
+def stack_group_points_backward(
+    grad_output: ArrayLike,
+    features: ArrayLike,
+    indices: ArrayLike,
+    feature_counts: ArrayLike,
+    index_counts: ArrayLike,
+) -> Array:
+    """Return the gradient of `stack_group_points` by `features`."""
+
+def three_interpolate_backward(
+    grad_output: ArrayLike, features: ArrayLike, indices: ArrayLike, weight: ArrayLike
+) -> Array:
+    """Return the gradient of `three_interpolate` by `features`."""
+
+def tin_shift_backward(grad_output: ArrayLike, input: ArrayLike, shift: ArrayLike) -> Array:
+    """Return the gradient of `tin_shift` by `input`."""

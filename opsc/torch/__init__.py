@@ -23,7 +23,7 @@ import numpy as _np
 
 from opsc import _extras
 from opsc._core import checks as _checks
-from opsc._core import registry as _registry
+from opsc._imports import publish as _publish
 from opsc._ops.points.voxelization import count_cells as _count_cells
 
 _extras.require("torch", "torch")
@@ -783,4 +783,4 @@ if _t.TYPE_CHECKING:
     from opsc._stubs.torch import *  # noqa: F403
 else:
     _modules = {k: v for k, v in globals().items() if isinstance(v, type) and k[0] != "_"}
-    __all__ = _registry.publish(globals(), _modules | _FUNCTIONS)
+    __all__ = _publish(globals(), _modules | _FUNCTIONS)

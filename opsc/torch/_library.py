@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from opsc._core.description import Operator, Unknown, make_plan
-from opsc._core.registry import DESCRIPTIONS
+from opsc._core.registry import all_descriptions
 from opsc._core.state import pack_state, restore_state, state_size
 from opsc.torch._tensors import (
     TO_NUMPY,
@@ -177,7 +177,7 @@ class Registration:
 
 REGISTRATIONS = {
     operator.name: Registration(operator)
-    for description in DESCRIPTIONS.values()
+    for description in all_descriptions()
     for operator in description.operators
 }
 

@@ -2,7 +2,7 @@
 
 from cases import Case
 
-from opsc._core.registry import DESCRIPTIONS
+from opsc._core.registry import all_descriptions
 
 from . import (
     attention,
@@ -34,6 +34,7 @@ FAMILIES = (
 RECORDS = {record.name: record for family in FAMILIES for record in family.RECORDS}
 CASES = [case for record in RECORDS.values() for case in record.cases]
 DIFFERENTIABLE = [case for case in CASES if case.differentiable]
+DESCRIPTIONS = {entry.name: entry for entry in all_descriptions()}
 # The first case of each operator that a function may run.
 _BY_KIND = {
     DESCRIPTIONS[case.name].bind([], case.arrays | case.options)[0].name: case

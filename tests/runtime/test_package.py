@@ -33,7 +33,7 @@ def module(request):
 def public_callables(module):
     return {
         name: value
-        for name, value in sorted(vars(module).items())
+        for name, value in inspect.getmembers(module)
         if callable(value) and name[0] != "_"
     }
 
@@ -102,6 +102,18 @@ loaded = {name.split(".")[0] for name in set(sys.modules) - before}
 print(loaded - sys.stdlib_module_names - {"numpy"})
 """
     assert python("-c", script) == "{'opsc'}\n"
+
+
+@pytest.mark.native
+def test_an_operator_is_loaded_when_it_is_named(python):
+    script = """
+import pickle, sys, opsc
+print(set(opsc.__all__) <= set(dir(opsc)), hasattr(opsc, "nsm"), "opsc._core.call" in sys.modules)
+backward = pickle.loads(b"copsc\\ncorrelation_backward\\n.")
+print(backward is opsc.correlation_backward, opsc.correlation.__module__, opsc.ext.__name__)
+print("opsc._ops.sparse" in sys.modules)
+"""
+    assert python("-c", script) == "True False False\nTrue opsc opsc.ext\nFalse\n"
 
 
 @pytest.mark.native
