@@ -164,13 +164,14 @@ def pairwise_iou(
 def bbox_overlaps(
     boxes1: Array, boxes2: Array, aligned: bool, over_first: bool, offset: float, output: Array, /
 ) -> None: ...
-def rank_scores(scores: Array, order: Array, /) -> None: ...
+def rank_scores(scores: Array, order: Array, /) -> int: ...
 def nms(
-    boxes: Array, starts_group: Array, threshold: float, offset: float, leaders: Array, /
-) -> None: ...
+    boxes: Array, order: Array, starts_group: Array | None, threshold: float, offset: float, leaders: Array | None, /
+) -> list[Array]: ...
 def soft_nms(
     boxes: Array,
-    starts_group: Array,
+    order: Array,
+    starts_group: Array | None,
     threshold: float,
     offset: float,
     method: int,

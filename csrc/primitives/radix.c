@@ -54,7 +54,7 @@ keyed *radix_sort(keyed *items, keyed *spare, isize count, int bits) {
     const int workers = parallel_workers(6 * (double)count);
     const isize chunks = workers < 3 ? 1 : imin(workers, MOST_CHUNKS);
     // Each pass also clears and sums a count for every digit, so a few items get narrow ones.
-    const isize widest = imin(iclamp(bits_for((uint64_t)count) - 2, 4, MOST_DIGIT_BITS),
+    const isize widest = imin(iclamp(bits_for((uint64_t)count) - 1, 4, MOST_DIGIT_BITS),
                               bits_for((uint64_t)(COUNTERS / chunks)) - 1);
     const int width = (int)ceil_div(bits, imax(ceil_div(bits, widest), 1));
     isize counters[COUNTERS];

@@ -51,13 +51,17 @@ WRAPPER(rank_scores) {
     rank_args args = {0};
     args.scores = take_input(call, "scores", REAL, "n");
     args.order = take_output(call, "order", INT64, "n");
+    bool has_nan = false;
+    args.has_nan = &has_nan;
     RUN_KERNEL(call, rank_scores, &args);
+    return_integer(call, has_nan);
 }
 
 static nms_args take_rivals(call *call) {
     nms_args args = {0};
     args.boxes = take_input(call, "boxes", REAL, "nf");
-    args.starts_group = take_input(call, "starts_group", BOOL, "n");
+    args.order = take_input(call, "order", INT64, "n");
+    args.starts_group = take_optional_input(call, "starts_group", BOOL, "n");
     args.threshold = take_double(call, "threshold");
     args.offset = take_double(call, "offset");
     const isize fields = args.boxes.shape[1];
@@ -68,8 +72,12 @@ static nms_args take_rivals(call *call) {
 
 WRAPPER(nms) {
     nms_args args = take_rivals(call);
-    args.leaders = take_output(call, "leaders", INT64, "n");
+    kept_boxes kept = {0};
+    if (!take_none(call)) // the kernel runs even without this output
+        args.leaders = take_output(call, "leaders", INT64, "n");
+    args.kept = &kept;
     RUN_KERNEL(call, nms, &args);
+    return_array(call, INT64, kept.indices, kept.count);
 }
 
 WRAPPER(soft_nms) {

@@ -11,7 +11,7 @@
 static status run_core(const nms_args *args, rivalry rivals, scratch *memory) {
     rivals.starts_group = &args->starts_group;
     rivals.threshold = args->threshold;
-    if (args->leaders.data)
+    if (args->kept)
         return KERNEL(suppress)(&rivals, args->leaders.data, memory);
     return KERNEL(decay_scores)(&rivals, args->rule, args->scores.data, memory);
 }
@@ -161,8 +161,48 @@ static status suppress_quadris(const nms_args *args, scratch *memory) {
                     memory);
 }
 
-status KERNEL(nms)(const nms_args *args, scratch *memory) {
+static status suppress_in_order(const nms_args *args, scratch *memory) {
     if (args->boxes.shape[1] == QUADRI_FIELDS)
         return suppress_quadris(args, memory);
     return (args->boxes.shape[1] == 4 ? suppress_upright : suppress_rotated)(args, memory);
+}
+
+status KERNEL(nms)(const nms_args *args, scratch *memory) {
+    const isize count = args->boxes.shape[0], fields = args->boxes.shape[1];
+    int64_t *order = SCRATCH_ARRAY(memory, int64_t, count);
+    int64_t *leaders = SCRATCH_ARRAY(memory, int64_t, args->kept ? count : 0);
+    real *boxes = SCRATCH_ARRAY(memory, real, count * fields);
+    if (memory->exhausted)
+        return STATUS_NO_MEMORY;
+    const matrix given = as_matrix(&args->boxes);
+    for (isize i = 0; i < count; i++) {
+        order[i] = READ_ONCE((const int64_t *)args->order.data + i * args->order.stride[0]);
+        if (order[i] < 0 || order[i] >= count)
+            return STATUS_BAD_INDEX;
+        if (fields == 4 && given.column_stride == 1)
+            memcpy(boxes + 4 * i, matrix_at(given, order[i], 0), 4 * sizeof(real));
+        else
+            for (isize field = 0; field < fields; field++)
+                boxes[i * fields + field] = *matrix_at(given, order[i], field);
+    }
+
+    bool never = false;
+    nms_args ordered = *args;
+    ordered.boxes = (tensor){boxes, {count, fields}, {fields, 1}};
+    ordered.leaders.data = leaders;
+    if (!args->starts_group.data)
+        ordered.starts_group = (tensor){.data = &never, .shape = {count}};
+    const status result = suppress_in_order(&ordered, memory);
+    if (result != STATUS_OK || !args->kept)
+        return result;
+
+    for (isize i = 0; args->leaders.data && i < count; i++)
+        ((int64_t *)args->leaders.data)[order[i]] = order[leaders[i]];
+    isize kept = 0;
+    for (isize i = 0; i < count; i++) {
+        order[kept] = order[i];
+        kept += leaders[i] == i;
+    }
+    *args->kept = (kept_boxes){order, kept};
+    return STATUS_OK;
 }

@@ -3,14 +3,20 @@
 #include "primitives/suppression/decay.h"
 #include "runtime/dispatch.h"
 
-// The boxes come grouped by label. For hard suppression, scores fall within a group.
+typedef struct {
+    const int64_t *indices; // in scratch memory, in the order that was given
+    isize count;
+} kept_boxes;
+
 typedef struct {
     tensor boxes;        // (N, 4) upright, (N, 5) rotated, or (N, 8) quadrilaterals
-    tensor starts_group; // (N,) bool: whether a box's label differs from the one before
+    tensor order;        // (N,) int64: by label and, for hard suppression, then by falling score
+    tensor starts_group; // (N,) bool, optional: whether a label in that order is a new one
     double threshold;    // only an IoU above it counts
     double offset;       // added to the sides of upright boxes
-    tensor leaders;      // hard: (N,) int64, each box's suppressor, or itself
-    tensor scores;       // soft: (N,) float64, changed in place
+    kept_boxes *kept;    // hard
+    tensor leaders;      // hard, optional: (N,) int64, each box's suppressor, or itself
+    tensor scores;       // soft: (N,) float64, in that order, changed in place
     decay rule;          // soft
 } nms_args;
 

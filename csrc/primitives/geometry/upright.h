@@ -19,7 +19,18 @@ INLINE upright_lanes as_upright(const dvec fields[4], double offset) {
 }
 
 INLINE upright_lanes gather_upright(matrix boxes, const isize rows[DLANES], double offset) {
+    _Static_assert(4 % DLANES == 0, "a box is whole vectors");
     dvec fields[4];
+    if (boxes.column_stride == 1) {
+        UNROLL
+        for (int field = 0; field < 4; field += DLANES) {
+            UNROLL
+            for (int lane = 0; lane < DLANES; lane++)
+                fields[field + lane] = dvec_load_reals(matrix_at(boxes, rows[lane], field));
+            dvec_transpose(fields + field);
+        }
+        return as_upright(fields, offset);
+    }
     UNROLL
     for (int field = 0; field < 4; field++) {
         dvec values = {0};

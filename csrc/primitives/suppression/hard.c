@@ -10,9 +10,11 @@
 
 #include <stdatomic.h>
 
-enum { WAVE = SIEVE_SIZE, SIFTED_TOGETHER = 128, SIFTS_PER_TREE_ITEM = 16 };
+// A group of up to LONG_WAVE shapes is settled at once, unless over FEW_SURVIVORS turn up early.
+enum { WAVE = SIEVE_SIZE, LONG_WAVE = 1024, FEW_SURVIVORS = 96 };
+enum { SIFTED_TOGETHER = 128, SIFTS_PER_TREE_ITEM = 16 };
 
-_Static_assert(WAVE % FAN == 0, "the survivors' bounds are whole blocks");
+_Static_assert(64 % FAN == 0, "a word of bits is whole blocks");
 
 typedef struct {
     rivalry rivals;
@@ -20,7 +22,6 @@ typedef struct {
     range group;
     isize settled; // shapes before this one are decided
     isize survivors[WAVE], survivor_count;
-    bounds_block survivor_bounds[WAVE / FAN];
 
     sieve *sieve;
     double least_share;
@@ -33,15 +34,23 @@ INLINE int64_t leader_of(const wave_job *job, isize index) {
     return atomic_load_explicit(&job->leaders[index], memory_order_relaxed);
 }
 
-// The earliest survivor wins, whichever thread comes first.
-static void suppress_queued(const wave_job *job, pair_queue *queue) {
+// Lists the queued pairs that overlap too much. That spares the caller a branch that is a coin
+// toss.
+INLINE isize find_hits(const wave_job *job, pair_queue *queue, isize hits[QUEUE_SIZE]) {
     const isize count = queue->count ? job->rivals.measure(queue, job->rivals.shapes) : 0;
-    isize hits[QUEUE_SIZE], hit_count = 0; // listed first, to spare a branch that is a coin toss
+    isize hit_count = 0;
     for (isize i = 0; i < count; i++) {
         hits[hit_count] = i;
         hit_count += queue->overlap[i] > job->rivals.threshold;
     }
-    for (isize i = 0; i < hit_count; i++) {
+    return hit_count;
+}
+
+// The earliest survivor wins, whichever thread comes first.
+static void suppress_queued(const wave_job *job, pair_queue *queue) {
+    isize hits[QUEUE_SIZE];
+    const isize count = find_hits(job, queue, hits);
+    for (isize i = 0; i < count; i++) {
         // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.*): each hit was written, then counted
         const isize survivor = queue->first[hits[i]], other = queue->second[hits[i]];
         int64_t leader = leader_of(job, other);
@@ -51,25 +60,81 @@ static void suppress_queued(const wave_job *job, pair_queue *queue) {
     }
 }
 
-static void settle_wave(wave_job *job) {
+// The live shapes that one thread settles among themselves. Bit i of `live` stands for members[i].
+typedef struct {
+    isize count, members[LONG_WAVE];
+    bounds_block blocks[LONG_WAVE / FAN];
+    uint64_t live[LONG_WAVE / 64];
+} wave;
+
+static void gather_wave(wave_job *job, isize most, wave *w) {
+    isize count = 0;
+    for (; job->settled < job->group.end && count < most; job->settled++) {
+        w->members[count] = job->settled;
+        count += leader_of(job, job->settled) == job->settled;
+    }
+    for (isize i = 0; i < round_up(count, 64); i++)
+        set_bounds(w->blocks, i, i < count ? job->rivals.bounds[w->members[i]] : NO_BOUNDS);
+    for (isize i = 0; i < count; i += 64)
+        w->live[i / 64] = count - i < 64 ? ((uint64_t)1 << (count - i)) - 1 : UINT64_MAX;
+    w->count = count;
+}
+
+// The queue's pairs are one survivor and the members at these places.
+static void strike_queued(const wave_job *job, wave *w, pair_queue *queue, const isize *places) {
+    isize hits[QUEUE_SIZE];
+    const isize count = find_hits(job, queue, hits);
+    for (isize i = 0; i < count; i++) {
+        // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.*): as above
+        const size_t place = (size_t)places[hits[i]];
+        atomic_store_explicit(&job->leaders[w->members[place]], queue->first[0],
+                              memory_order_relaxed);
+        w->live[place / 64] &= ~((uint64_t)1 << place % 64);
+    }
+}
+
+// The live members lie in the words from `first` on.
+static void strike_rivals(const wave_job *job, wave *w, isize survivor, isize first) {
+    const bounds own = job->rivals.bounds[survivor];
+    isize places[QUEUE_SIZE];
     pair_queue queue;
     queue.count = 0;
+    for (isize word = first; 64 * word < w->count; word++) {
+        uint64_t bits = 0;
+        UNROLL
+        for (isize i = 0; i < 64 / FAN; i++)
+            bits |= (uint64_t)touching(&w->blocks[64 / FAN * word + i], own) << FAN * i;
+        for (bits &= w->live[word]; bits; bits &= bits - 1) {
+            const isize place = places[queue.count] = 64 * word + __builtin_ctzll(bits);
+            if (enqueue(&queue, survivor, w->members[place]))
+                strike_queued(job, w, &queue, places);
+        }
+    }
+    strike_queued(job, w, &queue, places);
+}
+
+static isize count_live(const wave *w) {
+    isize count = 0;
+    for (isize word = 0; 64 * word < w->count; word++)
+        count += __builtin_popcountll(w->live[word]);
+    return count;
+}
+
+// Each survivor is tested against all the members after it, so the work follows the survivors.
+static void settle_wave(wave_job *job, isize most) {
+    wave w;
+    gather_wave(job, most, &w);
     job->survivor_count = 0;
-    for (isize seen = 0; job->settled < job->group.end && seen < WAVE; job->settled++) {
-        const isize index = job->settled;
-        if (leader_of(job, index) != index)
-            continue;
-        seen++;
-        const bounds own = job->rivals.bounds[index];
-        for (isize first = 0; first < job->survivor_count; first += FAN)
-            for (unsigned bits = touching(&job->survivor_bounds[first / FAN], own); bits;)
-                if (enqueue(&queue, job->survivors[first + pop_bit(&bits)], index))
-                    suppress_queued(job, &queue);
-        suppress_queued(job, &queue);
-        if (leader_of(job, index) == index) {
-            set_bounds(job->survivor_bounds, job->survivor_count, own);
-            job->survivors[job->survivor_count++] = index;
-            pad_bounds(job->survivor_bounds, job->survivor_count);
+    for (isize word = 0; 64 * word < w.count; word++) {
+        while (w.live[word]) {
+            const isize survivor = w.members[64 * word + __builtin_ctzll(w.live[word])];
+            if (job->survivor_count == FEW_SURVIVORS && count_live(&w) > WAVE - FEW_SURVIVORS) {
+                job->settled = survivor;
+                return;
+            }
+            w.live[word] &= w.live[word] - 1;
+            job->survivors[job->survivor_count++] = survivor;
+            strike_rivals(job, &w, survivor, word);
         }
     }
 }
@@ -150,7 +215,7 @@ static void suppress_by_sieve(wave_job *job) {
             live_count += (index >= job->settled) & (leader_of(job, index) == index);
         }
         parallel_for(parallel_workers(25 * (double)live_count), live_count, sift_later, job);
-        settle_wave(job);
+        settle_wave(job, WAVE);
     }
 }
 
@@ -176,7 +241,7 @@ static void search_tree(const void *context, range survivors, int worker) {
 
 static void suppress_by_tree(wave_job *job) {
     KERNEL(index_rivals)(job->index, &job->rivals, job->group);
-    for (; job->settled < job->group.end; settle_wave(job))
+    for (; job->settled < job->group.end; settle_wave(job, WAVE))
         parallel_for(parallel_workers(500 * (double)job->survivor_count), job->survivor_count,
                      search_tree, job);
 }
@@ -201,7 +266,7 @@ static void suppress_group(const void *context, range group, workspace *w) {
     job.index = &w->index;
     for (isize i = group.begin; i < group.end; i++)
         all->leaders[i] = i;
-    settle_wave(&job);
+    settle_wave(&job, range_size(group) <= LONG_WAVE ? LONG_WAVE : WAVE);
     if (job.settled < group.end)
         suppress_by_sieve(&job);
     if (job.settled < group.end)

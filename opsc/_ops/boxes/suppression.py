@@ -33,13 +33,15 @@ def _with_ties_by_index(order: Array, values: Array) -> Array:
 
 def rank(scores: Array) -> Array:
     """The indices by falling score, with ties by lower index."""
-    if len(scores) and math.isnan(scores[scores.argmax()]):
-        raise ValueError("scores must not hold NaN")
-    if scores.dtype not in (np.float32, np.float64):
+    if scores.dtype.char in "fd" and scores.dtype.isnative:
+        order = np.empty(len(scores), np.int64)
+        has_nan = _opsc.rank_scores(scores, order)
+    else:
         scores = scores.copy()  # NumPy's sort can leave an array that changes under it
-        return _with_ties_by_index(scores.argsort()[::-1].copy(), scores)
-    order = np.empty(len(scores), np.int64)
-    _opsc.rank_scores(scores, order)
+        order = _with_ties_by_index(scores.argsort()[::-1].copy(), scores)
+        has_nan = len(order) and math.isnan(scores[order[0]])
+    if has_nan:
+        raise ValueError("scores must not hold NaN")
     return order
 
 
@@ -50,23 +52,15 @@ def _stable_order(labels: Array) -> Array:
     return _with_ties_by_index(labels.argsort(), labels)
 
 
-def group_by_label(order: Array, labels: Array | None) -> tuple[Array, Array]:
+def group_by_label(order: Array, labels: Array | None) -> tuple[Array, Array | None]:
     """The indices with equal labels together, and whether each one starts a group."""
-    starts_group = np.zeros(len(order), bool)
-    if labels is not None:
-        ranked = labels[order]
-        by_label = _stable_order(ranked)
-        order, grouped = order[by_label], ranked[by_label]
-        starts_group[1:] = grouped[1:] != grouped[:-1]
-    return order, starts_group
-
-
-def _leaders_in_order(
-    boxes: Array, order: Array, starts_group: Array, threshold: float, offset: float
-) -> Array:
-    leaders = np.empty(len(order), np.int64)
-    _opsc.nms(boxes.take(order, 0), starts_group, threshold, offset, leaders)
-    return leaders
+    if labels is None:
+        return order, None
+    ranked = labels[order]
+    by_label = _stable_order(ranked)
+    grouped, starts_group = ranked[by_label], np.zeros(len(order), bool)
+    starts_group[1:] = grouped[1:] != grouped[:-1]
+    return order[by_label], starts_group
 
 
 def find_leaders(
@@ -75,7 +69,7 @@ def find_leaders(
     """For each box, the index of the best kept box with an IoU above `threshold`, or its own."""
     order, starts_group = group_by_label(ranking, labels)
     leaders = np.empty(len(order), np.int64)
-    leaders[order] = order[_leaders_in_order(boxes, order, starts_group, threshold, offset)]
+    _opsc.nms(boxes, order, starts_group, threshold, offset, leaders)
     return leaders
 
 
@@ -84,11 +78,6 @@ def suppress(
 ) -> Array:
     """The indices of the boxes that are kept, by falling score."""
     ranking = rank(scores)
-    order, starts_group = group_by_label(ranking, labels)
-    leaders = _leaders_in_order(boxes, order, starts_group, threshold, offset)
-    kept = order[leaders == np.arange(len(leaders))]
     if labels is None:
-        return kept
-    is_kept = np.zeros(len(ranking), bool)
-    is_kept[kept] = True
-    return ranking[is_kept[ranking]]
+        return _opsc.nms(boxes, ranking, None, threshold, offset, None)[0]
+    return ranking[find_leaders(boxes, ranking, labels, threshold, offset)[ranking] == ranking]

@@ -136,7 +136,8 @@ class SoftNms(Operator):
         order, starts_group = group_by_label(np.arange(len(scores)), labels)
         in_order, decayed = scores[order].astype(np.float64), np.empty(len(scores))
         _opsc.soft_nms(
-            boxes.take(order, 0),
+            boxes,
+            order,
             starts_group,
             self._least_overlap(),
             float(self.offset),
