@@ -69,7 +69,7 @@ GRADIENTS = {
     ),
     "roiaware_pool3d": lambda: (rows([0, 0, 0, 4, 4, 4, 0], 200_000), full(1, 3), full(1, 1), 1),
     "sample_bilinear": lambda: (full(1, 1, 300, 300), full(1, 2, 1000, 1000, value=1.3)),
-    "flow_warp": lambda: (full(1, 1, 700, 700), onto_one_pixel(700)[:, ::-1]),
+    "flow_warp": lambda: (full(1, 5, 700, 700), onto_one_pixel(700)[:, ::-1]),
     "roi_align": lambda: (SMALL, rows([0, 1, 1, 2.3, 2.3], 200_000), 1),
     "roi_align, many bins": lambda: (SMALL, [[0, 1.1, 1.1, 1.2, 1.2]], 500),
     "roi_pool": lambda: (SMALL, rows([0, 1, 1, 2, 2], 200_000), 1),

@@ -124,6 +124,22 @@ def test_sampling_a_batch_in_slices(random):
         assert_same_bits(both(slice(None)), each)
 
 
+@pytest.mark.parametrize("channels", [1, 4, 5])
+@pytest.mark.parametrize("spread", [0.4, 50])
+def test_sampling_smooth_and_scattered_points_in_bands(channels, spread, dtype, isa, random):
+    coords = np.indices((37, 300))[::-1] + spread * random.standard_normal((2, 2, 37, 300))
+    arrays = {
+        "input": random.standard_normal((2, channels, 37, 290)),
+        "coords": coords.astype("f4"),
+    }
+    case, results = case_of("sample_bilinear", arrays), []
+    for threads in (1, 3, 64):
+        opsc.set_num_threads(threads)
+        results.append(case.run(case.inputs(dtype)))
+        assert_same_bits(results[-1], results[0])
+    assert_matches(results[0], case.expected, dtype)
+
+
 def test_lookup_at_whole_pixels_is_correlation(dtype, isa, random):
     first, second = random.standard_normal((2, 1, 40, 9, 50)).astype(dtype)
     grid = np.indices((9, 50), dtype)[None, ::-1]

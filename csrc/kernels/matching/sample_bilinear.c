@@ -2,10 +2,11 @@
 // channel. With enough channels and points, vectors run across the channels of a packed copy.
 // Otherwise they run across the points, and read each plane in place.
 //
-// The input's gradient is gathered, a row of the image at a time, from the points that meet that
-// row. It therefore splits over many threads even for one image with one channel.
+// The input's gradient is gathered, a row or a band of the image at a time, from the points that
+// meet it. It therefore splits over many threads even for one image with one channel.
 #include "kernels/matching/sample_bilinear.h"
 
+#include "primitives/bilinear/thin_spread.h"
 #include "primitives/bilinear/windows.h"
 #include "runtime/budgets.h"
 #include "runtime/parallel.h"
@@ -13,6 +14,7 @@
 enum {
     RUN_VECTORS = 8,
     RUN = RUN_VECTORS * LANES,
+    ROWS_AHEAD = 4,
     SIDE = 2,
     TAPS = SIDE * SIDE,
     // Fewer points than one for this many pixels do not repay a copy of the image.
@@ -31,49 +33,64 @@ typedef struct {
     real *weights;      // likewise: [point][tap]
 } sample_job;
 
-// For reading planes in place. An offset is valid even where its tap is outside.
+// For reading planes in place. In each of its two rows, a point reads two adjacent pixels. Beyond
+// an edge it reads the nearest two: at x = -1 those are 0 and 1, and its right tap is then their
+// first.
 typedef struct {
-    bool all_inside; // then only the first tap's offsets are set
-    vec_mask inside[TAPS];
-    isize offset[TAPS][LANES];
+    bool all_inside;
+    vec_mask inside[TAPS], moved;
+    isize offset[SIDE][LANES];
 } places;
+
+INLINE vec_int32 clamped(vec_int32 pixel, int32_t last) {
+    return (pixel & (pixel > 0) & (pixel < last)) | (last & (pixel >= last));
+}
 
 INLINE void find_places(const tensor *input, const taps *t, places *p) {
     const int32_t height = (int32_t)input->shape[2], width = (int32_t)input->shape[3];
-    vec_int32 inside[TAPS];
     UNROLL
     for (int tap = 0; tap < TAPS; tap++) {
         const vec_int32 y = t->y.pixel + tap / 2, x = t->x.pixel + tap % 2;
-        inside[tap] = (y >= 0) & (y < height) & (x >= 0) & (x < width);
-        p->inside[tap] = __builtin_convertvector(inside[tap], vec_mask);
+        p->inside[tap] =
+            __builtin_convertvector((y >= 0) & (y < height) & (x >= 0) & (x < width), vec_mask);
     }
     p->all_inside = !vec_bits(~(p->inside[0] & p->inside[TAPS - 1]));
-    for (int tap = 0; tap < (p->all_inside ? 1 : TAPS); tap++) {
-        const vec_int32 y = (t->y.pixel + tap / 2) & inside[tap],
-                        x = (t->x.pixel + tap % 2) & inside[tap];
+    const vec_int32 x = clamped(t->x.pixel, (int32_t)imax(width - 2, 0));
+    p->moved = __builtin_convertvector(x != t->x.pixel, vec_mask);
+    for (int row = 0; row < (p->all_inside ? 1 : SIDE); row++) {
+        const vec_int32 y = clamped(t->y.pixel + row, (int32_t)imax(height - 1, 0));
         for (int lane = 0; lane < LANES; lane++)
-            p->offset[tap][lane] = y[lane] * input->stride[2] + x[lane] * input->stride[3];
+            p->offset[row][lane] = y[lane] * input->stride[2] + x[lane] * input->stride[3];
+    }
+}
+
+INLINE void read_pairs(const tensor *input, const real *plane, const isize offsets[LANES],
+                       vec pair[2]) {
+    if (input->shape[2] == 0 || input->shape[3] == 0) {
+        pair[0] = pair[1] = (vec){0};
+    } else if (input->stride[3] == 1 && input->shape[3] > 1) {
+        vec_load_pairs(plane, offsets, pair);
+    } else {
+        pair[0] = vec_gather(plane, offsets);
+        pair[1] = vec_gather(plane + (input->shape[3] > 1 ? input->stride[3] : 0), offsets);
     }
 }
 
 INLINE void read_places(const tensor *input, isize n, isize c, const places *p, vec values[TAPS]) {
-    static const real nothing = 0;
-    const bool empty = input->shape[2] == 0 || input->shape[3] == 0;
-    const real *plane = empty ? &nothing : tensor_at(input, n, c, 0, 0);
-    if (p->all_inside && input->stride[3] == 1) {
-        // For the next rows of points, which mostly fall just below these.
-        __builtin_prefetch(plane + p->offset[0][0] + 3 * input->stride[2]);
-        vec_load_pairs(plane, p->offset[0], values);
-        vec_load_pairs(plane + input->stride[2], p->offset[0], values + 2);
+    const real *plane = tensor_at(input, n, c, 0, 0);
+    // For the next rows of points, which mostly fall just below these.
+    __builtin_prefetch(plane + p->offset[0][0] + ROWS_AHEAD * input->stride[2]);
+    __builtin_prefetch(plane + p->offset[0][LANES - 1] + ROWS_AHEAD * input->stride[2]);
+    read_pairs(input, plane, p->offset[0], values);
+    read_pairs(input, p->all_inside ? plane + input->stride[2] : plane, p->offset[!p->all_inside],
+               values + 2);
+    if (p->all_inside)
         return;
-    }
+    vec_swap(p->moved, &values[0], &values[1]);
+    vec_swap(p->moved, &values[2], &values[3]);
     UNROLL
     for (int tap = 0; tap < TAPS; tap++)
-        values[tap] =
-            p->all_inside
-                ? vec_gather(plane + tap / 2 * input->stride[2] + tap % 2 * input->stride[3],
-                             p->offset[0])
-                : vec_keep(p->inside[tap], vec_gather(plane, p->offset[tap]));
+        values[tap] = vec_keep(p->inside[tap], values[tap]);
 }
 
 static void sample_planes(const void *context, range runs, int worker) {
@@ -89,6 +106,7 @@ static void sample_planes(const void *context, range runs, int worker) {
             for (isize c = 0; c < input->shape[1]; c++) {
                 vec values[TAPS];
                 read_places(input, r.n, c, &p, values);
+                __builtin_prefetch(matrix_at(output, i + POINTS_AHEAD, c), 1);
                 vec_store_first(matrix_at(output, i, c), 1, r.count - i, interpolate(&t, values));
             }
         }
@@ -136,6 +154,7 @@ static void dot_planes(const sample_job *job, run r, isize i, const taps *t, rea
     find_places(input, t, &p);
     vec sums[TAPS] = {0};
     for (isize c = 0; c < input->shape[1]; c++) {
+        __builtin_prefetch(matrix_at(upstream, i + POINTS_AHEAD, c));
         const vec grad =
             vec_load_first(matrix_at(upstream, i, c), upstream.row_stride, r.count - i);
         vec values[TAPS];
@@ -171,7 +190,8 @@ static void visit_points(const void *context, range runs, int worker) {
         corner *corners = args->grad_input.data ? job->index.corners + r.first : own_corners;
         for (isize i = 0; i < r.count; i += LANES) {
             const taps t = located[i / LANES] = find_taps(&job->points, r, i);
-            place_windows(&t, 0, r.count - i, corners + i);
+            if (args->grad_input.data || job->packed)
+                place_windows(&t, 0, r.count - i, corners + i);
             if (args->grad_input.data)
                 store_weights(&t, r.count - i, job->weights + (r.first + i) * TAPS);
             if (args->grad_coords.data && !job->packed)
@@ -217,7 +237,15 @@ static status run_forward(sample_job job, scratch *memory) {
 }
 
 static status run_backward(sample_job job, scratch *memory) {
-    const sample_bilinear_args *args = job.args;
+    sample_bilinear_args rest = *job.args;
+    const sample_bilinear_args *args = job.args = &rest;
+    if (rest.grad_input.data && rest.input.shape[1] <= THIN_CHANNELS) {
+        const status result =
+            KERNEL(spread_thin)(&rest.grad_input, &job.points, &rest.output, job.workers, memory);
+        if (result != STATUS_OK || !rest.grad_coords.data)
+            return result;
+        rest.grad_input.data = NULL;
+    }
     const bool for_input = args->grad_input.data;
     if (job.packed || for_input)
         job.vectors = SCRATCH_ARRAY(memory, vec, count_points(&job.points) * job.pixel_vectors);

@@ -67,11 +67,16 @@ typedef struct {
     axis_taps x, y;
 } taps;
 
+// The hardware stops fetching ahead at the end of each page.
+enum { POINTS_AHEAD = 256 };
+
 // The LANES points from `offset` in a run.
 INLINE taps find_taps(const sampling *s, run r, isize offset) {
     const matrix coords = matrix_from(by_point(&s->coords, r), offset, 0);
     const vec x = vec_load_first(matrix_at(coords, 0, 0), coords.row_stride, r.count - offset);
     const vec y = vec_load_first(matrix_at(coords, 0, 1), coords.row_stride, r.count - offset);
+    __builtin_prefetch(matrix_at(coords, POINTS_AHEAD, 0));
+    __builtin_prefetch(matrix_at(coords, POINTS_AHEAD, 1));
     vec_int32 column = {0}, row = {0};
     if (s->relative) {
         column = __builtin_convertvector(vec_iota(), vec_int32) + (int32_t)(r.column + offset);
