@@ -11,7 +11,9 @@
 #include "runtime/budgets.h"
 #include "runtime/parallel.h"
 
-enum { PAIRS_AT_ONCE = 64 };
+// Up to MOST_NARROW_SUMS vectors of one tap's weights, copying a pair's rows costs more than using
+// them.
+enum { PAIRS_AT_ONCE = 64, MOST_NARROW_SUMS = 24 };
 
 typedef struct {
     const sparse_conv_args *args;
@@ -123,6 +125,34 @@ INLINE void gather_rows(real *to, matrix from, const int32_t *rows, isize count,
     }
 }
 
+// Adds the pairs' products to a narrow tap's gradient, from their rows where they lie.
+static void add_narrow(const pair_list *pairs, matrix features, matrix upstream, const product *p) {
+    for (isize o = 0; o < p->columns; o += LANES) {
+        const bool is_whole = upstream.column_stride == 1 && o + LANES <= p->columns;
+        for (isize first = 0; first < p->rows; first += TILE_ROWS) {
+            isize channels[TILE_ROWS]; // those beyond the last repeat it
+            UNROLL
+            for (isize c = 0; c < TILE_ROWS; c++)
+                channels[c] = imin(first + c, p->rows - 1) * features.column_stride;
+            vec sums[TILE_ROWS] = {0};
+            for (isize i = 0; i < pairs->count; i++) {
+                const real *input = matrix_at(features, pairs->inputs[i], 0);
+                const real *row = matrix_at(upstream, pairs->outputs[i], o);
+                const vec grad = is_whole
+                                     ? vec_load(row)
+                                     : vec_load_first(row, upstream.column_stride, p->columns - o);
+                UNROLL
+                for (isize c = 0; c < TILE_ROWS; c++)
+                    sums[c] = vec_fma(vec_splat(input[channels[c]]), grad, sums[c]);
+            }
+            UNROLL
+            for (isize c = 0; c < TILE_ROWS; c++)
+                if (first + c < p->rows)
+                    *(vec *)matrix_at(p->result, first + c, o) += sums[c];
+        }
+    }
+}
+
 // A task is one tap of one chunk.
 static void sum_pairs(const void *context, range tasks, int worker) {
     const conv_job *job = context;
@@ -146,6 +176,10 @@ static void sum_pairs(const void *context, range tasks, int worker) {
                        clip_range(first, first + MOST_PAIRS, end), features->shape[0],
                        job->bad_index);
             const matrix upstream = matrix_from(as_matrix(&job->args->output), first, 0);
+            if (job->channels * job->width / LANES <= MOST_NARROW_SUMS) {
+                add_narrow(&pairs, as_matrix(features), upstream, &p);
+                continue;
+            }
             for (isize i = 0; i < pairs.count; i += PAIRS_AT_ONCE) {
                 p.inner = imin(PAIRS_AT_ONCE, pairs.count - i);
                 gather_rows(inputs, as_matrix(features), pairs.inputs + i, p.inner, job->channels);

@@ -39,6 +39,9 @@ static inline void list_pairs(pair_list *pairs, const tensor *table, isize tap, 
     bool is_bad = false;
     for (isize first = 0; first < range_size(block); first += 64) {
         const int32_t *word = entries + first * stride;
+        UNROLL
+        for (isize i = 0; i < 64; i += CACHE_LINE / sizeof *word) // the next tap is a new stream
+            __builtin_prefetch(word + table->stride[0] + i);
         for (uint64_t bits = used_entries(word, stride, range_size(block) - first); bits;
              bits &= bits - 1) {
             const int i = __builtin_ctzll(bits);
