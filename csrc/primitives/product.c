@@ -1,12 +1,14 @@
-// A tile of TILE_ROWS by PANEL sums stays in twelve registers along the inner axis: the left
-// factor's elements are broadcast, and meet two vectors of the right. Each panel stays in the
-// first-level cache for all the rows. The callers keep the rest within the second level.
+// A tile of sums stays in registers along the inner axis: TILE_ROWS elements of the left factor are
+// broadcast, and meet one panel of the right, or two with 32 registers. Those panels serve all the
+// rows in turn. The callers keep the rest within the second-level cache.
 #include "primitives/product.h"
 
 #include "primitives/copy.h"
 
-// Not from budgets.h, as it decides the order of the sums.
-enum { PANEL_BYTES = 20 << 10, MOST_INNER = PANEL_BYTES / (PANEL * sizeof(real)) };
+enum {
+    MOST_VECS = VECTOR_BYTES == 64 ? 4 : 2,
+    MOST_INNER = 320, // not from budgets.h, as it decides the order of the sums
+};
 
 // Rows beyond the last repeat it, and are not stored.
 INLINE void multiply_tile(const product *p, isize row, isize column, range inner, bool adds,
@@ -19,7 +21,8 @@ INLINE void multiply_tile(const product *p, isize row, isize column, range inner
         left[i] = matrix_at(p->left, p->left_rows ? p->left_rows[own] : own, inner.begin);
     }
     const real *right = p->right.data + column / PANEL * p->right.panel_stride + inner.begin * step;
-    vec sums[TILE_ROWS][2] = {0};
+    const isize next_panel = p->right.panel_stride;
+    vec sums[TILE_ROWS][MOST_VECS] = {0};
 #pragma GCC unroll 2
     for (isize k = 0, count = range_size(inner); count > 0; count--) {
         UNROLL
@@ -27,7 +30,8 @@ INLINE void multiply_tile(const product *p, isize row, isize column, range inner
             const vec element = vec_splat(left[i][k]);
             UNROLL
             for (isize v = 0; v < vecs; v++)
-                sums[i][v] = vec_fma(element, vec_load(right + v * LANES), sums[i][v]);
+                sums[i][v] = vec_fma(element, vec_load(right + v / 2 * next_panel + v % 2 * LANES),
+                                     sums[i][v]);
         }
         k += p->left.column_stride;
         right += step;
@@ -50,7 +54,11 @@ void KERNEL(multiply)(const product *given) {
     for (isize part = 0; part < parts; part++) {
         const range inner = clip_range(part * size, (part + 1) * size, p.inner);
         for (isize column = 0; column < p.columns; column += PANEL) {
-            if (p.trims && p.columns - column <= LANES)
+            if (MOST_VECS == 4 && p.columns - column > PANEL + p.trims * LANES) {
+                for (isize row = 0; row < p.rows; row += TILE_ROWS)
+                    multiply_tile(&p, row, column, inner, p.adds || part > 0, MOST_VECS);
+                column += PANEL;
+            } else if (p.trims && p.columns - column <= LANES)
                 for (isize row = 0; row < p.rows; row += TILE_ROWS)
                     multiply_tile(&p, row, column, inner, p.adds || part > 0, 1);
             else

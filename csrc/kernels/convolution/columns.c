@@ -88,6 +88,28 @@ INLINE void store_samples(const quad *q, isize channels, real *to, isize c, cons
         store_channels(to, c + k * LANES, channels, width, samples[k]);
 }
 
+// With so little work for each point, its addresses are found by vectors.
+INLINE void sample_points(const pixel_list *image, const quads *found, isize count, real *to,
+                          isize step, const isize channels) {
+    const uintptr_t data = (uintptr_t)image->data, outside = (uintptr_t)image->outside;
+    const int32_t stride = (int32_t)(image->stride * (isize)sizeof(real));
+    uintptr_t addresses[QUAD * LANES];
+    int32_t pixels[QUAD * LANES];
+    memcpy(pixels, found->pixel, sizeof pixels);
+    for (int i = 0; i < QUAD * LANES; i++)
+        addresses[i] = pixels[i] < 0 ? outside : data + (uintptr_t)((int64_t)pixels[i] * stride);
+    for (isize lane = 0; lane < count; lane++, to += step) {
+        quad q;
+        UNROLL
+        for (isize tap = 0; tap < QUAD; tap++) {
+            q.pixel[tap] =
+                (real *)addresses[tap * LANES + lane]; // NOLINT(performance-no-int-to-ptr)
+            q.weight[tap] = found->weight[tap][lane];
+        }
+        FOR_CHANNELS(channels, 1, QUAD_VECTORS, store_samples, &q, channels, to);
+    }
+}
+
 // Without offsets, a tap is one pixel.
 static void copy_columns(const convolution *conv, const chunk *c, const piece *p, range taps,
                          matrix columns) {
@@ -120,11 +142,13 @@ void KERNEL(sample_columns)(const convolution *conv, const chunk *c, const piece
             quads found;
             KERNEL(locate_tap)(conv, c, p->deform_group, tap, i, &found);
             real *to = matrix_at(columns, i, (tap - taps.begin) * image.channels);
-            for (isize lane = 0; lane < imin(LANES, c->count - i); lane++) {
-                const quad q = quad_at(&image, &found, lane);
-                FOR_CHANNELS(image.channels, 1, QUAD_VECTORS, store_samples, &q, image.channels,
-                             to + lane * columns.row_stride);
-            }
+            const isize count = imin(LANES, c->count - i), step = columns.row_stride;
+            if (image.channels == BLOCK)
+                sample_points(&image, &found, count, to, step, BLOCK);
+            else if (image.channels == LANES)
+                sample_points(&image, &found, count, to, step, LANES);
+            else
+                sample_points(&image, &found, count, to, step, image.channels);
         }
     }
 }

@@ -66,7 +66,8 @@ static void convolve_chunk(const forward_job *job, chunk *c, isize group, const 
                                     .rows = c->count,
                                     .columns = conv->group_outputs,
                                     .inner = conv->taps * range_size(p->channels),
-                                    .adds = true});
+                                    .adds = true,
+                                    .trims = true});
     }
     const matrix planes = {tensor_at(output, c->n, group * conv->group_outputs, 0, 0),
                            output->stride[1], 1};
@@ -78,17 +79,18 @@ static void convolve_chunk(const forward_job *job, chunk *c, isize group, const 
             *matrix_at(planes, o, listed[i]) = *matrix_at(sums, i, o);
 }
 
+// Tasks are numbered as [n][group][chunk], so that a group's pixels stay in the cache.
 static void convolve_chunks(const void *context, range tasks, int worker) {
     const forward_job *job = context;
     const isize groups = job->conv.args->groups, *starts = job->active.starts;
     real *buffer =
         job->buffers + worker * job->chunk_size * (job->conv.row_size + job->padded_outputs);
     for (isize task = tasks.begin; task < tasks.end; task++) {
-        chunk c = {task / groups / job->chunks, task / groups % job->chunks * job->chunk_size};
+        chunk c = {task / job->chunks / groups, task % job->chunks * job->chunk_size};
         const isize positions = starts ? starts[c.n + 1] - starts[c.n] : job->conv.positions;
         c.count = imin(job->chunk_size, positions - c.first);
         if (c.count > 0)
-            convolve_chunk(job, &c, task % groups,
+            convolve_chunk(job, &c, task / job->chunks % groups,
                            starts ? job->active.positions + starts[c.n] + c.first : NULL, buffer);
     }
 }
