@@ -166,7 +166,13 @@ def bbox_overlaps(
 ) -> None: ...
 def rank_scores(scores: Array, order: Array, /) -> int: ...
 def nms(
-    boxes: Array, order: Array, starts_group: Array | None, threshold: float, offset: float, leaders: Array | None, /
+    boxes: Array,
+    order: Array,
+    starts_group: Array | None,
+    threshold: float,
+    offset: float,
+    leaders: Array | None,
+    /,
 ) -> list[Array]: ...
 def soft_nms(
     boxes: Array,

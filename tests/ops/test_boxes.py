@@ -48,7 +48,7 @@ def test_nms_on_100000_boxes_equals_nms_on_each_cluster(random):
     scores = random.random((2000, 50))
     opsc._opsc.read_scratch_peak()
     kept = opsc.nms_rotated(clusters.reshape(-1, 5), scores.ravel(), 0.1)
-    assert 0 < opsc._opsc.read_scratch_peak() < 250 * 100_000
+    assert 0 < opsc._opsc.read_scratch_peak() < 320 * 100_000  # with the sorted boxes
     each = [50 * i + opsc.nms_rotated(clusters[i], scores[i], 0.1) for i in range(2000)]
     np.testing.assert_array_equal(np.sort(kept), np.sort(np.concatenate(each)))
 

@@ -134,3 +134,31 @@ def test_boxes_from_a_diverged_network(threshold, dtype, random):
         left *= np.where(iou[best] >= threshold, 1 - iou[best], 1)
         left[best] = 0
     assert left.max() < 0.01
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("crowd", [5, 200])
+def test_scores_that_differ_in_their_last_bits_are_ranked(dtype, crowd, random):
+    levels = 10.0 ** random.integers(-30, 30, 1000 // crowd).repeat(crowd)
+    scores = random.permutation(levels * (1 + np.finfo(dtype).eps * random.integers(0, 40, 1000)))
+    apart = np.arange(1000)[:, None] + [0, 0, 1, 1]
+    expected = np.argsort(-scores.astype(dtype), kind="stable")
+    np.testing.assert_array_equal(opsc.nms(apart, scores.astype(dtype), 0.5), expected)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("nan", [np.nan, -np.nan])
+def test_a_nan_of_either_sign_among_the_scores_is_refused(dtype, nan):
+    with pytest.raises(ValueError, match="NaN"):
+        opsc.nms(np.ones((4, 4)), np.array([np.inf, nan, -np.inf, 1], dtype), 0.5)
+
+
+@pytest.mark.parametrize("count", [64, 257, 1024, 1025])
+@pytest.mark.parametrize("objects", [1, 96, 97, 256, 257, 1025])
+def test_suppression_around_the_sizes_of_its_waves(count, objects, isa, random):
+    """Each object's boxes are equal, so the first leads. They come object by object, or in turns."""
+    for own in (np.arange(count) % objects, np.sort(random.integers(0, objects, count))):
+        boxes = np.float32(own[:, None] * [2, 0, 2, 0] + [0, 0, 1, 1])
+        _, first, inverse = np.unique(own, return_index=True, return_inverse=True)
+        np.testing.assert_array_equal(opsc.nms(boxes, -np.arange(count), 0.5), first)
+        np.testing.assert_array_equal(opsc.nms_match(boxes, -np.arange(count), 0.5), first[inverse])
