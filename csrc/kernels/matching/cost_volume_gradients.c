@@ -19,6 +19,8 @@
 enum {
     TILES = 3,
     BLOCK = VECTOR_BYTES == 64 ? 8 : 4, // channels; 512-bit vectors come with 32 registers
+    PARTS_PER_WORKER = 8,
+    LEAST_PART = 32, // channels
 };
 
 typedef struct {
@@ -30,7 +32,7 @@ typedef struct {
     bool accumulate;
     const real *const *source_is_read, *const *target_is_read; // each may be NULL
     const volume_workspace *workspace;
-    isize pitch, lattices, groups, group_rows, chunks, tasks;
+    isize pitch, lattices, groups, group_rows, chunks, tasks, parts;
 } gather_job;
 
 // The target's rows y, y + rows.step, ..., in one chunk of columns.
@@ -41,6 +43,7 @@ typedef struct {
 } gather_task;
 
 typedef struct {
+    isize task; // whose weights it holds
     lookahead ahead;
     // The weights, [strip][source row][q][tile]. Then the source, [row][channel][column].
     vec weights[];
@@ -272,14 +275,16 @@ static void list_next_block(const gather_job *job, const gather_task *task, cons
 }
 
 INLINE void run_task(const gather_job *job, const gather_task *task, const gather_task *next,
-                     worker_memory *own, const int height) {
+                     range blocks, bool is_packed, worker_memory *own, const int height) {
     range reaching[MOST_STRIPS];
     const isize strips =
         find_reaching(job->columns, task->columns, job->source.shape[3], height, reaching);
     const isize source_rows = range_size(task->source_rows), all = job->target.shape[1];
     real *panel = (real *)(own->weights + strips * strip_size(job, task));
-    pack_weights(job, task, own->weights, height);
-    zero_row(panel, source_rows * BLOCK * job->pitch);
+    if (!is_packed) {
+        pack_weights(job, task, own->weights, height);
+        zero_row(panel, source_rows * BLOCK * job->pitch);
+    }
     panel += LANES;
 
     strip s = {.source_shift = job->columns.step,
@@ -292,7 +297,7 @@ INLINE void run_task(const gather_job *job, const gather_task *task, const gathe
         s.from_row[i] = vec_lanes_in((range){i * LANES / height, LANES});
         s.up_to_row[i] = vec_lanes_in((range){0, (i + 1) * LANES / height});
     }
-    for (isize c = 0; c < all; c += BLOCK) {
+    for (isize c = blocks.begin * BLOCK; c < blocks.end * BLOCK; c += BLOCK) {
         const range channels = {c, imin(c + BLOCK, all)};
         pack_source(job, task, channels, panel);
         start_list(&own->ahead, strips * source_rows * job->columns.count);
@@ -331,20 +336,25 @@ static gather_task task_at(const gather_job *job, isize index) {
     return task;
 }
 
-// The first job's tasks, and then the second's.
-static void gather(const void *context, range tasks, int worker) {
+// The first job's tasks, and then the second's. With many threads each has parts, by channel, so
+// that they end together. Consecutive parts mostly go to one thread, which packs the weights once.
+static void gather(const void *context, range parts, int worker) {
     const gather_job *jobs = context;
     worker_memory *own = own_memory(jobs->workspace, worker);
-    for (isize i = tasks.begin; i < tasks.end; i++) {
+    for (isize part = parts.begin; part < parts.end; part++) {
+        const isize i = part / jobs->parts;
         const gather_job *job = &jobs[i >= jobs[0].tasks];
         const isize index = job == jobs ? i : i - jobs[0].tasks;
         const gather_task task = task_at(job, index), next = task_at(job, index + 1);
         if (task.rows == 0)
             continue;
+        const range blocks =
+            part_of(ceil_div(job->target.shape[1], BLOCK), jobs->parts, part % jobs->parts);
         if (tile_height(job->rows) == TALLEST_TILE)
-            run_task(job, &task, &next, own, TALLEST_TILE);
+            run_task(job, &task, &next, blocks, own->task == i, own, TALLEST_TILE);
         else
-            run_task(job, &task, &next, own, 1);
+            run_task(job, &task, &next, blocks, own->task == i, own, 1);
+        own->task = i;
     }
 }
 
@@ -365,7 +375,9 @@ volume_workspace KERNEL(reserve_volume_gradients)(const cost_volume *largest, sc
         imin(largest->rows.count + rows - 1, ceil_div(imax(a[2], b[2]), largest->rows.step));
     const isize per_column = source_rows * largest->columns.count * rows;
     volume_workspace w = {.workers = volume_workers(largest)};
-    w.chunk = choose_chunk(width, per_column, 2 * a[0] * ceil_div(a[2], rows), w.workers);
+    w.chunk = choose_chunk(width, per_column,
+                           2 * a[0] * ceil_div(a[2], rows) * ceil_div(a[1], (isize)2 * LEAST_PART),
+                           w.workers);
     const isize panel = source_rows * BLOCK * panel_pitch(largest->columns, w.chunk, width);
     const isize bytes = (per_column * w.chunk + panel) * (isize)sizeof(real);
     w.worker_bytes = round_up((isize)sizeof(worker_memory) + bytes, CACHE_LINE);
@@ -402,5 +414,10 @@ void KERNEL(volume_gradients)(const cost_volume *v, const tensor *grad_a, const 
     gather_job jobs[2] = {for_a, for_b};
     plan_tasks(&jobs[0]);
     plan_tasks(&jobs[1]);
-    parallel_for(workspace->workers, jobs[0].tasks + jobs[1].tasks, gather, jobs);
+    for (int worker = 0; worker < workspace->workers; worker++)
+        ((worker_memory *)own_memory(workspace, worker))->task = -1;
+    const isize tasks = jobs[0].tasks + jobs[1].tasks;
+    jobs->parts = iclamp((isize)PARTS_PER_WORKER * workspace->workers / imax(tasks, 1), 1,
+                         ceil_div(v->a.shape[1], LEAST_PART));
+    parallel_for(workspace->workers, tasks * jobs->parts, gather, jobs);
 }
