@@ -5,7 +5,7 @@
 
 #include "runtime/strided.h"
 
-enum { MOST_AHEAD = 2048 };
+enum { MOST_AHEAD = 6144 };
 
 typedef struct {
     isize count, room;
