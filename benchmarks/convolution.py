@@ -66,7 +66,7 @@ def deform_conv2d(lidar: Lidar) -> Iterator[Workload]:
         rivals = [
             *[peer(*arrays) for peer in theirs],
             peers.openvino(in_openvino, *arrays[:3]),
-            _plain(input, weight, groups, 1.4 if headline else None),
+            _plain(input, weight, groups, 1.25 if groups == 1 else 2.5),
         ]
         yield Workload(name, forward, rivals)
         rivals = [peer(*arrays, grad=normal(1, *shape)) for peer in theirs]

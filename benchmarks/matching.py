@@ -52,7 +52,7 @@ def matmul_rate(multiply_adds: int, target: float | None) -> Rival:
 
 
 def matmul_and_traffic(multiply_adds: int, inputs: tuple[Floats, ...], output: Floats) -> Rival:
-    """sgemm on as many products, and then each input read and the output written, on one thread."""
+    """sgemm on as many products. Then one thread reads each input and writes the output."""
     square, copy = normal(1024, 1024), output.copy()
     share = multiply_adds / 1024**3
 
@@ -228,9 +228,10 @@ def sampling(lidar: Lidar) -> Iterator[Workload]:
             (", backward", backward_of(function, *arrays, **options), normal(*forward().shape)),
         ]:
             load = partial(peer, **options)
+            target = 2.5 if grad is None and arrays[0].shape[1] == 3 else 2
             check = partial(assert_close, tolerance=1e-3)  # it rounds the coordinates to [-1, 1]
             rival = peers.torch_rival(
-                "PyTorch grid_sample", load, *arrays, grad=grad, check=check, speedup=2
+                "PyTorch grid_sample", load, *arrays, grad=grad, check=check, speedup=target
             )
             yield Workload(f"{function.__name__}, {name}{suffix}", run, [rival])
 

@@ -143,7 +143,7 @@ def grouping(lidar: Lidar) -> Iterator[Workload]:
         features,
         indices.astype(np.int64),
     )
-    rivals = [select(), yardstick("np.full", partial(np.full, (128, 1024, 32), 1, np.float32), 2)]
+    rivals = [select(), yardstick("np.full", partial(np.full, (128, 1024, 32), 1, np.float32), 1.7)]
     yield Workload("128 channels, 1,024x32", forward, rivals)
     rivals = [select(grad=normal(128, 1024, 32), constant=[1]), yardstick("forward", forward, 3)]
     backward = backward_of(opsc.grouping_operation, features, indices)

@@ -67,7 +67,7 @@ def sparse_encoder(lidar: Lidar) -> Iterator[Workload]:
         assert_close(run(opsc.torch, ours) / scale, expected / scale)
         return theirs
 
-    rivals = [Rival("spconv", spconv, None, 4, spins=True)]
+    rivals = [Rival("spconv", spconv, None, 5, spins=True)]
     yield Workload("SECOND's middle encoder", partial(run, opsc.torch, ours), rivals)
 
 
@@ -122,7 +122,7 @@ def sparse_layers(lidar: Lidar) -> Iterator[Workload]:
         sgemm = Rival("sgemm, per multiply-add", product, None, target, share=share, spins=True)
         forward, name = partial(opsc.sparse_conv, *arrays), f"{inputs} to {outputs} channels"
         yield Workload(name, forward, [sgemm])
-        rivals = [yardstick("forward", forward, 2.5 if target else None)]
+        rivals = [yardstick("forward", forward, 2.5 if target else 3)]
         yield Workload(f"{name}, backward", backward_of(opsc.sparse_conv, *arrays), rivals)
 
     def layer(sites: Any, features: Floats, weight: Floats) -> None:
