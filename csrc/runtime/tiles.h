@@ -29,3 +29,9 @@ INLINE void swap_rows_and_tiles(vec v[TALLEST_TILE], const int height) {
         vec_transpose_halves(v);
 #endif
 }
+
+// For the analyser, which also looks at an inlined function on its own.
+INLINE void assume_tile_height(const int height) {
+    if (height < 1 || height > TALLEST_TILE)
+        __builtin_unreachable();
+}

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import references
 from cases import assert_matches, assert_same_bits
+from records import case_of
 from records.sparse import random_sites
 
 import opsc
@@ -125,3 +126,16 @@ def test_a_wide_dilation_on_a_full_grid():
         rows, columns = y + dy - 1, x + 1024 * (dx - 1)
         inside = (rows >= 0) & (rows < 5) & (columns >= 0) & (columns < 2000)
         np.testing.assert_array_equal(row, np.where(inside, 2000 * rows + columns, -1))
+
+
+@pytest.mark.parametrize(
+    "channels", [(6, 16), (7, 33), (24, 16), (25, 49), (3, 64), (330, 113)], ids=str
+)
+def test_layers_at_the_edges_of_the_products_tiles(channels, dtype, isa, random):
+    arrays = {
+        "features": random.standard_normal((50, channels[0])),
+        "neighbours": np.stack([random.permutation(70) for _ in range(3)]).clip(19) - 20,
+        "weight": random.standard_normal((3, *channels)),
+    }
+    case = case_of("sparse_conv", arrays)
+    assert_matches(case.run(case.inputs(dtype)), case.expected, dtype)

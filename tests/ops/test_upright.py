@@ -156,7 +156,7 @@ def test_a_nan_of_either_sign_among_the_scores_is_refused(dtype, nan):
 @pytest.mark.parametrize("count", [64, 257, 1024, 1025])
 @pytest.mark.parametrize("objects", [1, 96, 97, 256, 257, 1025])
 def test_suppression_around_the_sizes_of_its_waves(count, objects, isa, random):
-    """Each object's boxes are equal, so the first leads. They come object by object, or in turns."""
+    """An object's boxes are equal, so the first leads. They come in turns, or object by object."""
     for own in (np.arange(count) % objects, np.sort(random.integers(0, objects, count))):
         boxes = np.float32(own[:, None] * [2, 0, 2, 0] + [0, 0, 1, 1])
         _, first, inverse = np.unique(own, return_index=True, return_inverse=True)

@@ -187,6 +187,7 @@ static void list_next_task(const cost_volume *v, row_task task, range in_b, int 
 // Writes up to LANES columns from `x`. The sums' `rows` belong to cells p, p - 1, ...
 INLINE void write_sums(const cost_volume *v, row_task task, isize x, isize p, range rows,
                        const vec *sums, const int height) {
+    assume_tile_height(height);
     const shifts columns = v->columns;
     const isize *stride = v->volume.stride, next_cell = stride[2];
     const isize next_row = imin(v->rows.step, v->a.shape[2]) * stride[3] - stride[1];

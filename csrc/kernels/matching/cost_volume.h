@@ -66,8 +66,7 @@ INLINE void *own_memory(const volume_workspace *workspace, int worker) {
     return workspace->private + worker * workspace->worker_bytes;
 }
 
-// A patch of one row would fill half of a tall tile. Flat ones make stereo's gradients 1.5 times as
-// fast.
+// One row of cells would fill half of a tall tile. Flat ones make stereo 1.4 times as fast.
 INLINE int tile_height(shifts rows) {
     return rows.count > 1 ? TALLEST_TILE : 1;
 }

@@ -95,14 +95,14 @@ INLINE void pack_weights(const gather_job *job, const gather_task *task, vec *pa
                 vec *to = packed + q * TILES + tile;
                 for (isize x = begin; x < end; x += LANES, to += height * next_strip) {
                     const bool whole = x >= inside.begin && x + LANES <= inside.end && stride == 1;
+                    const range lanes = clip_range(inside.begin - x, inside.end - x, LANES);
                     vec tiles[TALLEST_TILE];
                     UNROLL
-                    for (isize i = 0; i < height; i++)
-                        tiles[i] = whole
-                                       ? vec_load(weights + (from[i] + q * next_cell + x))
-                                       : vec_load_lanes(
-                                             weights, from[i] + q * next_cell + x * stride, stride,
-                                             clip_range(inside.begin - x, inside.end - x, LANES));
+                    for (isize i = 0; i < height; i++) {
+                        const isize at = from[i] + q * next_cell + x * stride;
+                        tiles[i] = whole ? vec_load(weights + at)
+                                         : vec_load_lanes(weights, at, stride, lanes);
+                    }
                     swap_rows_and_tiles(tiles, height);
                     UNROLL
                     for (isize i = 0; i < height; i++)
@@ -149,8 +149,8 @@ INLINE void add_source_row(const strip *s, const real *source, const vec *weight
     UNROLL
     for (int r = first; r <= last; r++)
         meets[r] = ~(vec_mask){0};
-    meets[first] &= s->from_row[rows.begin - first * TALLEST_TILE];
-    meets[last] &= s->up_to_row[rows.end - 1 - last * TALLEST_TILE];
+    meets[first] &= s->from_row[rows.begin - (isize)first * height];
+    meets[last] &= s->up_to_row[rows.end - 1 - (isize)last * height];
     for (isize q = s->count; q > 0; q--, weights += TILES, source += s->source_shift) {
         fetch_line(pending);
         vec weight[TILES];
@@ -210,6 +210,7 @@ __attribute__((noinline)) static void sum_strip(strip *s, vec result[TILES][BLOC
 // Up to LANES columns from `x`.
 INLINE void write_strips(const gather_job *job, const gather_task *task, range channels, isize x,
                          vec sum[TALLEST_TILE][TILES][BLOCK], const int height) {
+    assume_tile_height(height);
     const tensor *target = &job->target;
     const isize count = task->columns.end - x, stride = target->stride[3], rows = task->rows;
     const isize row_stride = job->rows.step * target->stride[2], channel_stride = target->stride[1];
@@ -258,7 +259,7 @@ static void list_next_block(const gather_job *job, const gather_task *task, cons
                        reader->columns);
     const range share = part_of(next->rows * job->rows.count, blocks, c / BLOCK);
     for (isize i = share.begin; i < share.end && job->weights.stride[4] == 1; i++) {
-        const isize row = i % next->rows, m = row + i / next->rows;
+        const isize row = i / job->rows.count, m = row + i % job->rows.count;
         if (in_range(m, next->source_rows))
             list_rows(ahead, job->weights.data,
                       weights_offset(job, next, m, row) + next->columns.begin, job->columns.count,

@@ -71,10 +71,11 @@ static void gather_wave(wave_job *job, isize most, wave *w) {
     isize count = 0;
     for (; job->settled < job->group.end && count < most; job->settled++) {
         w->members[count] = job->settled;
+        set_bounds(w->blocks, count, job->rivals.bounds[job->settled]);
         count += leader_of(job, job->settled) == job->settled;
     }
-    for (isize i = 0; i < round_up(count, 64); i++)
-        set_bounds(w->blocks, i, i < count ? job->rivals.bounds[w->members[i]] : NO_BOUNDS);
+    for (isize i = count; i % 64; i++)
+        set_bounds(w->blocks, i, NO_BOUNDS);
     for (isize i = 0; i < count; i += 64)
         w->live[i / 64] = count - i < 64 ? ((uint64_t)1 << (count - i)) - 1 : UINT64_MAX;
     w->count = count;
