@@ -2,110 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import numpy as np
 
-from opsc._core.call import Call
-from opsc._core.checks import Array, as_array, number
-from opsc._core.gradients import unwrap
+from opsc._core.checks import Array, number
+from opsc._core.differences import Judge, Tolerance
+from opsc._core.gradient_problems import is_float_array, problem_of
 
 _DIRECTIONS = 3
-# Rounding drowns a small step far from the origin, and curvature spoils a large one near a pole.
-# A wrong gradient fails them all.
-_STEP_FACTORS = 1, 30, 1000, 1 / 30, 1 / 1000
+_MOST_CHECKED_SINGLY = 128
+_SHARE_OF_NORM = 1e-3  # in one element's scale, so that a slope of 0 may have some curvature
 
 
-class _Problem(NamedTuple):
-    names: Sequence[str]
-    values: list[Any]
-    forward: Callable[..., Any]  # of the values
-    backward: Callable[..., Sequence[Any]]  # of grad_output and the values; an entry for each value
+class _Default(float):
+    """A released default, which can be told from the same number given by the caller."""
 
 
-def _is_float_array(value: object) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
+_ATOL = _Default(1e-7)
 
 
-def _in_float64(name: str, value: object) -> Any:
-    if not isinstance(value, (np.ndarray, list)):
-        return value
-    array = as_array(name, value)
-    return array.astype(np.float64) if _is_float_array(array) else array
-
-
-def _own_problem(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-) -> _Problem:
-    entry, args, kwargs = unwrap(function, args, kwargs)
-    if entry is None:
-        raise TypeError(
-            "function must be a differentiable opsc operator, unless backward= gives its gradients"
+def _fail(judge: Judge, index: int, is_missing: bool) -> NoReturn:
+    name, shape = judge.problem.names[judge.position], judge.value.shape
+    found = judge.slopes(judge.along([index], np.ones(shape)), judge.steps[0]).found
+    place = f" at {[int(i) for i in np.unravel_index(index, shape)]}" if shape else ""
+    if is_missing:
+        raise AssertionError(
+            f"backward gives no gradient for {name}, but finite differences give {found:.9g}"
+            f"{place}. To leave a constant array out, pass it by keyword."
         )
-    op, arrays, _ = entry.bind(args, kwargs)
-    values = Call(op, *arrays).inputs
-    for i in op.differentiable_inputs:
-        values[i] = _in_float64("", values[i])
-
-    def forward(*values: Any) -> tuple[Array, ...]:
-        outputs = Call(op, *values).outputs()
-        return tuple(outputs[position] for position in op.differentiable_outputs)
-
-    return _Problem(
-        list(op.inputs), values, forward, lambda grad, *values: Call(op, *values).backward(grad)
+    raise AssertionError(
+        f"the gradient of {name}{place} is {judge.gradient.flat[index]:.9g}, but finite "
+        f"differences give {found:.9g}. The two also differ at a kink, such as flush edges, a tied "
+        "maximum or a whole-pixel flow: if the input may be on one, move it a little and check "
+        "again."
     )
 
 
-def _callers_problem(
-    function: Callable[..., Any],
-    backward: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-) -> _Problem:
-    names = [f"argument {position}" for position in range(len(args))]
-    values = list(map(_in_float64, names, args))
-    # Whom the gradients belong to, if there are fewer of them than arguments.
-    entry, all_args, _ = unwrap(function, args, kwargs)
-    owners = [i for i, value in enumerate(values) if _is_float_array(value)]
-    if entry is not None and len(all_args) == len(args):
-        owners = [i for i in entry.operator.differentiable_inputs if i < len(args)]
-
-    def copies(values: Sequence[Any]) -> list[Any]:  # the caller's code may write to them
-        return [value.copy() if isinstance(value, np.ndarray) else value for value in values]
-
-    def gradients(grad: Any, *values: Any) -> list[Any]:
-        returned = backward(*copies([grad, *values]), **kwargs)
-        returned = returned if isinstance(returned, (tuple, list)) else [returned]
-        if len(returned) > len(values):
-            raise ValueError(f"backward gave {len(returned)} gradients for {len(values)} arguments")
-        given = dict(zip(owners, returned) if len(returned) == len(owners) else enumerate(returned))
-        return [given.get(position) for position in range(len(values))]
-
-    return _Problem(names, values, lambda *values: function(*copies(values), **kwargs), gradients)
-
-
-def _float_outputs(problem: _Problem, values: Sequence[Any]) -> list[Array]:
-    result = problem.forward(*values)
-    outputs = [np.array(part) for part in (result if isinstance(result, tuple) else [result])]
-    return [output for output in outputs if _is_float_array(output)]
-
-
-def _slopes(
-    problem: _Problem, weights: Sequence[Array], position: int, gradient: Array, step: Array
-) -> tuple[float, float]:
-    """The change of the weighted outputs over twice the step: as predicted, and as found."""
-    value = problem.values[position]
-    after, before = value + step, value - step
-    high, low = (
-        _float_outputs(
-            problem, [*problem.values[:position], moved, *problem.values[position + 1 :]]
-        )
-        for moved in (after, before)
-    )
-    # Far from 0 the step is rounded, so use the one that was taken.
-    predicted = np.sum(gradient * (after - before))
-    return predicted, sum(np.sum(w * (a - b)) for w, a, b in zip(weights, high, low))
+def _worst_wrong_element(judge: Judge, random: np.random.Generator) -> int | None:
+    shape, errors = judge.value.shape, {}
+    for index in range(judge.value.size if judge.value.size <= _MOST_CHECKED_SINGLY else 0):
+        scale = float(abs(judge.gradient.flat[index])) + _SHARE_OF_NORM * judge.norm
+        if slopes := judge.disagreement(judge.along([index], np.ones(shape)), scale):
+            errors[index] = slopes.error
+    if errors:
+        return max(errors, key=errors.__getitem__)
+    moves = [(np.asarray(random.uniform(-1, 1, shape)), judge.norm) for _ in range(_DIRECTIONS)]
+    # A wrong factor shows best uphill, where no terms cancel.
+    moves.append((np.asarray(np.sign(judge.gradient)), float(abs(judge.gradient).sum())))
+    for direction, scale in moves:
+        if judge.disagreement(direction, scale):
+            return judge.worst_element(direction)
+    return None
 
 
 def gradcheck(
@@ -115,30 +64,38 @@ def gradcheck(
     backward: Callable[..., Any] | None = None,
     eps: float = 1e-6,
     rtol: float = 1e-5,
-    atol: float = 1e-7,
+    atol: float = _ATOL,
     **kwargs: Any,
 ) -> bool:
-    """Compare a function's gradients with central differences, in float64.
+    """Compare a function's gradients with central differences.
 
-    Each argument that has a gradient is moved along three seeded random directions. The check can
-    fail within `eps` of a kink, such as a tie in max pooling or a whole-pixel flow.
+    Each argument that has a gradient is moved uphill, along three seeded random directions and, if
+    it has at most 128 elements, along each of those. The check can fail within `eps` of a kink,
+    such as a tie in max pooling or a whole-pixel flow.
+
+    The arrays are passed as float64. A function that computes in float32 all the same gets steps
+    1,000 times larger, and an `rtol` of at least 2e-3.
 
     Parameters
     ----------
     function : callable
-        A differentiable opsc operator or, with `backward`, any function of arrays.
+        A differentiable opsc operator, a function made of `opsc.autograd`'s and autograd's, or,
+        with `backward`, any function of arrays.
     *args, **kwargs
         Its arguments.
     backward : callable, optional
         Your own gradient: ``backward(grad_output, *args, **kwargs)``. It returns an entry for each
-        of `args`, None where there is no gradient. A shorter result goes to the float arrays if
-        there are that many, and otherwise to the first arguments. If `function` returns several
-        float arrays, `grad_output` is a tuple.
+        of `args`, and may go on with `kwargs`. A shorter result goes to the float arrays if there
+        are that many, and otherwise to the first arguments. A float array in `args` that gets
+        None, or no entry, must have a slope of 0, unless it is an input for which an opsc operator
+        has no gradient. If `function` returns several float arrays, `grad_output` is a tuple.
     eps : float
         The size of the step in each element. Steps 30 and 1,000 times larger and smaller are
         tried before the check fails. Bind your function's own `eps` with `functools.partial`.
-    rtol, atol : float
-        The tolerance on each directional derivative. `rtol` is relative to the gradient's norm.
+    rtol : float
+        The tolerance on a slope, relative to the gradient's norm or to the one element.
+    atol : float
+        If it is given, this much more is tolerated. Otherwise only the outputs' rounding is.
 
     Returns
     -------
@@ -148,7 +105,8 @@ def gradcheck(
     Raises
     ------
     AssertionError
-        If a gradient disagrees, is not finite or has the wrong shape.
+        If a gradient disagrees, is not finite or has the wrong shape. It names the argument and
+        its worst element.
 
     Examples
     --------
@@ -157,22 +115,20 @@ def gradcheck(
     >>> opsc.gradcheck(np.sin, [0.5, 2.0], backward=lambda grad, x: grad * np.cos(x))
     True
     """
-    eps, rtol, atol = number("eps", eps), number("rtol", rtol), number("atol", atol)
-    if backward is None:
-        problem = _own_problem(function, args, kwargs)
-    else:
-        problem = _callers_problem(function, backward, args, kwargs)
+    floor = 0 if atol is _ATOL else number("atol", atol)
+    tolerance = Tolerance(number("eps", eps), number("rtol", rtol), floor)
+    problem = problem_of(function, backward, args, kwargs)
     values, random = problem.values, np.random.default_rng(0)
 
-    def weighted_gradients() -> tuple[list[Array], dict[int, Any]]:
-        outputs = _float_outputs(problem, values)
+    def weighted_gradients() -> tuple[list[Array], dict[int, Array]]:
+        outputs = problem.outputs(values)
         weights = [np.asarray(random.standard_normal(output.shape)) for output in outputs]
         if not weights:
             raise TypeError("function must return a float array")
         gradients = problem.backward(tuple(weights) if weights[1:] else weights[0], *values)
         return weights, {i: np.asarray(g) for i, g in enumerate(gradients) if g is not None}
 
-    if not _float_outputs(problem, values):  # integers in, integers out
+    if not problem.outputs(values):  # integers in, integers out
         values[:] = [v.astype(np.float64) if isinstance(v, np.ndarray) else v for v in values]
     # Integers that turn out to have a gradient must be floats before it can be trusted.
     for position in weighted_gradients()[1]:
@@ -180,29 +136,17 @@ def gradcheck(
     weights, gradients = weighted_gradients()
     if not gradients:
         raise ValueError("backward must return at least one gradient")
+    missing = [i for i in problem.answerable if i not in gradients and is_float_array(values[i])]
 
-    for position, gradient in list(gradients.items()) * _DIRECTIONS:
+    for position in [*gradients, *missing]:
         name, shape = problem.names[position], values[position].shape
+        gradient = gradients.get(position, np.zeros(shape))
         if gradient.shape != shape:
             raise AssertionError(f"the gradient of {name} has shape {gradient.shape}, not {shape}")
         if not np.isfinite(gradient).all():
-            raise AssertionError(f"the gradient of {name} is not finite")
-        direction = random.uniform(-1, 1, shape)
-        least = 8 * np.spacing(abs(values[position]))  # a smaller step would be none
-        tried = []
-        for size in [eps * factor for factor in _STEP_FACTORS]:
-            changes = _slopes(
-                problem, weights, position, gradient, np.fmax(size, least) * direction
-            )
-            analytic, numeric = np.divide(changes, 2 * size)
-            if abs(analytic - numeric) <= atol + rtol * np.linalg.norm(gradient):
-                break
-            tried.append(f"a slope of {analytic:.9g}, but finite differences give {numeric:.9g}")
-        else:
-            raise AssertionError(
-                f"along a random direction, the gradient of {name} gives {tried[0]}. The two also "
-                "differ at a kink, such as flush edges, a tied maximum or a whole-pixel flow: if "
-                "the input may be on one, move it a little and check again. The function must also "
-                "compute in float64."
-            )
+            place = np.argwhere(~np.isfinite(gradient))[0].tolist()
+            raise AssertionError(f"the gradient of {name} is not finite at {place}")
+        judge = Judge(problem, weights, position, gradient, tolerance)
+        if (worst := _worst_wrong_element(judge, random)) is not None:
+            _fail(judge, worst, position in missing)
     return True

@@ -2,6 +2,7 @@ import functools
 
 import numpy as np
 import pytest
+from records import ONE_EACH
 
 import opsc
 from opsc import _opsc
@@ -76,6 +77,127 @@ def test_gradcheck_matches_fewer_gradients_to_their_arguments(random):
 def test_gradcheck_refuses_what_it_cannot_check(backward, error, message):
     with pytest.raises(error, match=message):
         opsc.gradcheck(np.positive, np.ones(2), backward=backward)
+
+
+@pytest.mark.parametrize("shape", [(64, 3), (4, 3)])
+def test_gradcheck_of_tiny_gradients(shape):
+    arguments = np.full(shape, -5.0), np.full(shape[0], 3)
+    backward = opsc.sigmoid_focal_loss_backward
+    assert opsc.gradcheck(opsc.sigmoid_focal_loss, *arguments, backward=backward)
+    flipped = functools.partial(
+        opsc.gradcheck, opsc.sigmoid_focal_loss, *arguments, backward=lambda *a: -backward(*a)
+    )
+    with pytest.raises(AssertionError, match="argument 0 at"):
+        flipped()
+    assert flipped(atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [1, 5, 500])
+@pytest.mark.parametrize(
+    ("function", "backward"),
+    [
+        (
+            lambda x: (x - x.mean()).sum(),
+            lambda grad, x: grad * (1 - np.ones_like(x).mean() + 0 * x),
+        ),
+        (lambda x: np.sin(x) ** 2 + np.cos(x) ** 2 - 1, lambda grad, x: 0 * x),
+        (lambda x: (x + 100) - x, lambda grad, x: (grad + 0.1) - grad - 0.1),
+        (np.floor, lambda grad, x: 0 * x),
+        (np.zeros_like, lambda grad, x: 0 * x),
+    ],
+)
+def test_gradcheck_passes_a_true_zero(function, backward, size, random):
+    assert opsc.gradcheck(function, random.standard_normal(size), backward=backward)
+
+
+def test_gradcheck_passes_a_zero_slope_with_curvature():
+    for x in ([0.0], [0.0, 1.0]):
+        assert opsc.gradcheck(lambda x: x**3 + 1, x, backward=lambda grad, x: 3 * x**2 * grad)
+
+
+@pytest.mark.parametrize("backward", [lambda g, a, b: (g * b, None), lambda g, a, b: g * b])
+def test_gradcheck_wants_every_gradient_that_is_not_zero(backward):
+    with pytest.raises(AssertionError, match=r"no gradient for argument 1.* at \[1\]"):
+        opsc.gradcheck(np.multiply, [0.0, 2.0], [3.0, 4.0], backward=backward)
+    assert opsc.gradcheck(np.multiply, [0.0, 0.0], [3.0, 4.0], backward=backward)
+    assert opsc.gradcheck(lambda a, b: a * b, [1.0, 2.0], b=np.ones(2), backward=backward)
+
+
+def test_gradcheck_sees_a_small_element_beside_a_large_one():
+    check = functools.partial(opsc.gradcheck, lambda x: x * [1e6, 1], [1.0, 2.0])
+    assert check(backward=lambda grad, x: grad * [1e6, 1])
+    with pytest.raises(AssertionError, match=r"argument 0 at \[1\]"):
+        check(backward=lambda grad, x: grad * [1e6, -1])
+
+
+def test_gradcheck_finds_the_worst_element_of_a_large_array(random):
+    factors = np.ones((40, 50))
+    factors[31, 7] = 3
+    with pytest.raises(AssertionError, match=r"at \[31, 7\]"):
+        opsc.gradcheck(np.positive, random.random((40, 50)), backward=lambda g, x: g * factors)
+
+
+@pytest.mark.parametrize("case", [c for c in ONE_EACH if c.differentiable], ids=repr)
+def test_gradcheck_passes_each_operators_own_backward(case):
+    backward = getattr(opsc, f"{case.name}_backward")
+    assert opsc.gradcheck(case.function, **case.arrays, **case.options, backward=backward)
+
+
+def test_gradcheck_with_the_backward_of_an_operator(random):
+    normal = random.standard_normal
+    layer = normal((3, 2)), [[0, 2, -1]], normal((1, 2, 2))
+    assert opsc.gradcheck(opsc.sparse_conv, *layer, backward=opsc.sparse_conv_backward)
+    masks = normal((1, 9, 2, 2)), "collect", 3
+    assert opsc.gradcheck(opsc.psa_mask, *masks, backward=opsc.psa_mask_backward)
+    pooling = normal((1, 1, 5, 5)), [[0, 0.3, 0.4, 3.1, 3.7]], 2
+    assert opsc.gradcheck(lambda *a: opsc.roi_align(*a), *pooling, backward=opsc.roi_align_backward)
+
+
+def test_gradcheck_of_an_array_passed_by_keyword():
+    check = functools.partial(opsc.gradcheck, lambda x, w: x * w, [1.0, 2.0], w=np.array([3.0, 4]))
+    assert check(backward=lambda grad, x, w: (grad * w, grad * x))
+    with pytest.raises(AssertionError, match="gradient of w at"):
+        check(backward=lambda grad, x, w: (grad * w, grad * w))
+
+
+def test_gradcheck_of_a_composition(monkeypatch):
+    pytest.importorskip("autograd")
+    from opsc.autograd import diff_iou_rotated_2d
+
+    def loss(first, second):
+        return (1 - diff_iou_rotated_2d(2 * first, second)) ** 2
+
+    assert opsc.gradcheck(loss, *BOXES)
+    with pytest.raises(TypeError, match="backward="):
+        opsc.gradcheck(lambda box: opsc.diff_iou_rotated_2d(2 * box, BOXES[1]), BOXES[0])
+    correct = AlignedPairs.backward
+    monkeypatch.setattr(
+        AlignedPairs, "backward", lambda *a: [g if g is None else -g for g in correct(*a)]
+    )
+    with pytest.raises(AssertionError, match="argument 0"):
+        opsc.gradcheck(loss, *BOXES)
+
+
+@pytest.mark.parametrize("size", [3, 3000])
+@pytest.mark.parametrize("scale", [1, 100])
+@pytest.mark.parametrize(
+    "narrow",
+    [
+        lambda f: lambda x: f(np.float32(x)),
+        lambda f: lambda x: np.float64(f(np.float32(x))) * np.pi / np.pi,
+        lambda f: lambda x: np.float64(np.float32(f(x))),
+    ],
+    ids=["throughout", "inside", "at the end"],
+)
+def test_gradcheck_of_code_in_float32(narrow, scale, size, random):
+    function, x = narrow(lambda x: x * np.sin(x / scale)), scale * random.standard_normal(size)
+
+    def backward(grad, x):
+        return np.float32(grad * (np.sin(x / scale) + x / scale * np.cos(x / scale)))
+
+    assert opsc.gradcheck(function, x, backward=backward)
+    with pytest.raises(AssertionError, match="argument 0"):
+        opsc.gradcheck(function, x, backward=lambda *a: 1.1 * backward(*a))
 
 
 def test_vjp_of_nested_partials():
