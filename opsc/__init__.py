@@ -20,6 +20,7 @@ from opsc._runtime import show_config as show_config
 
 if _t.TYPE_CHECKING:
     from opsc import ext as ext
+    from opsc import testing as testing
     from opsc._core.gradcheck import gradcheck as gradcheck
     from opsc._core.gradients import vjp as vjp
     from opsc._stubs.numpy import *  # noqa: F403
@@ -30,8 +31,8 @@ else:
 
     def __getattr__(name: str) -> _t.Any:
         """Loads a function when it is first named, since a script needs few of them."""
-        if name == "ext":
-            return _import_module("opsc.ext")
+        if name in ("ext", "testing"):
+            return _import_module(f"opsc.{name}")
         if name not in _LATER:
             raise AttributeError(f"module 'opsc' has no attribute '{name}'")
         _publish(globals(), {name: getattr(_import_module(_LATER[name]), name)})

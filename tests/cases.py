@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import references
 
 import opsc
+from opsc.testing import _references as references
 
 ROOT = Path(__file__).parents[1]
 
@@ -130,8 +130,10 @@ class Case:
         if not self.differentiable:
             return self.outputs
         backward = getattr(references, self.name + "_backward")
+        arrays = self.arrays.values() if self.record.backward_takes_inputs else []
         with np.errstate(all="ignore"):
-            return self.outputs + tuple(backward(self.grad, *self.arrays.values(), **self.options))
+            gradients = backward(self.upstream(self.grad), *arrays, **self.options)
+        return self.outputs + tuple(gradient for gradient in gradients if gradient is not None)
 
     def expected_in(self, dtype):
         own = self.record.reference_follows_dtype

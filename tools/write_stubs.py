@@ -112,7 +112,7 @@ def tidied(text: str, path: Path) -> str:
 
 
 def public_signatures() -> Iterator[str]:
-    for module in (opsc, opsc.ext, opsc.autograd, opsc.jax, opsc.torch):
+    for module in (opsc, opsc.ext, opsc.autograd, opsc.jax, opsc.torch, opsc.testing):
         for name in sorted(set(module.__all__) - {"ext"}):
             parameters = inspect.signature(getattr(module, name)).parameters.values()
             bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import references
 from cases import Case, assert_matches, without_infinities
 from draw import Draw, random_boxes, random_vertices
 from hypothesis import given
@@ -9,6 +8,7 @@ from layouts import channels_last, sliced
 from records import RECORDS, case_of
 
 from opsc import ext
+from opsc.testing import _references as references
 
 any_strides = pytest.mark.parametrize("layout", [np.asarray, channels_last, sliced])
 
@@ -25,7 +25,7 @@ def test_psamask_honours_the_centre(psa_type, centre, layout, dtype, random):
         half_h_mask=centre[0], half_w_mask=centre[1],
     )  # fmt: skip
     np.testing.assert_array_equal(output, references.psa_mask(input, psa_type, (3, 5), centre))
-    expected = references.psa_mask_backward(grad, input, psa_type, (3, 5), centre)[0]
+    expected = references.psa_mask_backward(grad, psa_type, (3, 5), centre)[0]
     np.testing.assert_array_equal(grad_input, expected)
 
 
@@ -144,7 +144,7 @@ def _ext_calls(draw, dtype):
     expected = references.psa_mask(input, **options, centre=centre)
     sizes = [options["psa_type"], len(input), *input.shape[2:], *options["mask_size"], *centre]
     yield ext.psamask_forward, [input, np.ones_like(expected, dtype), *sizes], [1], [expected]
-    grads = references.psa_mask_backward(expected, input, **options, centre=centre)
+    grads = references.psa_mask_backward(expected, **options, centre=centre)
     yield ext.psamask_backward, [expected.astype(dtype), np.ones_like(input), *sizes], [1], grads
 
     case = drawn("correlation", draw)

@@ -7,8 +7,9 @@ import pickle
 
 import numpy as np
 import pytest
-import references
 from draw import random_boxes
+
+from opsc.testing import _references as references
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("mmcv")

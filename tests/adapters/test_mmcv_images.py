@@ -5,9 +5,10 @@ import io
 
 import numpy as np
 import pytest
-import references
 from cases import as_tuple, assert_matches
 from records import RECORDS
+
+from opsc.testing import _references as references
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("mmcv")

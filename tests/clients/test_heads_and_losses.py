@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-import references
 from cases import assert_matches
 from draw import random_boxes
+
+from opsc.testing import _references as references
 
 pytestmark = pytest.mark.clients
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-import references
 from batches import photograph
 from stock_models import IMAGE_DETECTORS, stock_config
+
+from opsc.testing import _references as references
 
 pytestmark = pytest.mark.clients
 

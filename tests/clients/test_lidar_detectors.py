@@ -4,9 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
-import references
 from batches import kitti_frame, scan
 from stock_models import stock_config
+
+from opsc.testing import _references as references
 
 pytestmark = pytest.mark.clients
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import references
+from clipping import one_sided_slopes
 from draw import random_boxes
-from references.clipping import one_sided_slopes
 
 import opsc
+from opsc.testing import _references as references
 
 TOLERANCE = {np.float32: 1e-6, np.float64: 1e-11}
 KNOWN = json.loads(Path(__file__).with_name("rotated_iou_cases.json").read_text())

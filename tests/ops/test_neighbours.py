@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-import references
 from cases import assert_matches, assert_same_bits
 
 import opsc
+from opsc.testing import _references as references
 
 CLOUDS = {
     "even": lambda random: random.standard_normal((3000, 3)),
@@ -77,9 +77,7 @@ def test_a_ball_is_open_and_an_empty_one_can_be_grouped():
 def test_chamfer_gradients_of_both_outputs(sizes, random):
     first, second = (random.standard_normal((2, size, 3)) for size in sizes)
     grads = [random.standard_normal((2, size)) for size in sizes]
-    forth = references.chamfer_distance_backward(grads[0], first, second)
-    back = references.chamfer_distance_backward(grads[1], second, first)
-    expected = forth[0] + back[1], forth[1] + back[0]
+    expected = references.chamfer_distance_backward(grads, first, second)
     assert_matches(opsc.chamfer_distance_backward(grads, first, second), expected, np.float64)
 
 

@@ -2,12 +2,12 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import references
 from cases import assert_matches, assert_same_bits
 from draw import random_boxes
 from records import case_of
 
 import opsc
+from opsc.testing import _references as references
 
 BOX = [[0, 0, 0, 4, 2, 2, 0]]
 

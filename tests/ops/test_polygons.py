@@ -4,11 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
-import references
 from draw import random_boxes
 from numpy.testing import assert_allclose, assert_array_equal
 
 import opsc
+from opsc.testing import _references as references
 
 
 def _needles(random):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-import references
 from numpy.testing import assert_allclose
 
 import opsc
+from opsc.testing import _references as references
 
 RAMP = np.add.outer(10.0 * np.arange(6), np.arange(8))[None, None]  # 10 y + x
 

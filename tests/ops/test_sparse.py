@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-import references
 from cases import assert_matches, assert_same_bits
 from records import case_of
 from records.sparse import random_sites
 
 import opsc
+from opsc.testing import _references as references
 
 
 def dense_convolution(image, weight, stride, padding, dilation):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-import references
 from records.upright import upright_boxes
 
 import opsc
+from opsc.testing import _references as references
 
 
 def test_ties_go_to_the_lower_index():

@@ -1,7 +1,8 @@
 import numpy as np
-import references
 from cases import Record, call
 from draw import AWKWARD, random_boxes
+
+from opsc.testing import _references as references
 
 
 def _quads(random, count, spread=3.0, noise=1.0):

@@ -15,6 +15,7 @@ import opsc
 NEEDS = {
     "opsc": [],
     "opsc.ext": [],
+    "opsc.testing": [],
     "opsc.autograd": ["autograd"],
     "opsc.jax": ["jax"],
     "opsc.torch": ["torch"],
@@ -64,7 +65,12 @@ def test_public_signatures_are_pinned(module):
 @every_module
 def test_docstring_examples(module):
     documented = [module]
-    if module.__name__ in ("opsc", "opsc.ext", "opsc.mmcv"):  # the others reuse opsc's docstrings
+    if module.__name__ in (
+        "opsc",
+        "opsc.ext",
+        "opsc.mmcv",
+        "opsc.testing",
+    ):  # the others reuse opsc's docstrings
         documented = public_callables(module).values()
     for item in documented:
         names = {"np": np, "opsc": opsc}
@@ -111,7 +117,7 @@ import pickle, sys, opsc
 print(set(opsc.__all__) <= set(dir(opsc)), hasattr(opsc, "nsm"), "opsc._core.call" in sys.modules)
 backward = pickle.loads(b"copsc\\ncorrelation_backward\\n.")
 print(backward is opsc.correlation_backward, opsc.correlation.__module__, opsc.ext.__name__)
-print("opsc._ops.sparse" in sys.modules)
+print("opsc._ops.sparse" in sys.modules or "opsc.testing" in sys.modules)
 """
     assert python("-c", script) == "True False False\nTrue opsc opsc.ext\nFalse\n"
 

@@ -1,4 +1,4 @@
-"""One pair of boxes, by polygon clipping at 60 digits."""
+"""One pair of boxes, at 60 digits throughout. It checks the package's own reference."""
 
 import functools
 import math

@@ -1,9 +1,17 @@
+"""The PSA mask and deformable attention."""
+
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from .sampling import zero_sample
+from .types import Array, Gradients, Ints
 
 
-def _psa_moves(height, width, psa_type, mask_size, centre):
+def _psa_moves(
+    height: int, width: int, psa_type: Any, mask_size: Ints, centre: Any
+) -> Iterator[Any]:
     mh, mw = np.broadcast_to(mask_size, 2).tolist()
     centre = centre or ((mh - 1) // 2, (mw - 1) // 2)
     for h, w, i, j in np.ndindex(height, width, height, width):
@@ -13,7 +21,7 @@ def _psa_moves(height, width, psa_type, mask_size, centre):
             yield (a * mw + b, h, w), (i * width + j, h, w) if collect else (h * width + w, i, j)
 
 
-def psa_mask(input, psa_type, mask_size, centre=None):
+def psa_mask(input: Array, psa_type: Any, mask_size: Ints, centre: Any = None) -> Array:
     batch, _, height, width = input.shape
     output = np.zeros((batch, height * width, height, width))
     for source, target in _psa_moves(height, width, psa_type, mask_size, centre):
@@ -21,14 +29,16 @@ def psa_mask(input, psa_type, mask_size, centre=None):
     return output
 
 
-def psa_mask_backward(grad, input, psa_type, mask_size, centre=None):
-    result = np.zeros(input.shape)
-    for source, target in _psa_moves(*input.shape[2:], psa_type, mask_size, centre):
+def psa_mask_backward(grad: Array, psa_type: Any, mask_size: Ints, centre: Any = None) -> Gradients:
+    result = np.zeros((len(grad), np.prod(np.broadcast_to(mask_size, 2)), *grad.shape[2:]))
+    for source, target in _psa_moves(grad.shape[2], grad.shape[3], psa_type, mask_size, centre):
         result[(slice(None), *source)] = grad[(slice(None), *target)]
     return [result]
 
 
-def _attention_terms(value, shapes, starts, locations):
+def _attention_terms(
+    value: Array, shapes: Array, starts: Array | None, locations: Array
+) -> Iterator[Any]:
     """Each point's index, and for each of its taps: the value's index, a weight and its slopes."""
     starts = np.cumsum(shapes.prod(1)) - shapes.prod(1) if starts is None else starts
     for point in np.ndindex(locations.shape[:-1]):
@@ -50,8 +60,12 @@ def _attention_terms(value, shapes, starts, locations):
 
 
 def multi_scale_deformable_attn(
-    value, spatial_shapes, level_start_index, sampling_locations, attention_weights
-):
+    value: Array,
+    spatial_shapes: Array,
+    level_start_index: Array | None,
+    sampling_locations: Array,
+    attention_weights: Array,
+) -> Array:
     output = np.zeros((*attention_weights.shape[:3], value.shape[3]))
     for point, is_nan, taps in _attention_terms(
         value, spatial_shapes, level_start_index, sampling_locations
@@ -61,7 +75,9 @@ def multi_scale_deformable_attn(
     return output.reshape(*output.shape[:2], output.shape[2] * output.shape[3])
 
 
-def multi_scale_deformable_attn_backward(grad, value, shapes, starts, locations, weights):
+def multi_scale_deformable_attn_backward(
+    grad: Array, value: Array, shapes: Array, starts: Array | None, locations: Array, weights: Array
+) -> Gradients:
     grad = grad.reshape(*weights.shape[:3], value.shape[3])
     by_value, by_location, by_weight = (np.zeros(a.shape) for a in (value, locations, weights))
     for point, is_nan, taps in _attention_terms(value, shapes, starts, locations):

@@ -1,32 +1,31 @@
 """Pooling along curves and sides, precise pooling, and growing regions."""
 
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from references.sampling import clamp_sample
-from references.terms import ALL, _applied, _transposed
-
-__all__ = [
-    "bezier_align",
-    "bezier_align_backward",
-    "border_align",
-    "border_align_backward",
-    "contour_expand",
-    "pixel_group",
-    "prroi_pool",
-    "prroi_pool_backward",
-]
+from ..sampling import clamp_sample
+from ..terms import ALL, applied, transposed
+from ..types import Array, Arrays, Gradients, Ints, Shape
 
 
-def _on_curve(points, t):
+def _on_curve(points: Array, t: float) -> Array:
     """By de Casteljau's construction."""
     while len(points) > 1:
         points = (1 - t) * points[:-1] + t * points[1:]
     return points[0]
 
 
-def _curve_terms(shape, beziers, output_size, spatial_scale=1, sampling_ratio=0, aligned=True):
+def _curve_terms(
+    shape: Shape,
+    beziers: Array,
+    output_size: Ints,
+    spatial_scale: float = 1,
+    sampling_ratio: int = 0,
+    aligned: bool = True,
+) -> Iterator[Any]:
     bins = np.broadcast_to(output_size, 2)
     for r, row in enumerate(beziers):
         if not np.isfinite(row).all():
@@ -44,21 +43,21 @@ def _curve_terms(shape, beziers, output_size, spatial_scale=1, sampling_ratio=0,
                 yield (r, ALL, p, q), (int(row[0]), ALL, y, x), weight / math.prod(counts)
 
 
-def bezier_align(input, beziers, output_size, **options):
+def bezier_align(input: Array, beziers: Array, output_size: Ints, **options: Any) -> Array:
     shape = (len(beziers), input.shape[1], *np.broadcast_to(output_size, 2))
-    return _applied(_curve_terms(input.shape, beziers, output_size, **options), input, shape)
+    return applied(_curve_terms(input.shape, beziers, output_size, **options), input, shape)
 
 
-def bezier_align_backward(grad, input, beziers, **options):
-    return _transposed(_curve_terms(input.shape, beziers, **options), grad, input.shape)
+def bezier_align_backward(grad: Array, input: Array, beziers: Array, **options: Any) -> Gradients:
+    return transposed(_curve_terms(input.shape, beziers, **options), grad, input.shape)
 
 
-def _border_terms(input, boxes, pool_size):
+def _border_terms(input: Array, boxes: Array, pool_size: int) -> Iterator[Any]:
     channels = input.shape[1] // 4
     for n, k, side in np.ndindex(*boxes.shape):
         x1, y1, x2, y2 = boxes[n, k]
         start, end = np.array([(y1, x1), (y2, x2)][side // 2]), [(y1, x2), (y2, x1)][side in (1, 2)]
-        if not np.isfinite([start, end]).all():
+        if not np.isfinite(np.array([start, end])).all():
             yield (n, ALL, k, side), None, None
             continue
         places = [start + (end - start) * i / pool_size for i in range(pool_size + 1)]
@@ -70,16 +69,16 @@ def _border_terms(input, boxes, pool_size):
                 yield (n, c, k, side), (*plane, y, x), weight
 
 
-def border_align(input, boxes, pool_size):
+def border_align(input: Array, boxes: Array, pool_size: int) -> Array:
     shape = (len(input), input.shape[1] // 4, *boxes.shape[1:])
-    return _applied(_border_terms(input, boxes, pool_size), input, shape)
+    return applied(_border_terms(input, boxes, pool_size), input, shape)
 
 
-def border_align_backward(grad, input, boxes, pool_size):
-    return _transposed(_border_terms(input, boxes, pool_size), grad, input.shape)
+def border_align_backward(grad: Array, input: Array, boxes: Array, pool_size: int) -> Gradients:
+    return transposed(_border_terms(input, boxes, pool_size), grad, input.shape)
 
 
-def _mean_weights(low, high, bins, pixels):
+def _mean_weights(low: Any, high: Any, bins: Any, pixels: int) -> Array:
     """(bins, pixels), from the antiderivative of a pixel's tent. It takes complex ends too."""
     if not high.real > low.real:
         return np.zeros((bins, pixels))
@@ -90,13 +89,15 @@ def _mean_weights(low, high, bins, pixels):
     return np.diff(below, axis=0) * bins / (high - low)
 
 
-def _precise_weights(roi, shape, output_size, spatial_scale=1):
+def _precise_weights(
+    roi: Array, shape: Shape, output_size: Ints, spatial_scale: float = 1
+) -> Arrays:
     x1, y1, x2, y2 = roi[1:] * spatial_scale
     rows, columns = np.broadcast_to(output_size, 2)
     return _mean_weights(y1, y2, rows, shape[2]), _mean_weights(x1, x2, columns, shape[3])
 
 
-def prroi_pool(features, rois, output_size, **options):
+def prroi_pool(features: Array, rois: Array, output_size: Ints, **options: Any) -> Array:
     shape = len(rois), features.shape[1], *np.broadcast_to(output_size, 2)
     output = np.full(shape, np.nan, rois.dtype)
     for r in np.flatnonzero(np.isfinite(rois).all(1)):
@@ -105,7 +106,7 @@ def prroi_pool(features, rois, output_size, **options):
     return output
 
 
-def prroi_pool_backward(grad, features, rois, **options):
+def prroi_pool_backward(grad: Array, features: Array, rois: Array, **options: Any) -> Gradients:
     """The RoIs' gradient is by complex steps."""
     by_features, by_rois = np.zeros(features.shape), np.zeros(rois.shape)
     for r, roi in enumerate(rois):
@@ -119,7 +120,7 @@ def prroi_pool_backward(grad, features, rois, **options):
     return [by_features, by_rois]
 
 
-def _grown(labels, starts, may_join):
+def _grown(labels: Array, starts: Array | bool, may_join: Any) -> Array:
     """In rounds. Each pixel of the front remembers the place that its growth started from."""
     front = {place: place for place in map(tuple, np.argwhere(starts & (labels > 0)))}
     while front:
@@ -134,7 +135,9 @@ def _grown(labels, starts, may_join):
     return labels
 
 
-def contour_expand(kernel_mask, internal_kernel_label, min_kernel_area=0):
+def contour_expand(
+    kernel_mask: Array, internal_kernel_label: Array, min_kernel_area: int = 0
+) -> Array:
     labels = internal_kernel_label.astype(np.int32)
     for label in np.unique(labels):
         if (labels == label).sum() < min_kernel_area:
@@ -143,11 +146,17 @@ def contour_expand(kernel_mask, internal_kernel_label, min_kernel_area=0):
 
 
 def pixel_group(
-    score, mask, embedding, kernel_label, kernel_contour, kernel_region_num, distance_threshold
-):
-    def may_join(y, x, label):
+    score: Array,
+    mask: Array,
+    embedding: Array,
+    kernel_label: Array,
+    kernel_contour: Array,
+    kernel_region_num: int,
+    distance_threshold: float,
+) -> Arrays:
+    def may_join(y: int, x: int, label: int) -> bool:
         gap = embedding[y, x] - embedding[kernel_label == label].mean(0)
-        return mask[y, x] and np.linalg.norm(gap) < distance_threshold
+        return bool(mask[y, x] and np.linalg.norm(gap) < distance_threshold)
 
     labels = _grown(kernel_label.astype(np.int32), kernel_contour != 0, may_join)
     owned = [score[labels == label] for label in range(1, kernel_region_num)]

@@ -1,10 +1,17 @@
+"""Overlaps and suppression of upright boxes."""
+
 import math
+from typing import Any
 
 import numpy as np
 
+from .types import Array, Arrays
 
-def bbox_overlaps(boxes1, boxes2, mode="iou", aligned=False, offset=0):
-    def area(x1, y1, x2, y2):
+
+def bbox_overlaps(
+    boxes1: Array, boxes2: Array, mode: str = "iou", aligned: bool = False, offset: int = 0
+) -> Array:
+    def area(x1: float, y1: float, x2: float, y2: float) -> float:
         return (x2 + offset - x1) * (y2 + offset - y1)
 
     output = np.full((len(boxes1), len(boxes2)), np.nan)
@@ -17,46 +24,50 @@ def bbox_overlaps(boxes1, boxes2, mode="iou", aligned=False, offset=0):
     return output.diagonal() if aligned else output
 
 
-def _rivalry(boxes, labels, offset):
+def _rivalry(boxes: Array, labels: Array | None, offset: int) -> Array:
     """The IoU of each pair, and NaN for those that cannot affect each other."""
     low, high = boxes[:, :2], boxes[:, 2:] + offset
     sides = np.minimum(high[:, None], high) - np.maximum(low[:, None], low)
     common, areas = sides.clip(0).prod(2), (high - low).prod(1)
-    proper = np.isfinite(boxes).all(1) & (high > low).all(1)
+    proper: Any = np.isfinite(boxes).all(1) & (high > low).all(1)
     meet = proper[:, None] & proper & (True if labels is None else labels[:, None] == labels)
     return np.where(meet, common / (areas[:, None] + areas - common), np.nan)
 
 
-def _leaders(beats, scores):
-    leaders = {}
+def _leaders(beats: Array, scores: Array) -> dict[int, int]:
+    leaders: dict[int, int] = {}
     for j in sorted(range(len(scores)), key=lambda j: -scores[j].item()):
         leaders[j] = next((i for i in leaders if leaders[i] == i and beats[i, j]), j)
     return leaders
 
 
-def nms(boxes, scores, iou_threshold, labels=None, offset=0):
+def nms(
+    boxes: Array, scores: Array, iou_threshold: float, labels: Array | None = None, offset: int = 0
+) -> Array:
     leaders = _leaders(_rivalry(boxes, labels, offset) > iou_threshold, scores)
     return np.array([i for i in leaders if leaders[i] == i], np.int64)
 
 
-def nms_match(boxes, scores, iou_threshold, labels=None, offset=0):
+def nms_match(
+    boxes: Array, scores: Array, iou_threshold: float, labels: Array | None = None, offset: int = 0
+) -> Array:
     leaders = _leaders(_rivalry(boxes, labels, offset) >= iou_threshold, scores)
     return np.array([leaders[i] for i in range(len(boxes))], np.int64)
 
 
 def soft_nms(
-    boxes,
-    scores,
-    iou_threshold=0.3,
-    sigma=0.5,
-    min_score=1e-3,
-    method="linear",
-    labels=None,
-    offset=0,
-):
+    boxes: Array,
+    scores: Array,
+    iou_threshold: float = 0.3,
+    sigma: float = 0.5,
+    min_score: float = 0.001,
+    method: str = "linear",
+    labels: Array | None = None,
+    offset: int = 0,
+) -> Arrays:
     iou, left, kept = _rivalry(boxes, labels, offset), dict(enumerate(scores.tolist())), {}
     while left:
-        best = max(left, key=left.get)
+        best = max(left, key=left.__getitem__)
         kept[best] = left.pop(best)
         for j in list(left):
             if left[j] >= min_score and method == "gaussian" and iou[best, j] > 0:

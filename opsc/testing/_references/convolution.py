@@ -1,10 +1,24 @@
+"""Deformable and masked convolution, and the other layers that move pixels."""
+
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from .sampling import zero_sample
-from .terms import ALL, _applied, _transposed
+from .terms import ALL, applied, transposed
+from .types import Array, Arrays, Gradients, Ints, Shape
 
 
-def _sample(input, offset, kernel, stride=1, padding=0, dilation=1, deform_groups=1):
+def _sample(
+    input: Array,
+    offset: Array,
+    kernel: Shape,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    deform_groups: int = 1,
+) -> Iterator[Any]:
     """Each sample's index in (N, C, kh, kw, Ho, Wo), whether it is NaN, and its taps."""
     stride, padding, dilation = (np.broadcast_to(o, 2) for o in (stride, padding, dilation))
     offset = offset.reshape(len(input), deform_groups, *kernel, 2, *offset.shape[2:])
@@ -15,7 +29,9 @@ def _sample(input, offset, kernel, stride=1, padding=0, dilation=1, deform_group
         yield (n, g, i, j, y, x), slice(g * size, (g + 1) * size), np.isnan(place).any(), taps
 
 
-def _columns(input, offset, mask, kernel, **options):
+def _columns(
+    input: Array, offset: Array, mask: Array | None, kernel: Shape, **options: Any
+) -> Arrays:
     """The whole im2col array, (N, C, kh, kw, Ho, Wo), and the mask as (N, G, kh, kw, Ho, Wo)."""
     shape = len(input), options.get("deform_groups", 1), *kernel, *offset.shape[2:]
     mask = np.ones(shape) if mask is None else mask.reshape(shape)
@@ -27,12 +43,20 @@ def _columns(input, offset, mask, kernel, **options):
     return columns, mask
 
 
-def _grouped(array, axis, groups):
+def _grouped(array: Array, axis: int, groups: int) -> Array:
     shape = array.shape
     return array.reshape(*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :])
 
 
-def modulated_deform_conv2d(input, offset, mask, weight, bias=None, groups=1, **options):
+def modulated_deform_conv2d(
+    input: Array,
+    offset: Array,
+    mask: Array | None,
+    weight: Array,
+    bias: Array | None = None,
+    groups: int = 1,
+    **options: Any,
+) -> Array:
     columns, _ = _columns(input, offset, mask, weight.shape[2:], **options)
     output = np.einsum(
         "ngcijyx,gocij->ngoyx", _grouped(columns, 1, groups), _grouped(weight, 0, groups)
@@ -42,8 +66,15 @@ def modulated_deform_conv2d(input, offset, mask, weight, bias=None, groups=1, **
 
 
 def modulated_deform_conv2d_backward(
-    grad, input, offset, mask, weight, bias=None, groups=1, **options
-):
+    grad: Array,
+    input: Array,
+    offset: Array,
+    mask: Array | None,
+    weight: Array,
+    bias: Array | None = None,
+    groups: int = 1,
+    **options: Any,
+) -> Gradients:
     columns, scales = _columns(input, offset, mask, weight.shape[2:], **options)
     upstream = _grouped(grad, 1, groups)
     by_weight = np.einsum("ngoyx,ngcijyx->gocij", upstream, _grouped(columns, 1, groups))
@@ -63,21 +94,33 @@ def modulated_deform_conv2d_backward(
     return [
         by_input,
         np.moveaxis(by_point[..., :2], -1, 4).reshape(offset.shape),
-        *([] if mask is None else [by_point[..., 2].reshape(mask.shape)]),
+        None if mask is None else by_point[..., 2].reshape(mask.shape),
         by_weight.reshape(weight.shape),
-        *([] if bias is None else [grad.sum((0, 2, 3))]),
+        None if bias is None else grad.sum((0, 2, 3)),
     ]
 
 
-def deform_conv2d(input, offset, weight, **options):
+def deform_conv2d(input: Array, offset: Array, weight: Array, **options: Any) -> Array:
     return modulated_deform_conv2d(input, offset, None, weight, **options)
 
 
-def deform_conv2d_backward(grad, input, offset, weight, **options):
-    return modulated_deform_conv2d_backward(grad, input, offset, None, weight, **options)
+def deform_conv2d_backward(
+    grad: Array, input: Array, offset: Array, weight: Array, **options: Any
+) -> Gradients:
+    gradients = modulated_deform_conv2d_backward(grad, input, offset, None, weight, **options)
+    return [gradients[0], gradients[1], gradients[3]]
 
 
-def masked_conv2d(input, mask, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
+def masked_conv2d(
+    input: Array,
+    mask: Array,
+    weight: Array,
+    bias: Array | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Array:
     (sy, sx), (py, px), (dy, dx) = (np.broadcast_to(o, 2) for o in (stride, padding, dilation))
     padded = np.pad(input, [(0, 0), (0, 0), (py, py), (px, px)])
     output = np.zeros((len(input), len(weight), *mask.shape[1:]))
@@ -88,7 +131,9 @@ def masked_conv2d(input, mask, weight, bias=None, stride=1, padding=0, dilation=
     return output
 
 
-def _carafe_terms(features, masks, kernel_size, group_size=1, scale_factor=2):
+def _carafe_terms(
+    features: Array, masks: Array, kernel_size: int, group_size: int = 1, scale_factor: int = 2
+) -> Iterator[Any]:
     """Indices of the output, the features and the masks."""
     size, reach = features.shape[1] // group_size, kernel_size // 2
     for g, i, j, y, x in np.ndindex(group_size, kernel_size, kernel_size, *masks.shape[2:]):
@@ -101,14 +146,14 @@ def _carafe_terms(features, masks, kernel_size, group_size=1, scale_factor=2):
             yield (..., channels, y, x), (..., channels, row, column), (..., [cell], y, x)
 
 
-def carafe(features, masks, **options):
+def carafe(features: Array, masks: Array, **options: Any) -> Array:
     output = np.zeros((*features.shape[:2], *masks.shape[2:]))
     for result, pixel, cell in _carafe_terms(features, masks, **options):
         output[result] += features[pixel] * masks[cell]
     return output
 
 
-def carafe_backward(grad, features, masks, **options):
+def carafe_backward(grad: Array, features: Array, masks: Array, **options: Any) -> Gradients:
     by_features, by_masks = np.zeros(features.shape), np.zeros(masks.shape)
     for result, pixel, cell in _carafe_terms(features, masks, **options):
         by_features[pixel] += grad[result] * masks[cell]
@@ -116,7 +161,7 @@ def carafe_backward(grad, features, masks, **options):
     return [by_features, by_masks]
 
 
-def tin_shift(input, shift):
+def tin_shift(input: Array, shift: Array) -> Array:
     output, size = np.zeros(input.shape), input.shape[2] // shift.shape[1]
     for n, t, c in np.ndindex(input.shape[:3]):
         if 0 <= (to := t + int(shift[n, c // size])) < input.shape[1]:
@@ -124,11 +169,11 @@ def tin_shift(input, shift):
     return output
 
 
-def tin_shift_backward(grad, input, shift):
+def tin_shift_backward(grad: Array, input: Array, shift: Array) -> Gradients:
     return [tin_shift(grad, -shift)]
 
 
-def _filter_terms(indices):
+def _filter_terms(indices: Array) -> Iterator[Any]:
     orientations, turns, moves = len(indices), indices.shape[3], {}
     for *source, turn in np.ndindex(indices.shape):
         moves[turn, np.unravel_index(indices[(*source, turn)] - 1, indices.shape[:3])] = source
@@ -136,10 +181,10 @@ def _filter_terms(indices):
         yield (slice(turn, None, turns), slice(o, None, orientations), y, x), (ALL, ALL, *source), 1
 
 
-def active_rotated_filter(input, indices):
+def active_rotated_filter(input: Array, indices: Array) -> Array:
     shape = (len(input) * indices.shape[3], input.shape[1] * input.shape[2], *input.shape[3:])
-    return _applied(_filter_terms(indices), input, shape)
+    return applied(_filter_terms(indices), input, shape)
 
 
-def active_rotated_filter_backward(grad, input, indices):
-    return _transposed(_filter_terms(indices), grad, input.shape)
+def active_rotated_filter_backward(grad: Array, input: Array, indices: Array) -> Gradients:
+    return transposed(_filter_terms(indices), grad, input.shape)

@@ -1,7 +1,14 @@
+"""Points in boxes and in voxels."""
+
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
+from .types import Array, Arrays, Gradients, Ints
 
-def _local(box, points, z_origin):
+
+def _local(box: Any, points: Array, z_origin: str) -> Arrays:
     """Each point's offset from the box's lowest corner, and whether it is inside."""
     x, y, z, dx, dy, dz, yaw = box
     px, py = points[:, 0] - x, points[:, 1] - y
@@ -11,7 +18,7 @@ def _local(box, points, z_origin):
     return np.stack([lx + dx / 2, ly + dy / 2, lz], 1), inside
 
 
-def points_in_boxes_all(points, boxes, z_origin="bottom"):
+def points_in_boxes_all(points: Array, boxes: Array, z_origin: str = "bottom") -> Array:
     scenes = np.broadcast_shapes(points.shape[:-2], boxes.shape[:-2])
     points, boxes = (np.broadcast_to(rows, scenes + rows.shape[-2:]) for rows in (points, boxes))
     output = np.zeros((*points.shape[:-1], boxes.shape[-2]), bool)
@@ -21,7 +28,7 @@ def points_in_boxes_all(points, boxes, z_origin="bottom"):
     return output
 
 
-def points_in_boxes_part(points, boxes, z_origin="bottom"):
+def points_in_boxes_part(points: Array, boxes: Array, z_origin: str = "bottom") -> Array:
     inside = points_in_boxes_all(points, boxes, z_origin)
     output = np.full(inside.shape[:-1], -1, np.int32)
     for r in reversed(range(inside.shape[-1])):
@@ -29,9 +36,12 @@ def points_in_boxes_part(points, boxes, z_origin="bottom"):
     return output
 
 
-def voxel_members(rois, pts, out_size, max_pts_per_voxel=128, z_origin="bottom"):
+def voxel_members(
+    rois: Array, pts: Array, out_size: Ints, max_pts_per_voxel: Any = 128, z_origin: str = "bottom"
+) -> dict[Any, list[int]]:
     """Maps each occupied (roi, x, y, z), in order, to its points."""
-    grid, members = np.broadcast_to(out_size, 3), {}
+    grid = np.broadcast_to(out_size, 3)
+    members: dict[Any, list[Any]] = {}
     for r, box in enumerate(rois):
         local, inside = _local(box, pts, z_origin)
         for p in np.flatnonzero(inside):
@@ -41,7 +51,14 @@ def voxel_members(rois, pts, out_size, max_pts_per_voxel=128, z_origin="bottom")
     return {key: members[key][:cap] for key in sorted(members) if cap != 0}
 
 
-def roiaware_pool3d_sparse(rois, pts, pts_feature, out_size, mode="max", **options):
+def roiaware_pool3d_sparse(
+    rois: Array,
+    pts: Array,
+    pts_feature: Array,
+    out_size: Ints,
+    mode: str | int = "max",
+    **options: Any,
+) -> Arrays:
     members = voxel_members(rois, pts, out_size, **options)
     reduce = np.max if mode in ("max", 0) else np.mean
     pooled = [reduce(pts_feature[points], axis=0) for points in members.values()]
@@ -52,7 +69,15 @@ def roiaware_pool3d_sparse(rois, pts, pts_feature, out_size, mode="max", **optio
     )
 
 
-def roiaware_pool3d_sparse_backward(grad, rois, pts, pts_feature, out_size, mode="max", **options):
+def roiaware_pool3d_sparse_backward(
+    grad: Array,
+    rois: Array,
+    pts: Array,
+    pts_feature: Array,
+    out_size: Ints,
+    mode: str | int = "max",
+    **options: Any,
+) -> Gradients:
     result = np.zeros(pts_feature.shape)
     for upstream, points in zip(grad, voxel_members(rois, pts, out_size, **options).values()):
         if mode in ("max", 0):
@@ -63,26 +88,36 @@ def roiaware_pool3d_sparse_backward(grad, rois, pts, pts_feature, out_size, mode
     return [result]
 
 
-def roiaware_pool3d(rois, pts, pts_feature, out_size, **options):
+def roiaware_pool3d(
+    rois: Array, pts: Array, pts_feature: Array, out_size: Ints, **options: Any
+) -> Array:
     coords, pooled, _ = roiaware_pool3d_sparse(rois, pts, pts_feature, out_size, **options)
     output = np.zeros((len(rois), *np.broadcast_to(out_size, 3), pts_feature.shape[1]))
     output[tuple(coords.T)] = pooled
     return output
 
 
-def roiaware_pool3d_backward(grad, *arrays, **options):
+def roiaware_pool3d_backward(grad: Array, *arrays: Any, **options: Any) -> Gradients:
     coords = roiaware_pool3d_sparse(*arrays, **options)[0]
     return roiaware_pool3d_sparse_backward(grad[tuple(coords.T)], *arrays, **options)
 
 
-def _samples(points, boxes, num_sampled_points=512, z_origin="bottom"):
+def _samples(
+    points: Array, boxes: Array, num_sampled_points: int = 512, z_origin: str = "bottom"
+) -> Iterator[Any]:
     inside = points_in_boxes_all(points, boxes, z_origin)
     for b, r in np.ndindex(boxes.shape[:2]):
         if inside[b, :, r].any():
             yield b, r, np.resize(np.flatnonzero(inside[b, :, r]), num_sampled_points)
 
 
-def roipoint_pool3d(points, point_features, boxes, num_sampled_points=512, **options):
+def roipoint_pool3d(
+    points: Array,
+    point_features: Array,
+    boxes: Array,
+    num_sampled_points: int = 512,
+    **options: Any,
+) -> Arrays:
     joined = np.concatenate([points, point_features], 2)
     pooled = np.zeros((*boxes.shape[:2], num_sampled_points, joined.shape[2]))
     empty = np.ones(boxes.shape[:2], np.int32)
@@ -91,15 +126,19 @@ def roipoint_pool3d(points, point_features, boxes, num_sampled_points=512, **opt
     return pooled, empty
 
 
-def roipoint_pool3d_backward(grad, points, point_features, boxes, **options):
+def roipoint_pool3d_backward(
+    grad: Array, points: Array, point_features: Array, boxes: Array, **options: Any
+) -> Gradients:
     result = np.zeros(point_features.shape)
     for b, r, chosen in _samples(points, boxes, **options):
         np.add.at(result[b], chosen, grad[b, r, :, 3:])
     return [result]
 
 
-def voxelization(points, voxel_size, coors_range, max_points=35, max_voxels=20000):
-    """Unlike the other references, this computes in the dtype of the points."""
+def voxelization(
+    points: Array, voxel_size: Any, coors_range: Any, max_points: Any = 35, max_voxels: int = 20000
+) -> Array | Arrays:
+    """The points' own dtype decides which voxel they are in."""
     size, limits = np.array(voxel_size, points.dtype), np.array(coors_range, points.dtype)
     grid = np.floor((limits[3:] - limits[:3]) / size + 0.5)
     cells = np.floor((points[:, :3] - limits[:3]) / size)
@@ -109,7 +148,7 @@ def voxelization(points, voxel_size, coors_range, max_points=35, max_voxels=2000
     coors = np.where(on_grid[:, None], cells, -1).astype(np.int32)[:, ::-1]
     if -1 in (max_points, max_voxels):
         return coors
-    members = {}
+    members: dict[Any, list[Any]] = {}
     for p in np.flatnonzero(on_grid):
         members.setdefault(tuple(coors[p]), []).append(p)
     keys = list(members)[:max_voxels]
@@ -125,28 +164,33 @@ def voxelization(points, voxel_size, coors_range, max_points=35, max_voxels=2000
     return voxels, np.array(keys, np.int32).reshape(-1, 3), counts
 
 
-def _voxels(coors, keep_negative):
-    members = {}
+def _voxels(coors: Array, keep_negative: bool) -> dict[Any, list[int]]:
+    members: dict[Any, list[Any]] = {}
     for point, row in enumerate(coors.tolist()):
         if keep_negative or min(row, default=0) >= 0:
             members.setdefault(tuple(row), []).append(point)
     return dict(sorted(members.items()))
 
 
-def dynamic_scatter(feats, coors, reduce_type="max", keep_negative=False):
+def dynamic_scatter(
+    feats: Array, coors: Array, reduce_type: str = "max", keep_negative: bool = False
+) -> Arrays:
     voxels, owners = _voxels(coors, keep_negative), np.full(len(feats), -1, np.int32)
     output = np.empty((len(voxels), feats.shape[1]))
+    reduce = getattr(np, "mean" if reduce_type == "avg" else reduce_type)
     for voxel, members in enumerate(voxels.values()):
-        output[voxel], owners[members] = getattr(np, reduce_type)(feats[members], 0), voxel
+        output[voxel], owners[members] = reduce(feats[members], 0), voxel
     rows = np.array(list(voxels), np.int32).reshape(len(voxels), coors.shape[1])
     return output, rows, owners, np.array([*map(len, voxels.values())], np.int32)
 
 
-def dynamic_scatter_backward(grad, feats, coors, reduce_type="max", keep_negative=False):
+def dynamic_scatter_backward(
+    grad: Array, feats: Array, coors: Array, reduce_type: str = "max", keep_negative: bool = False
+) -> Gradients:
     result = np.zeros(feats.shape)
     for row, members in zip(grad, _voxels(coors, keep_negative).values()):
         if reduce_type == "max":
             result[np.take(members, feats[members].argmax(0)), np.arange(len(row))] = row
         else:
-            result[members] = row / (len(members) if reduce_type == "mean" else 1)
+            result[members] = row / (1 if reduce_type == "sum" else len(members))
     return [result]

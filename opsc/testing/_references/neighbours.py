@@ -1,35 +1,19 @@
 """Every pair is measured. Distances are summed in the dtype that is given, axis by axis."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
-__all__ = [
-    "assign_score_withk",
-    "assign_score_withk_backward",
-    "ball_query",
-    "chamfer_distance",
-    "chamfer_distance_backward",
-    "furthest_point_sample",
-    "furthest_point_sample_with_dist",
-    "gather_points",
-    "gather_points_backward",
-    "grouping_operation",
-    "grouping_operation_backward",
-    "knn",
-    "stack_ball_query",
-    "stack_group_points",
-    "stack_group_points_backward",
-    "three_interpolate",
-    "three_interpolate_backward",
-    "three_nn",
-]
+from .types import Array, Arrays, Gradients, Shape
 
 
-def _squares(queries, points):
+def _squares(queries: Array, points: Array) -> Array:
     gaps = queries[..., :, None, :] - points[..., None, :, :]
-    return sum(gaps[..., axis] * gaps[..., axis] for axis in range(points.shape[-1]))
+    return np.asarray(sum(gaps[..., axis] * gaps[..., axis] for axis in range(points.shape[-1])))
 
 
-def _furthest(row_of, usable, count):
+def _furthest(row_of: Any, usable: Array, count: int) -> list[Any]:
     picks, nearest = [], np.where(usable, np.inf, -np.inf)
     for _ in range(count):
         picks.append(nearest.argmax())
@@ -37,22 +21,22 @@ def _furthest(row_of, usable, count):
     return picks
 
 
-def furthest_point_sample(points, num_points):
+def furthest_point_sample(points: Array, num_points: int) -> Array:
     picks = np.empty((*points.shape[:-2], num_points), np.int32)
     for b in np.ndindex(points.shape[:-2]):
-        usable = np.isfinite(points[b]).all(1)
+        usable: Any = np.isfinite(points[b]).all(1)
         picks[b] = _furthest(lambda i, p=points[b]: _squares(p[i, None], p)[0], usable, num_points)
     return picks
 
 
-def furthest_point_sample_with_dist(distances, num_points):
+def furthest_point_sample_with_dist(distances: Array, num_points: int) -> Array:
     picks = np.empty((*distances.shape[:-2], num_points), np.int32)
     for b in np.ndindex(distances.shape[:-2]):
         picks[b] = _furthest(distances[b].__getitem__, ~np.isnan(np.diag(distances[b])), num_points)
     return picks
 
 
-def _nearest(points, queries, k):
+def _nearest(points: Array, queries: Array, k: int) -> Arrays:
     squares = _squares(queries, points)
     padding = np.full((*queries.shape[:-1], k), np.inf, squares.dtype)
     squares = np.concatenate([np.where(np.isnan(squares), np.inf, squares), padding], -1)
@@ -61,119 +45,148 @@ def _nearest(points, queries, k):
     return squares, np.where(squares < np.inf, order, 0).astype(np.int32)
 
 
-def knn(points, queries, k):
+def knn(points: Array, queries: Array, k: int) -> Arrays:
     squares, indices = _nearest(points, queries, k)
     return np.sqrt(squares), indices
 
 
-def three_nn(target, source):
+def three_nn(target: Array, source: Array) -> Arrays:
     return knn(source, target, 3)
 
 
-def chamfer_distance(points1, points2):
+def chamfer_distance(points1: Array, points2: Array) -> Arrays:
     (squares1, indices1), (squares2, indices2) = (
         _nearest(points2, points1, 1),
         _nearest(points1, points2, 1),
     )
-    return [array[..., 0] for array in (squares1, squares2, indices1, indices2)]
+    return tuple(array[..., 0] for array in (squares1, squares2, indices1, indices2))
 
 
-def chamfer_distance_backward(grad, points1, points2):
-    """Of the first output."""
-    squares, _, indices, _ = chamfer_distance(points1, points2)
-    grad1, grad2 = np.zeros(points1.shape), np.zeros(points2.shape)
-    for own in zip(*np.nonzero(squares < np.inf)):
-        other = (*own[:-1], indices[own])
-        grad1[own] = 2 * grad[own] * (points1[own] - points2[other])
-        grad2[other] -= grad1[own]
-    return [grad1, grad2]
+def chamfer_distance_backward(grads: Any, points1: Array, points2: Array) -> Gradients:
+    clouds, results = (points1, points2), [np.zeros(points1.shape), np.zeros(points2.shape)]
+    outputs = chamfer_distance(points1, points2)
+    for i, j in [(0, 1), (1, 0)]:
+        for own in zip(*np.nonzero(outputs[i] < np.inf)):
+            other = (*own[:-1], outputs[2 + i][own])
+            pull = (
+                0 if grads[i] is None else 2 * grads[i][own] * (clouds[i][own] - clouds[j][other])
+            )
+            results[i][own] += pull
+            results[j][other] -= pull
+    return results
 
 
-def _hits(points, centers, radius, min_radius):
+def _hits(points: Array, centers: Array, radius: float, min_radius: float) -> list[Array]:
     inner, outer = np.square(np.array([min_radius, radius], points.dtype))
     rows = _squares(centers, points)
     return [np.flatnonzero((row == 0) | ((row >= inner) & (row < outer))) for row in rows]
 
 
-def _padded(hits, size, shape):
+def _padded(hits: Any, size: Any, shape: Shape) -> Arrays:
     size = max(map(len, hits), default=0) if size is None else size
     rows = [[*own, *[own[0] if len(own) else 0] * size][:size] for own in hits]
     counts = [min(len(own), size) for own in hits]
     return np.array(rows, np.int32).reshape(*shape, size), np.array(counts, np.int32).reshape(shape)
 
 
-def ball_query(points, centers, radius, sample_num, min_radius=0):
+def ball_query(
+    points: Array, centers: Array, radius: float, sample_num: Any, min_radius: float = 0
+) -> Arrays:
     clouds = np.ndindex(points.shape[:-2])
     hits = [own for b in clouds for own in _hits(points[b], centers[b], radius, min_radius)]
     return _padded(hits, sample_num, centers.shape[:-1])
 
 
 def stack_ball_query(
-    points, centers, point_counts, center_counts, radius, sample_num, min_radius=0
-):
+    points: Array,
+    centers: Array,
+    point_counts: Array,
+    center_counts: Array,
+    radius: float,
+    sample_num: Any,
+    min_radius: float = 0,
+) -> Arrays:
     clouds = zip(np.split(points, point_counts.cumsum()), np.split(centers, center_counts.cumsum()))
     hits = [own for pair in clouds for own in _hits(*pair, radius, min_radius)]
     return _padded(hits, sample_num, centers.shape[:-1])
 
 
-def gather_points(features, indices):
+def gather_points(features: Array, indices: Array) -> Array:
     output = np.empty(features.shape[:-1] + indices.shape[features.ndim - 2 :])
     for b in np.ndindex(features.shape[:-2]):
         output[b] = features[b][:, indices[b]]
     return output
 
 
-def gather_points_backward(grad, features, indices):
+def gather_points_backward(grad: Array, features: Array, indices: Array) -> Gradients:
     result = np.zeros(features.shape)
     for b in np.ndindex(features.shape[:-2]):
-        np.add.at(result[b], (slice(None), indices[b]), grad[b])
+        for channel in range(features.shape[-2]):
+            np.add.at(result[b][channel], indices[b], grad[b][channel])
     return [result]
 
 
-grouping_operation, grouping_operation_backward = gather_points, gather_points_backward
+def grouping_operation(features: Array, indices: Array) -> Array:
+    return gather_points(features, indices)
 
 
-def three_interpolate(features, indices, weight):
+def grouping_operation_backward(grad: Array, features: Array, indices: Array) -> Gradients:
+    return gather_points_backward(grad, features, indices)
+
+
+def three_interpolate(features: Array, indices: Array, weight: Array) -> Array:
     return (gather_points(features, indices) * weight[..., None, :, :]).sum(-1)
 
 
-def three_interpolate_backward(grad, features, indices, weight):
+def three_interpolate_backward(
+    grad: Array, features: Array, indices: Array, weight: Array
+) -> Gradients:
     return gather_points_backward(grad[..., None] * weight[..., None, :, :], features, indices)
 
 
-def _stacked_slots(indices, feature_counts, index_counts):
+def _stacked_slots(indices: Array, feature_counts: Array, index_counts: Array) -> Iterator[Any]:
     for row, cloud in enumerate(np.repeat(np.arange(len(index_counts)), index_counts)):
         for slot, index in enumerate(indices[row]):
             if 0 <= index < feature_counts[cloud]:
                 yield row, slot, feature_counts[:cloud].sum() + index
 
 
-def stack_group_points(features, indices, feature_counts, index_counts):
+def stack_group_points(
+    features: Array, indices: Array, feature_counts: Array, index_counts: Array
+) -> Array:
     output = np.zeros((len(indices), features.shape[1], indices.shape[1]))
     for row, slot, point in _stacked_slots(indices, feature_counts, index_counts):
         output[row, :, slot] = features[point]
     return output
 
 
-def stack_group_points_backward(grad, features, *arrays):
+def stack_group_points_backward(grad: Array, features: Array, *arrays: Any) -> Gradients:
     result = np.zeros(features.shape)
     for row, slot, point in _stacked_slots(*arrays):
         result[point] += grad[row, :, slot]
     return [result]
 
 
-def _weighed(scores, points, centers, knn_idx, aggregate):
+def _weighed(
+    scores: Array, points: Array, centers: Array, knn_idx: Array, aggregate: str
+) -> Iterator[Any]:
     """For each slot: its place, neighbour, centre, differences, and each term's share."""
     for *b, p, k in np.ndindex(knn_idx.shape):
         slot, point, center = (*b, p, k), (*b, knn_idx[(*b, p, k)]), (*b, knn_idx[(*b, p, 0)])
         gaps = points[point] - centers[center]
-        shares = np.ones(gaps.shape) / (len(gaps) if aggregate == "avg" else 1)
+        shares = np.ones(gaps.shape) / (len(gaps) if aggregate in ("avg", "mean") else 1)
         if aggregate == "max":
             shares = np.arange(len(gaps))[:, None] == (scores[slot][:, None] * gaps).argmax(0)
         yield slot, (*b, slice(None), p, k), point, center, gaps, shares
 
 
-def assign_score_withk(scores, point_features, center_features, knn_idx, aggregate="sum"):
+def assign_score_withk(
+    scores: Array,
+    point_features: Array,
+    center_features: Array,
+    knn_idx: Array,
+    aggregate: str = "sum",
+) -> Array:
     output = np.zeros((*scores.shape[:-3], point_features.shape[-1], *scores.shape[-3:-1]))
     for slot, place, _, _, gaps, shares in _weighed(
         scores, point_features, center_features, knn_idx, aggregate
@@ -182,7 +195,14 @@ def assign_score_withk(scores, point_features, center_features, knn_idx, aggrega
     return output
 
 
-def assign_score_withk_backward(grad, scores, points, centers, knn_idx, aggregate="sum"):
+def assign_score_withk_backward(
+    grad: Array,
+    scores: Array,
+    points: Array,
+    centers: Array,
+    knn_idx: Array,
+    aggregate: str = "sum",
+) -> Gradients:
     results = [np.zeros(array.shape) for array in (scores, points, centers)]
     for slot, place, point, center, gaps, shares in _weighed(
         scores, points, centers, knn_idx, aggregate

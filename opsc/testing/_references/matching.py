@@ -1,25 +1,32 @@
+"""Correlation, sampling and the lookup."""
+
 import itertools
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from .types import Array, Gradients, Ints, Shape
+
 
 def _correlation_terms(
-    shape,
-    kernel_size=1,
-    max_displacement=None,
-    stride=1,
-    padding=0,
-    dilation=1,
-    dilation_patch=1,
-    patch_size=3,
-    offset=0,
-):
+    shape: Shape,
+    kernel_size: Ints = 1,
+    max_displacement: Any = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    dilation_patch: Ints = 1,
+    patch_size: Any = None,
+    offset: Ints = 0,
+) -> tuple[Shape, list[Any]]:
     """The output's shape, and for each patch cell and tap the positions that both images have."""
-    if max_displacement is not None:
-        patch_size = 2 * np.array(max_displacement) + 1
+    if patch_size is None:
+        patch_size = 3 if max_displacement is None else 2 * np.array(max_displacement) + 1
     options = kernel_size, patch_size, stride, padding, dilation, dilation_patch, offset
-    axes, patch, sizes = [], [], []
+    axes: list[list[Any]] = []
+    patch, sizes = [], []
     for axis, size in enumerate(shape[2:]):
         k, cells, s, pad, d, dp, shift = (int(np.broadcast_to(o, 2)[axis]) for o in options)
         out = np.arange((size + 2 * pad - d * (k - 1) - 1) // s + 1)
@@ -38,7 +45,7 @@ def _correlation_terms(
     return (shape[0], *patch, *sizes), terms
 
 
-def correlation(input1, input2, scale=1.0, **options):
+def correlation(input1: Array, input2: Array, scale: float = 1.0, **options: Any) -> Array:
     shape, terms = _correlation_terms(input1.shape, **options)
     output = np.zeros(shape)
     for p, q, out, first, second in terms:
@@ -46,7 +53,9 @@ def correlation(input1, input2, scale=1.0, **options):
     return output
 
 
-def correlation_backward(grad, input1, input2, scale=1.0, **options):
+def correlation_backward(
+    grad: Array, input1: Array, input2: Array, scale: float = 1.0, **options: Any
+) -> Gradients:
     grad1, grad2 = np.zeros(input1.shape), np.zeros(input2.shape)
     for p, q, out, first, second in _correlation_terms(input1.shape, **options)[1]:
         upstream = scale * grad[:, p, q][out][:, None]
@@ -55,7 +64,7 @@ def correlation_backward(grad, input1, input2, scale=1.0, **options):
     return [grad1, grad2]
 
 
-def _taps(x, y, height, width, padding="zeros"):
+def _taps(x: float, y: float, height: int, width: int, padding: str = "zeros") -> list[Any] | None:
     """A point's taps on the image, as (row, column, weight, slopes by x and y). None for NaN."""
     if math.isnan(x) or math.isnan(y):
         return None
@@ -78,14 +87,15 @@ def _taps(x, y, height, width, padding="zeros"):
     return taps
 
 
-def _points(input, coords, padding):
+def _points(input: Array, coords: Array, padding: str) -> Iterator[Any]:
     """Each point's image, its index into (N, C, ...) arrays, and its taps."""
     for n, *point in np.ndindex(len(coords), *coords.shape[2:]):
         at = (n, slice(None), *point)
-        yield n, at, _taps(*coords[at].tolist(), *input.shape[2:], padding)
+        (x, y), (height, width) = coords[at].tolist(), input.shape[2:]
+        yield n, at, _taps(x, y, height, width, padding)
 
 
-def sample_bilinear(input, coords, padding="zeros"):
+def sample_bilinear(input: Array, coords: Array, padding: str = "zeros") -> Array:
     output = np.zeros(input.shape[:2] + coords.shape[2:])
     for n, at, taps in _points(input, coords, padding):
         if taps is None:
@@ -95,7 +105,9 @@ def sample_bilinear(input, coords, padding="zeros"):
     return output
 
 
-def sample_bilinear_backward(grad, input, coords, padding="zeros"):
+def sample_bilinear_backward(
+    grad: Array, input: Array, coords: Array, padding: str = "zeros"
+) -> list[Array]:
     grad_input, grad_coords = np.zeros(input.shape), np.zeros(coords.shape)
     for n, at, taps in _points(input, coords, padding):
         if taps is None:
@@ -107,26 +119,26 @@ def sample_bilinear_backward(grad, input, coords, padding="zeros"):
     return [grad_input, grad_coords]
 
 
-def _moved(coords, by):
+def _moved(coords: Array, by: Any) -> Array:
     """A tiny coordinate is enlarged first, so that the sum stays on its side of a pixel."""
     tiny = (coords != 0) & (abs(coords) < 1e-12)
     return np.where(tiny, np.sign(coords) * 1e-12, coords) + by
 
 
-def flow_warp(input, flow):
+def flow_warp(input: Array, flow: Array) -> Array:
     return sample_bilinear(input, _moved(flow, np.indices(flow.shape[2:])[::-1]))
 
 
-def flow_warp_backward(grad, input, flow):
+def flow_warp_backward(grad: Array, input: Array, flow: Array) -> Gradients:
     return sample_bilinear_backward(grad, input, _moved(flow, np.indices(flow.shape[2:])[::-1]))
 
 
-def _window(coords, radius):
+def _window(coords: Array, radius: int) -> Iterator[Any]:
     for p, q in np.ndindex(2 * radius + 1, 2 * radius + 1):
         yield p, q, _moved(coords, np.array([q - radius, p - radius])[:, None, None])
 
 
-def correlation_lookup(input1, input2, coords, radius):
+def correlation_lookup(input1: Array, input2: Array, coords: Array, radius: int) -> Array:
     output = np.zeros((len(input1), 2 * radius + 1, 2 * radius + 1, *input1.shape[2:]))
     for p, q, moved in _window(coords, radius):
         for n, at, taps in _points(input2, moved, "zeros"):
@@ -135,7 +147,9 @@ def correlation_lookup(input1, input2, coords, radius):
     return output
 
 
-def correlation_lookup_backward(grad, input1, input2, coords, radius):
+def correlation_lookup_backward(
+    grad: Array, input1: Array, input2: Array, coords: Array, radius: int
+) -> Gradients:
     grad1, grad2, grad_coords = (np.zeros(array.shape) for array in (input1, input2, coords))
     for p, q, moved in _window(coords, radius):
         upstream = grad[:, p, q, None]

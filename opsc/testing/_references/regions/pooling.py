@@ -1,12 +1,25 @@
-import functools
+"""Pooling of upright RoIs."""
+
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from references.sampling import clamp_sample
+from ..sampling import clamp_sample
+from ..types import Array, Arrays, Gradients, Ints
 
 
-def _aligned_bins(input, rois, offset, output_size, spatial_scale, sampling_ratio, aligned, gamma):
+def _aligned_bins(
+    input: Array,
+    rois: Array,
+    offset: Array | None,
+    output_size: Ints,
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    gamma: float,
+) -> Iterator[Any]:
     """Each bin's index, its image, its samples (None if it is not finite), and its RoI's size."""
     grid = np.broadcast_to(output_size, 2)
     for r, p, q in np.ndindex(len(rois), *grid):
@@ -27,7 +40,9 @@ def _aligned_bins(input, rois, offset, output_size, spatial_scale, sampling_rati
         yield (r, slice(None), p, q), int(rois[r, 0]), samples, size
 
 
-def _pixel_bins(input, rois, output_size, spatial_scale=1.0):
+def _pixel_bins(
+    input: Array, rois: Array, output_size: Ints, spatial_scale: float = 1.0
+) -> Iterator[Any]:
     grid = np.broadcast_to(output_size, 2)
     for r, p, q in np.ndindex(len(rois), *grid):
         start = rois[r, [2, 1]] * spatial_scale
@@ -43,7 +58,7 @@ def _pixel_bins(input, rois, output_size, spatial_scale=1.0):
         yield (r, slice(None), p, q), int(rois[r, 0]), samples, size
 
 
-def _shares(image, samples, largest):
+def _shares(image: Array, samples: Any, largest: bool) -> Arrays:
     """Each sample's values, and its share of the result in each channel."""
     values = np.zeros((len(samples), len(image)))
     for i, taps in enumerate(samples):
@@ -53,7 +68,7 @@ def _shares(image, samples, largest):
     return values, np.ones_like(values) / len(samples)
 
 
-def _pool(input, rois, output_size, bins, largest):
+def _pool(input: Array, rois: Array, output_size: Ints, bins: Any, largest: bool) -> Array:
     output = np.full((len(rois), input.shape[1], *np.broadcast_to(output_size, 2)), np.nan)
     for index, n, samples, _ in bins:
         if samples is not None:
@@ -62,7 +77,7 @@ def _pool(input, rois, output_size, bins, largest):
     return output
 
 
-def _pool_backward(grad, input, bins, largest):
+def _pool_backward(grad: Array, input: Array, bins: Any, largest: bool) -> Arrays:
     """The gradients of the input, and of each bin's (x, y) in units of its RoI's size."""
     by_input, by_shift = np.zeros(input.shape), np.zeros((len(grad), 2, *grad.shape[2:]))
     for index, n, samples, size in bins:
@@ -78,40 +93,50 @@ def _pool_backward(grad, input, bins, largest):
     return by_input, by_shift
 
 
-def _roi_align(
-    run,
-    input,
-    rois,
-    output_size,
-    spatial_scale=1.0,
-    sampling_ratio=0,
-    pool_mode="avg",
-    aligned=True,
-):
+def roi_align(
+    input: Array,
+    rois: Array,
+    output_size: Ints,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    pool_mode: str = "avg",
+    aligned: bool = True,
+) -> Array:
     bins = _aligned_bins(input, rois, None, output_size, spatial_scale, sampling_ratio, aligned, 0)
-    return run(bins, pool_mode == "max")
+    return _pool(input, rois, output_size, bins, pool_mode == "max")
 
 
-def roi_align(input, rois, output_size, **options):
-    run = functools.partial(_pool, input, rois, output_size)
-    return _roi_align(run, input, rois, output_size, **options)
+def roi_align_backward(
+    grad: Array,
+    input: Array,
+    rois: Array,
+    output_size: Ints,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    pool_mode: str = "avg",
+    aligned: bool = True,
+) -> Gradients:
+    bins = _aligned_bins(input, rois, None, output_size, spatial_scale, sampling_ratio, aligned, 0)
+    return [_pool_backward(grad, input, bins, pool_mode == "max")[0]]
 
 
-def roi_align_backward(grad, input, rois, **options):
-    return _roi_align(functools.partial(_pool_backward, grad, input), input, rois, **options)[:1]
-
-
-def roi_pool(input, rois, output_size, **options):
+def roi_pool(input: Array, rois: Array, output_size: Ints, **options: Any) -> Array:
     return _pool(input, rois, output_size, _pixel_bins(input, rois, output_size, **options), True)
 
 
-def roi_pool_backward(grad, input, rois, **options):
-    return _pool_backward(grad, input, _pixel_bins(input, rois, **options), True)[:1]
+def roi_pool_backward(grad: Array, input: Array, rois: Array, **options: Any) -> Gradients:
+    return [_pool_backward(grad, input, _pixel_bins(input, rois, **options), True)[0]]
 
 
 def deform_roi_pool(
-    input, rois, offset, output_size, spatial_scale=1.0, sampling_ratio=0, gamma=0.1
-):
+    input: Array,
+    rois: Array,
+    offset: Array | None,
+    output_size: Ints,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    gamma: float = 0.1,
+) -> Array:
     bins = _aligned_bins(
         input, rois, offset, output_size, spatial_scale, sampling_ratio, True, gamma
     )
@@ -119,10 +144,18 @@ def deform_roi_pool(
 
 
 def deform_roi_pool_backward(
-    grad, input, rois, offset, output_size, spatial_scale=1.0, sampling_ratio=0, gamma=0.1
-):
+    grad: Array,
+    input: Array,
+    rois: Array,
+    offset: Array | None,
+    output_size: Ints,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    gamma: float = 0.1,
+) -> Gradients:
     bins = _aligned_bins(
         input, rois, offset, output_size, spatial_scale, sampling_ratio, True, gamma
     )
     by_input, by_shift = _pool_backward(grad, input, bins, False)
-    return [by_input, gamma * by_shift if grad.size else np.zeros(by_shift.shape)]
+    by_offset = gamma * by_shift if grad.size else np.zeros(by_shift.shape)
+    return [by_input, None if offset is None else by_offset]

@@ -1,9 +1,10 @@
 """mmcv's two rules for one sample. Each gives (row, column, weight, slope by y, slope by x)."""
 
 import math
+from typing import Any
 
 
-def zero_sample(y, x, height, width):
+def zero_sample(y: float, x: float, height: int, width: int) -> list[Any]:
     if not (-1 < y < height and -1 < x < width):
         return []
     top, left = math.floor(y), math.floor(x)
@@ -17,7 +18,7 @@ def zero_sample(y, x, height, width):
     ]
 
 
-def clamp_sample(y, x, height, width):
+def clamp_sample(y: float, x: float, height: int, width: int) -> list[Any]:
     if not (-1 <= y <= height and -1 <= x <= width and height * width):
         return []
     inside = zero_sample(min(max(y, 0), height - 1), min(max(x, 0), width - 1), height, width)

@@ -1,4 +1,4 @@
-"""Slow, obvious float64 versions of the operators. They import nothing from opsc.
+"""Slow, obvious float64 definitions of the operators. They use nothing else of opsc.
 
 `NAME` takes the operator's arguments. `NAME_backward` takes the output's gradient first, and
 returns a list with the gradient of each differentiable argument.

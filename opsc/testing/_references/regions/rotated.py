@@ -1,23 +1,25 @@
+"""Pooling and alignment of rotated boxes."""
+
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from references.sampling import clamp_sample
-from references.terms import ALL, _applied, _transposed
-
-__all__ = [
-    "riroi_align_rotated",
-    "riroi_align_rotated_backward",
-    "roi_align_rotated",
-    "roi_align_rotated_backward",
-    "rotated_feature_align",
-    "rotated_feature_align_backward",
-]
+from ..sampling import clamp_sample
+from ..terms import ALL, applied, transposed
+from ..types import Array, Gradients, Ints, Shape
 
 
 def _roi_terms(
-    shape, rois, output_size, spatial_scale=1, sampling_ratio=0, aligned=True, clockwise=False
-):
+    shape: Shape,
+    rois: Array,
+    output_size: Ints,
+    spatial_scale: float = 1,
+    sampling_ratio: int = 0,
+    aligned: bool = True,
+    clockwise: bool = False,
+) -> Iterator[Any]:
     bins = np.broadcast_to(output_size, 2)
     for r, (image, *box, angle) in enumerate(rois):
         if not np.isfinite(rois[r]).all():
@@ -37,16 +39,16 @@ def _roi_terms(
                 yield (r, ALL, p, q), (int(image), ALL, row, column), weight / math.prod(counts)
 
 
-def roi_align_rotated(input, rois, output_size, **options):
+def roi_align_rotated(input: Array, rois: Array, output_size: Ints, **options: Any) -> Array:
     shape = (len(rois), input.shape[1], *np.broadcast_to(output_size, 2))
-    return _applied(_roi_terms(input.shape, rois, output_size, **options), input, shape)
+    return applied(_roi_terms(input.shape, rois, output_size, **options), input, shape)
 
 
-def roi_align_rotated_backward(grad, input, rois, **options):
-    return _transposed(_roi_terms(input.shape, rois, **options), grad, input.shape)
+def roi_align_rotated_backward(grad: Array, input: Array, rois: Array, **options: Any) -> Gradients:
+    return transposed(_roi_terms(input.shape, rois, **options), grad, input.shape)
 
 
-def _orientation_terms(rois, count):
+def _orientation_terms(rois: Array, count: int) -> Iterator[Any]:
     for r, angle in enumerate(rois[:, 5]):
         whole, fraction = divmod(angle * count / (2 * np.pi) if np.isfinite(angle) else 0, 1)
         for o in range(count):
@@ -58,22 +60,37 @@ def _orientation_terms(rois, count):
                 )
 
 
-def riroi_align_rotated(features, rois, out_size, num_samples=0, num_orientations=8, **options):
+def riroi_align_rotated(
+    features: Array,
+    rois: Array,
+    out_size: Ints,
+    num_samples: int = 0,
+    num_orientations: int = 8,
+    **options: Any,
+) -> Array:
     pooled = roi_align_rotated(
         features, rois, out_size, sampling_ratio=num_samples, aligned=False, **options
     )
-    return _applied(_orientation_terms(rois, num_orientations), pooled, pooled.shape)
+    return applied(_orientation_terms(rois, num_orientations), pooled, pooled.shape)
 
 
 def riroi_align_rotated_backward(
-    grad, features, rois, out_size, num_samples=0, num_orientations=8, **options
-):
-    (grad,) = _transposed(_orientation_terms(rois, num_orientations), grad, grad.shape)
+    grad: Array,
+    features: Array,
+    rois: Array,
+    out_size: Ints,
+    num_samples: int = 0,
+    num_orientations: int = 8,
+    **options: Any,
+) -> Gradients:
+    (grad,) = transposed(_orientation_terms(rois, num_orientations), grad, grad.shape)
     options |= {"output_size": out_size, "sampling_ratio": num_samples, "aligned": False}
     return roi_align_rotated_backward(grad, features, rois, **options)
 
 
-def _pixel_terms(features, boxes, spatial_scale=0.125, points=1):
+def _pixel_terms(
+    features: Array, boxes: Array, spatial_scale: float = 0.125, points: int = 1
+) -> Iterator[Any]:
     boxes = boxes.reshape(len(features), *features.shape[2:], 5)
     for n, i, j in np.ndindex(boxes.shape[:3]):
         own = n, ALL, i, j
@@ -88,9 +105,11 @@ def _pixel_terms(features, boxes, spatial_scale=0.125, points=1):
                 yield own, (n, ALL, row, column), weight
 
 
-def rotated_feature_align(features, best_rbboxes, **options):
-    return _applied(_pixel_terms(features, best_rbboxes, **options), features, features.shape)
+def rotated_feature_align(features: Array, best_rbboxes: Array, **options: Any) -> Array:
+    return applied(_pixel_terms(features, best_rbboxes, **options), features, features.shape)
 
 
-def rotated_feature_align_backward(grad, features, boxes, **options):
-    return _transposed(_pixel_terms(features, boxes, **options), grad, features.shape)
+def rotated_feature_align_backward(
+    grad: Array, features: Array, boxes: Array, **options: Any
+) -> Gradients:
+    return transposed(_pixel_terms(features, boxes, **options), grad, features.shape)

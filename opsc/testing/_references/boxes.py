@@ -1,12 +1,18 @@
+"""Rotated boxes."""
+
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
-from .clipping import measure, one_sided_slopes
+from .box_pairs import measure, slopes
+from .types import Array, Gradients
 
 
-def rotated_iou_loss(pred, target, mode="linear", z_origin="center"):
+def rotated_iou_loss(
+    pred: Array, target: Array, mode: str = "linear", z_origin: str = "center"
+) -> Array:
     pred, target = np.broadcast_arrays(pred, target)
     output = np.zeros(pred.shape[:-1])
     for index in np.ndindex(output.shape):
@@ -14,56 +20,75 @@ def rotated_iou_loss(pred, target, mode="linear", z_origin="center"):
     return output
 
 
-def rotated_iou_loss_backward(grad, pred, target, mode="linear", z_origin="center"):
+def rotated_iou_loss_backward(
+    grad: Array, pred: Array, target: Array, mode: str = "linear", z_origin: str = "center"
+) -> Gradients:
     grads = [np.zeros(pred.shape), np.zeros(target.shape)]
     for index in np.ndindex(grad.shape):
         own = [
             tuple(i % size for i, size in zip(index[grad.ndim + 1 - box.ndim :], box.shape))
             for box in (pred, target)
         ]
-        sides = one_sided_slopes(pred[own[0]], target[own[1]], mode, z_origin=z_origin)
-        for total, row, part in zip(grads, own, np.split(np.mean(sides, axis=1), 2)):
+        both = (*pred[own[0]].tolist(), *target[own[1]].tolist())
+        for total, row, part in zip(
+            grads, own, np.split(np.array(slopes(both, mode, z_origin)), 2)
+        ):
             total[row] += grad[index] * part
     return grads
 
 
-def diff_iou_rotated_3d(box1, box2, z_origin="center"):
+def diff_iou_rotated_3d(box1: Array, box2: Array, z_origin: str = "center") -> Array:
     return rotated_iou_loss(box1, box2, "iou", z_origin)
 
 
-def diff_iou_rotated_3d_backward(grad, box1, box2, z_origin="center"):
+def diff_iou_rotated_3d_backward(
+    grad: Array, box1: Array, box2: Array, z_origin: str = "center"
+) -> Gradients:
     return rotated_iou_loss_backward(grad, box1, box2, "iou", z_origin)
 
 
-diff_iou_rotated_2d = diff_iou_rotated_3d
-diff_iou_rotated_2d_backward = diff_iou_rotated_3d_backward
+def diff_iou_rotated_2d(box1: Array, box2: Array) -> Array:
+    return rotated_iou_loss(box1, box2, "iou")
 
 
-def _turned(boxes, clockwise):
+def diff_iou_rotated_2d_backward(grad: Array, box1: Array, box2: Array) -> Gradients:
+    return rotated_iou_loss_backward(grad, box1, box2, "iou")
+
+
+def _turned(boxes: Array, clockwise: bool) -> Array:
     return boxes * [1, 1, 1, 1, 1 if clockwise else -1]
 
 
-def _from_above(boxes):
+def _from_above(boxes: Array) -> Array:
     return np.delete(boxes, [2, 5], axis=1)
 
 
-def box_iou_rotated(boxes1, boxes2, mode="iou", aligned=False, clockwise=True):
+def box_iou_rotated(
+    boxes1: Array, boxes2: Array, mode: str = "iou", aligned: bool = False, clockwise: bool = True
+) -> Array:
     boxes1, boxes2 = _turned(boxes1, clockwise), _turned(boxes2, clockwise)
     return rotated_iou_loss(boxes1 if aligned else boxes1[:, None], boxes2, mode)
 
 
-def boxes_iou3d(boxes1, boxes2, z_origin="center"):
+def boxes_iou3d(boxes1: Array, boxes2: Array, z_origin: str = "center") -> Array:
     return rotated_iou_loss(boxes1[:, None], boxes2, "iou", z_origin)
 
 
-def boxes_overlap_bev(boxes1, boxes2):
+def boxes_overlap_bev(boxes1: Array, boxes2: Array) -> Array:
     return rotated_iou_loss(_from_above(boxes1)[:, None], _from_above(boxes2), "area")
 
 
-def nms_rotated(boxes, scores, iou_threshold, labels=None, clockwise=True):
-    boxes, kept = _turned(boxes, clockwise).tolist(), []
+def nms_rotated(
+    boxes: Array,
+    scores: Array,
+    iou_threshold: float,
+    labels: Array | None = None,
+    clockwise: bool = True,
+) -> Array:
+    boxes = _turned(boxes, clockwise).tolist()
+    kept: list[int] = []
 
-    def suppresses(i, j):
+    def suppresses(i: int, j: int) -> bool:
         a, b = boxes[i], boxes[j]
         near = math.dist(a[:2], b[:2]) <= math.hypot(*a[2:4]) / 2 + math.hypot(*b[2:4]) / 2
         return near and (labels is None or labels[i] == labels[j]) and measure(a, b) > iou_threshold
@@ -74,29 +99,31 @@ def nms_rotated(boxes, scores, iou_threshold, labels=None, clockwise=True):
     return np.array(kept, np.int64)
 
 
-def nms3d(boxes, scores, iou_threshold, labels=None):
+def nms3d(boxes: Array, scores: Array, iou_threshold: float, labels: Array | None = None) -> Array:
     return nms_rotated(_from_above(boxes), scores, iou_threshold, labels)
 
 
-def nms3d_normal(boxes, scores, iou_threshold, labels=None):
+def nms3d_normal(
+    boxes: Array, scores: Array, iou_threshold: float, labels: Array | None = None
+) -> Array:
     return nms3d(np.where(np.arange(7) == 6, 0, boxes), scores, iou_threshold, labels)
 
 
-def boxes_to_corners(boxes):
+def boxes_to_corners(boxes: Array) -> Array:
     x, y, w, h, angle = np.moveaxis(boxes, -1, 0)
     offsets = [w + 1j * h, -w + 1j * h, -w - 1j * h, w - 1j * h]
     corners = np.stack([x + 1j * y + np.exp(1j * angle) * z / 2 for z in offsets], -1)
     return np.stack([corners.real, corners.imag], -1)
 
 
-def boxes_to_corners_backward(grad, boxes):
-    slopes = [
+def boxes_to_corners_backward(grad: Array, boxes: Array) -> Gradients:
+    changes = [
         (boxes_to_corners(boxes + h) - boxes_to_corners(boxes - h)) / 2e-5 for h in 1e-5 * np.eye(5)
     ]
-    return [np.stack([(grad * slope).sum((-2, -1)) for slope in slopes], -1)]
+    return [np.stack([(grad * slope).sum((-2, -1)) for slope in changes], -1)]
 
 
-def corners_to_boxes(corners, convention="le90"):
+def corners_to_boxes(corners: Array, convention: str = "le90") -> Array:
     output = np.zeros((*corners.shape[:-2], 5))
     for index in np.ndindex(output.shape[:-1]):
         points, fits = corners[index] @ [1, 1j], []
@@ -118,10 +145,11 @@ def corners_to_boxes(corners, convention="le90"):
     return output
 
 
-def sort_vertices(vertices, mask, num_valid):
+def sort_vertices(vertices: Array, mask: Array, num_valid: Array) -> Array:
     output = np.zeros((*mask.shape[:2], 9), np.int32)
     for row in np.ndindex(mask.shape[:2]):
-        points, first_at = vertices[row], {}
+        points = vertices[row]
+        first_at: dict[Any, Any] = {}
         for i in np.flatnonzero(mask[row].astype(bool) & np.isfinite(points).all(1)):
             first_at.setdefault(tuple(points[i]), i)
         order = sorted(first_at.values(), key=lambda i: math.atan2(*points[i, ::-1]) % math.tau)
