@@ -186,10 +186,18 @@ static void find_footprints(const void *context, range items, int worker) {
     }
 }
 
+static bool spreads(const convolution *conv) {
+    return conv->args->grad_input.data && conv->images * conv->blocks * conv->area > 0;
+}
+
+static bool stores_samples(const convolution *conv, int workers) {
+    return spreads(conv) && workers > conv->images * conv->blocks;
+}
+
 static status find_input_gradient(data_job *job, int workers, scratch *memory) {
     const convolution *conv = job->conv;
     const isize units = conv->images * conv->blocks;
-    const bool stores = workers > units;
+    const bool stores = stores_samples(conv, workers);
     const isize unit_size = job->most_pieces * conv->positions * conv->row_size;
     const isize at_once =
         stores ? iclamp((isize)(ROUND_BUDGET / sizeof(real)) / unit_size, 1, units) : units;
@@ -256,7 +264,8 @@ status KERNEL(find_data_gradients)(const convolution *conv, scratch *memory) {
             imax(job.most_pieces, conv->block_starts[block + 1] - conv->block_starts[block]);
     job.weights = scratch_take(memory, rows, row_bytes);
     job.upstream = SCRATCH_ARRAY(memory, real, workers * job.chunk_size * conv->group_outputs);
-    job.grads = scratch_take(memory, workers * job.chunk_size, row_bytes);
+    if (!stores_samples(conv, workers))
+        job.grads = scratch_take(memory, workers * job.chunk_size, row_bytes);
     if (args->grad_offset.data || args->grad_mask.data)
         job.shares = scratch_take(memory, units * conv->positions,
                                   conv->taps * SLOPES * (isize)sizeof(real));
@@ -265,7 +274,7 @@ status KERNEL(find_data_gradients)(const convolution *conv, scratch *memory) {
     parallel_for(parallel_workers((double)(rows * conv->row_size)), rows, copy_weights, &job);
 
     status result = STATUS_OK;
-    if (args->grad_input.data && units * conv->area > 0)
+    if (spreads(conv))
         result = find_input_gradient(&job, workers, memory);
     else
         parallel_for(workers, units * job.chunks, multiply_chunks, &job);
