@@ -119,12 +119,12 @@ def shape_name(shape: tuple[int, ...]) -> str:
     return "x".join(map(str, shape))
 
 
-def backward_of(function: Callable[..., Any], *args: Any, **options: Any) -> Run:
+def backward_of(function: Callable[..., Any], *args: Any, wrt: Any = None, **options: Any) -> Run:
     """The pullback alone, as in a training step."""
     output, pullback = opsc.vjp(function, *args, **options)
     floats = [o for o in (output if isinstance(output, tuple) else [output]) if o.dtype.kind == "f"]
     grad = normal(*floats[0].shape).astype(floats[0].dtype)
-    return lambda: [gradient for gradient in pullback(grad) if gradient is not None]
+    return lambda: [gradient for gradient in pullback(grad, wrt=wrt) if gradient is not None]
 
 
 def both_ways(function: Callable[..., Any], arrays: list[Any], options: dict[str, Any]) -> Run:

@@ -160,7 +160,8 @@ def grouping(lidar: Lidar) -> Iterator[Workload]:
         forward = partial(function, *arrays)
         yield Workload(name, forward, [yardstick("np.full", partial(np.full_like, forward(), 1))])
         rivals = [yardstick("forward", forward)]
-        yield Workload(f"{name}, backward", backward_of(function, *arrays), rivals)
+        wrt = "features" if function is opsc.three_interpolate else None  # as PointNet++ trains
+        yield Workload(f"{name}, backward", backward_of(function, *arrays, wrt=wrt), rivals)
 
 
 GROUPS = [furthest_points, neighbour_search, hard_clouds, grouping]

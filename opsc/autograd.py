@@ -1,4 +1,4 @@
-"""Every differentiable operator as a primitive of HIPS autograd, with opsc's signatures.
+"""Every operator as a primitive of HIPS autograd, with opsc's signatures.
 
 Examples
 --------
@@ -21,5 +21,4 @@ from opsc._autograd import apply as _apply  # noqa: E402
 if _t.TYPE_CHECKING:
     from opsc._stubs.autograd import *  # noqa: F403
 else:
-    _functions = _registry.adapted_functions(__name__, _apply, lambda op: op.differentiable_inputs)
-    __all__ = _publish(globals(), _functions)
+    __all__ = _publish(globals(), _registry.adapted_functions(__name__, _apply))

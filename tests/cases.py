@@ -19,6 +19,16 @@ def call(arrays, **options):
     return arrays, options
 
 
+def derived(name):
+    """For a function whose form in mmcv drops results. Those forms have tests of their own."""
+    return lambda ops, *tensors, **options: ops._functions.DERIVED[name](*tensors, **options)
+
+
+def unless(option, value, names, default):
+    """A record's list of names, which is empty if the option has this value."""
+    return lambda options: [] if options.get(option, default) == value else names
+
+
 @dataclass
 class Record:
     """Written from the docs, not from the operator's description. Its reference has its name.
@@ -32,6 +42,9 @@ class Record:
     tail: Callable  # of a generator and n: a call whose vectorised axes have n elements
     errors: Sequence = ()  # (arguments to change in the first sample, the ValueError's pattern)
     gradients: Sequence[str] = ()  # the arguments that have one
+    unlisted: Sequence[str] = ()  # of those, the ones that NAME_backward leaves out
+    tangents: Sequence[str] | Callable = ()  # those that have forward mode and second derivatives
+    flat: Sequence[str] = ()  # float arguments whose slope is 0 almost everywhere
     dtype_from: Sequence[str] | None = None  # those that set the result's; by default, all
     lists: Sequence[dict] = ()  # arguments that may together be [], with the shape of an item
     emptied: Callable = list  # of the arrays: those to cut to no rows for an empty call
@@ -100,6 +113,16 @@ class Case:
             k: a.astype(dtype if a.dtype.kind == "f" else a.dtype) for k, a in self.arrays.items()
         }
 
+    @staticmethod
+    def moving(function, arrays, positions):
+        """As a function of the arrays at these positions."""
+
+        def moved(*given):
+            replaced = dict(zip(positions, given))
+            return function(*[replaced.get(i, array) for i, array in enumerate(arrays)])
+
+        return moved
+
     def upstream(self, grad):
         later = self.record.later_gradients
         return (grad, *[None] * later) if later else grad
@@ -125,19 +148,23 @@ class Case:
         shape = float_output(self.outputs).shape
         return np.random.default_rng(1).standard_normal(shape).astype(np.float16).astype(np.float64)
 
-    @functools.cached_property
-    def expected(self):
+    def reference_gradients(self, inputs):
         if not self.differentiable:
-            return self.outputs
+            return ()
         backward = getattr(references, self.name + "_backward")
-        arrays = self.arrays.values() if self.record.backward_takes_inputs else []
+        arrays = inputs.values() if self.record.backward_takes_inputs else []
         with np.errstate(all="ignore"):
             gradients = backward(self.upstream(self.grad), *arrays, **self.options)
-        return self.outputs + tuple(gradient for gradient in gradients if gradient is not None)
+        return tuple(gradient for gradient in gradients if gradient is not None)
+
+    @functools.cached_property
+    def expected(self):
+        return self.outputs + self.reference_gradients(self.arrays)
 
     def expected_in(self, dtype):
-        own = self.record.reference_follows_dtype
-        return self.reference(self.inputs(dtype)) if own else self.expected
+        if not self.record.reference_follows_dtype:
+            return self.expected
+        return self.reference(self.inputs(dtype)) + self.reference_gradients(self.inputs(dtype))
 
 
 def assert_matches(actual, expected, dtype, tolerance=None, cancelling=0):

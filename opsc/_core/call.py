@@ -41,18 +41,18 @@ def _result(array: Array, dtype: Dtype) -> Array:
 class Call:
     """An operator applied to checked inputs. It can run forward, and backward many times."""
 
-    __slots__ = ("_given", "_out", "inputs", "op", "plan", "saved")
+    __slots__ = ("_out", "given", "inputs", "op", "plan", "saved")
 
     def __init__(self, op: Operator, *values: object) -> None:
         self.op = op
-        self._given: list[Any] = [
+        self.given: list[Any] = [
             None if value is None and spec.optional else as_array(name, value)
             for (name, spec), value in zip(op.inputs.items(), values)
         ]
         self.plan = cached_plan(
-            op, *[None if array is None else (array.shape, array.dtype) for array in self._given]
+            op, *[None if array is None else (array.shape, array.dtype) for array in self.given]
         )
-        self.inputs: list[Any] = self._given.copy()
+        self.inputs: list[Any] = self.given.copy()
         for i in op.index_inputs:
             self.inputs[i] = self._checked_index(i)
         for i, dtype in enumerate(self.plan.input_dtypes):
@@ -68,9 +68,9 @@ class Call:
         """A copy, which no other thread can change. It keeps its dtype, since a cast could wrap."""
         spec: Any
         name, spec = list(self.op.inputs.items())[position]
-        if self._given[position] is None:
+        if self.given[position] is None:
             return None
-        indices: Array = self._given[position].copy()
+        indices: Array = self.given[position].copy()
         if spec.into:
             shape: Any = self.plan.input_shapes[list(self.op.inputs).index(spec.into)]
             check_indices(name, indices, spec.lowest, shape[spec.axis] - 1 + spec.beyond)
@@ -106,7 +106,7 @@ class Call:
         check_writable("out", out, shape, self.plan.dtypes[0])
         if not out.flags.c_contiguous:
             raise ValueError("out must be C-contiguous")
-        for name, array in zip(self.op.inputs, self._given):
+        for name, array in zip(self.op.inputs, self.given):
             if array is not None and np.shares_memory(out, array):
                 raise ValueError(f"out must not overlap {name}")
         if out.dtype == self.plan.work_dtype and out.flags.aligned:
@@ -165,7 +165,7 @@ class Call:
         results: Any = op.backward(checked, self.inputs, self._recovered(), wanted)
         return [
             _result(result, float_dtype(given.dtype)).reshape(given.shape) if is_wanted else None
-            for result, given, is_wanted in zip(results, self._given, wanted)
+            for result, given, is_wanted in zip(results, self.given, wanted)
         ]
 
     def backward(self, grad_output: Any, needed: Needed | None = None) -> tuple[Any, ...]:

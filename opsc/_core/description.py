@@ -3,11 +3,14 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
 from opsc._core.checks import Array, Dtype, Shape
+
+if TYPE_CHECKING:
+    from opsc._core.tangents import Point
 
 
 @dataclass(eq=False, repr=False)
@@ -17,6 +20,8 @@ class Spec:
     grad: bool = False
     optional: bool = False  # an input that may be None
     row: Shape = ()  # of an input that lists things: ``[]`` stands for none, of this shape each
+    flat: bool = False  # an input without `grad` whose true slope is 0 almost everywhere
+    listed: bool = True  # False for a gradient that NAME_backward was released without
 
 
 class Float(Spec):
@@ -78,6 +83,7 @@ class Operator:
     outputs: ClassVar[dict[str, Spec]] = {"output": Float()}
     saved: ClassVar[dict[str, Spec]] = {}  # what forward leaves for backward
     static_shapes: ClassVar[bool] = True  # no output has an Unknown size
+    linear_inputs: ClassVar[tuple[str, ...]] = ()  # each has a gradient that does not depend on it
 
     # Takes the public function's options by name, checks them, and returns an instance.
     parse: ClassVar[Callable[..., "Operator"]] = classmethod(lambda cls: cls())  # type: ignore[assignment]
@@ -95,12 +101,14 @@ class Operator:
 
     # The positions of the inputs and of the outputs that have gradients, and of the indices.
     differentiable_inputs: ClassVar[tuple[int, ...]] = ()
+    listed_inputs: ClassVar[tuple[int, ...]] = ()  # those of them that NAME_backward returns
     differentiable_outputs: ClassVar[tuple[int, ...]] = ()
     index_inputs: ClassVar[tuple[int, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         inputs, outputs = getattr(cls, "inputs", {}).values(), cls.outputs.values()
         cls.differentiable_inputs = tuple(i for i, spec in enumerate(inputs) if spec.grad)
+        cls.listed_inputs = tuple(i for i, spec in enumerate(inputs) if spec.grad and spec.listed)
         cls.differentiable_outputs = tuple(i for i, spec in enumerate(outputs) if spec.grad)
         cls.index_inputs = tuple(i for i, spec in enumerate(inputs) if isinstance(spec, Index))
 
@@ -120,6 +128,21 @@ class Operator:
         `needed` has a flag for each input, and at least one is set. The others may get None.
         """
         raise NotImplementedError
+
+    def is_linear_in(self, name: str) -> bool:
+        return name in self.linear_inputs
+
+    def tangent(self, at: "Point", name: str, change: Any) -> Any:
+        """The slope of the one output that has a gradient, as this input moves by `change`.
+
+        It is made of the operator's own calls and of array arithmetic, which a framework can
+        differentiate again. Forward mode and all higher derivatives follow from it.
+        """
+        if not self.is_linear_in(name):
+            raise NotImplementedError(
+                f"opsc's {self.name} has no forward-mode or second derivative in {name}"
+            )
+        return at.output(**{name: change})
 
     def empty_row(self, name: str, shapes: Sequence[Shape | None]) -> Shape:
         """The `row` of an input, for an operator where it depends on the other inputs."""

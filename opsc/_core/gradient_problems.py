@@ -14,6 +14,7 @@ from opsc._core.checks import Array, as_array
 from opsc._core.gradients import unwrap
 from opsc._core.messages import clipped
 from opsc._core.registry import AnyFunction, Description
+from opsc._core.tangents import MissingGradient
 
 _NO_GRADIENTS = (
     "function must be a differentiable opsc operator or be made of opsc.autograd's, unless "
@@ -107,9 +108,10 @@ def _of_pair(
     if entry is not None:
         names = list(entry.signature.parameters)[len(all_args) - len(args) : len(all_args)]
         places = {name: i for i, name in enumerate([*names, *kwargs])}
-        inputs = [places.get(name) for name, spec in entry.operator.inputs.items() if spec.grad]
+        graded = {name: spec for name, spec in entry.operator.inputs.items() if spec.grad}
+        inputs = [places.get(name) for name, spec in graded.items() if spec.listed]
         answerable = [i for i in inputs if i is not None and given.values[i] is not None]
-        owners = [inputs, answerable, *owners]
+        owners = [inputs, answerable, [*map(places.get, graded)], *owners]
         if plain is entry.backward and hasattr(entry.operator, "stand_ins"):
             backward = _without_inputs(entry, backward)
 
@@ -144,13 +146,18 @@ def _of_traced(function: AnyFunction, args: Sequence[Any], kwargs: dict[str, Any
             floats = [p for p in _parts(result) if is_float_array(np.array(tracer.getval(p)))]
             return sum(autograd.numpy.sum(w * part) for w, part in zip(_parts(grad), floats))
 
-        try:
-            return [
-                autograd.grad(weighted, i)(*values) if is_float_array(value) else None
-                for i, value in enumerate(values)
-            ]
-        except (TypeError, NotImplementedError) as error:
-            raise TypeError(f"{_NO_GRADIENTS}: {clipped(error)}") from error
+        results: list[Any] = [None] * len(values)
+        refusal: Exception | None = None
+        for i in [i for i, value in enumerate(values) if is_float_array(value)]:
+            try:
+                results[i] = autograd.grad(weighted, i)(*values)
+            except MissingGradient as error:  # left out, as it is for the operator itself
+                refusal = error
+            except (TypeError, NotImplementedError) as error:
+                raise TypeError(f"{_NO_GRADIENTS}: {clipped(error)}") from error
+        if refusal and all(result is None for result in results):
+            raise TypeError(f"{_NO_GRADIENTS}: {clipped(refusal)}") from refusal
+        return results
 
     return Problem(given.names, given.values, lambda *v: given.call(function, v), gradients)
 

@@ -1,7 +1,7 @@
 # Written by tools/write_stubs.py. Do not edit.
 # mypy: disable-error-code="overload-overlap"
 
-from typing import Literal
+from typing import Literal, overload
 
 from numpy.typing import ArrayLike
 
@@ -14,6 +14,7 @@ from opsc._core.checks import (
 )
 from opsc._ops.losses.focal import Reduction
 from opsc._ops.points.roiaware import Mode
+from opsc._ops.points.voxelization import Range, VoxelSize
 
 def active_rotated_filter(input: ArrayLike, indices: ArrayLike) -> Array:
     """Make R turned copies of each filter, by moving its elements."""
@@ -27,6 +28,25 @@ def assign_score_withk(
 ) -> Array:
     """Combine M versions of each neighbour's features by its scores, as PAConv does."""
 
+def ball_query(
+    points: ArrayLike,
+    centers: ArrayLike,
+    radius: Real,
+    sample_num: Int | None,
+    *,
+    min_radius: Real = 0.0,
+) -> tuple[Array, Array]:
+    """Find the first points, by index, within a radius of each centre."""
+
+def bbox_overlaps(
+    boxes1: ArrayLike,
+    boxes2: ArrayLike,
+    mode: Literal["iou", "iof"] = "iou",
+    aligned: bool = False,
+    offset: Int = 0,
+) -> Array:
+    """Return the IoU of every pair of upright boxes from two sets."""
+
 def bezier_align(
     input: ArrayLike,
     beziers: ArrayLike,
@@ -39,6 +59,29 @@ def bezier_align(
 
 def border_align(input: ArrayLike, boxes: ArrayLike, pool_size: Int) -> Array:
     """Take the largest of evenly spaced samples along each side of each box."""
+
+def box_iou_quadri(
+    polygons1: ArrayLike,
+    polygons2: ArrayLike,
+    mode: Literal["iou", "iof"] = "iou",
+    aligned: bool = False,
+) -> Array:
+    """Return the IoU of every pair of quadrilaterals from two sets."""
+
+def box_iou_rotated(
+    boxes1: ArrayLike,
+    boxes2: ArrayLike,
+    mode: Literal["iou", "iof"] = "iou",
+    aligned: bool = False,
+    clockwise: bool = True,
+) -> Array:
+    """Return the IoU of every pair of rotated rectangles from two sets."""
+
+def boxes_iou3d(boxes1: ArrayLike, boxes2: ArrayLike, *, z_origin: ZOrigin = "center") -> Array:
+    """Return the IoU of every pair of upright 3D boxes from two sets."""
+
+def boxes_overlap_bev(boxes1: ArrayLike, boxes2: ArrayLike) -> Array:
+    """Return the area that every pair of 3D boxes from two sets shares, seen from above."""
 
 def boxes_to_corners(boxes: ArrayLike) -> Array:
     """Return the four corners of each rotated rectangle."""
@@ -55,8 +98,21 @@ def carafe(
 def chamfer_distance(points1: ArrayLike, points2: ArrayLike) -> tuple[Array, Array, Array, Array]:
     """Find each point's squared distance to the nearest point of the other cloud."""
 
+def contour_expand(
+    kernel_mask: ArrayLike, internal_kernel_label: ArrayLike, min_kernel_area: Int = 0
+) -> Array:
+    """Grow labelled seeds over a mask, as PSENet does."""
+
 def convex_giou(pointsets: ArrayLike, polygons: ArrayLike) -> tuple[Array, Array]:
     """Return the GIoU of each set's convex hull with its own quadrilateral, and its gradient."""
+
+def convex_iou(pointsets: ArrayLike, polygons: ArrayLike) -> Array:
+    """Return the IoU of the convex hull of each set of points with every quadrilateral."""
+
+def corners_to_boxes(
+    corners: ArrayLike, convention: Literal["le90", "le135", "oc", "oc_negative"] = "le90"
+) -> Array:
+    """Return the rectangle of least area around each set of points."""
 
 def correlation(
     input1: ArrayLike,
@@ -120,11 +176,38 @@ def dynamic_scatter(
 def flow_warp(input: ArrayLike, flow: ArrayLike) -> Array:
     """Sample an image at each pixel's position plus its flow."""
 
+def furthest_point_sample(points: ArrayLike, num_points: Int) -> Array:
+    """Pick the first point of a cloud, and then always the one furthest from the picks."""
+
+def furthest_point_sample_with_dist(distances: ArrayLike, num_points: Int) -> Array:
+    """Run `furthest_point_sample` on distances of any kind, given as a matrix."""
+
 def gather_points(features: ArrayLike, indices: ArrayLike) -> Array:
     """Take the features of chosen points. A point that is chosen twice sums its gradients."""
 
 def grouping_operation(features: ArrayLike, indices: ArrayLike) -> Array:
     """Take the features of each group of points that `ball_query` or `knn` found."""
+
+def inverse_neighbours(neighbours: ArrayLike, num_inputs: Int) -> Array:
+    """Run a table backwards, for an inverse layer, which restores the sites of an earlier one."""
+
+def knn(points: ArrayLike, queries: ArrayLike, k: Int) -> tuple[Array, Array]:
+    """Find the `k` nearest points to each query."""
+
+def masked_conv2d(
+    input: ArrayLike,
+    mask: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: Int = 1,
+) -> Array:
+    """Convolve an image at chosen positions only. It is for inference, and has no gradient."""
+
+def min_area_polygons(pointsets: ArrayLike) -> Array:
+    """Return the corners of the rectangle of least area around each set of points."""
 
 def modulated_deform_conv2d(
     input: ArrayLike,
@@ -148,6 +231,74 @@ def multi_scale_deformable_attn(
     attention_weights: ArrayLike,
 ) -> Array:
     """Give each query a weighted sum of bilinear samples from several feature maps."""
+
+def nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: Real,
+    labels: ArrayLike | None = None,
+    *,
+    offset: Int = 0,
+) -> Array:
+    """Keep each upright box that no kept, better one overlaps too much."""
+
+def nms3d(
+    boxes: ArrayLike, scores: ArrayLike, iou_threshold: Real, labels: ArrayLike | None = None
+) -> Array:
+    """Run `nms_rotated` on 3D boxes as seen from above."""
+
+def nms3d_normal(
+    boxes: ArrayLike, scores: ArrayLike, iou_threshold: Real, labels: ArrayLike | None = None
+) -> Array:
+    """Run `nms3d` with every yaw taken as 0."""
+
+def nms_match(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: Real,
+    labels: ArrayLike | None = None,
+    *,
+    offset: Int = 0,
+) -> Array:
+    """Run `nms`, and say which kept box accounts for each box."""
+
+def nms_quadri(
+    polygons: ArrayLike, scores: ArrayLike, iou_threshold: Real, labels: ArrayLike | None = None
+) -> Array:
+    """Keep each quadrilateral that no kept, better one overlaps too much."""
+
+def nms_rotated(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: Real,
+    labels: ArrayLike | None = None,
+    clockwise: bool = True,
+) -> Array:
+    """Keep each rotated rectangle that no kept, better one overlaps too much."""
+
+def pixel_group(
+    score: ArrayLike,
+    mask: ArrayLike,
+    embedding: ArrayLike,
+    kernel_label: ArrayLike,
+    kernel_contour: ArrayLike,
+    kernel_region_num: Int,
+    distance_threshold: Real,
+) -> tuple[Array, Array]:
+    """Grow labelled seeds over the pixels of a mask that resemble them, as PAN does."""
+
+def points_in_boxes_all(
+    points: ArrayLike, boxes: ArrayLike, *, z_origin: ZOrigin = "bottom"
+) -> Array:
+    """Return whether each 3D box holds each point."""
+
+def points_in_boxes_part(
+    points: ArrayLike, boxes: ArrayLike, *, z_origin: ZOrigin = "bottom"
+) -> Array:
+    """Return the first 3D box that holds each point, or -1."""
+
+def points_in_polygons(points: ArrayLike, polygons: ArrayLike) -> Array:
+    """Say which quadrilaterals hold each point. The boundary is inside."""
 
 def prroi_pool(
     features: ArrayLike, rois: ArrayLike, output_size: Ints, spatial_scale: Real = 1.0
@@ -260,6 +411,19 @@ def sigmoid_focal_loss(
 ) -> Array:
     """Return RetinaNet's focal loss, in which each class is a question of yes or no."""
 
+def soft_nms(
+    boxes: ArrayLike,
+    scores: ArrayLike,
+    iou_threshold: Real = 0.3,
+    sigma: Real = 0.5,
+    min_score: Real = 0.001,
+    method: Literal["naive", "linear", "gaussian"] = "linear",
+    labels: ArrayLike | None = None,
+    *,
+    offset: Int = 0,
+) -> tuple[Array, Array]:
+    """Lower the scores of upright boxes that better ones overlap, in place of dropping them."""
+
 def softmax_focal_loss(
     input: ArrayLike,
     target: ArrayLike,
@@ -270,6 +434,9 @@ def softmax_focal_loss(
 ) -> Array:
     """Return the focal loss of classes that exclude each other."""
 
+def sort_vertices(vertices: ArrayLike, mask: ArrayLike, num_valid: ArrayLike) -> Array:
+    """Order the vertices of the intersection polygons of pairs of rectangles."""
+
 def sparse_conv(
     features: ArrayLike, neighbours: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None
 ) -> Array:
@@ -278,18 +445,92 @@ def sparse_conv(
 def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike, *, initial: Real = 0.0) -> Array:
     """Take the maximum of each site's neighbours and `initial`."""
 
+def sparse_neighbours(
+    coords: ArrayLike,
+    spatial_shape: Ints,
+    kernel_size: Ints = 3,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    *,
+    transposed: bool = False,
+    output_padding: Ints = 0,
+) -> tuple[Array, Array, Array]:
+    """Find the sites that a regular or transposed layer reaches, and their table."""
+
 def sparse_to_dense(
     features: ArrayLike, coords: ArrayLike, spatial_shape: Ints, batch_size: Int = 1
 ) -> Array:
     """Put the features of active sites on their grid, with zeros elsewhere."""
+
+def stack_ball_query(
+    points: ArrayLike,
+    centers: ArrayLike,
+    point_counts: ArrayLike,
+    center_counts: ArrayLike,
+    radius: Real,
+    sample_num: Int | None,
+    *,
+    min_radius: Real = 0.0,
+) -> tuple[Array, Array]:
+    """Run `ball_query` on clouds of different sizes, given one after the other."""
 
 def stack_group_points(
     features: ArrayLike, indices: ArrayLike, feature_counts: ArrayLike, index_counts: ArrayLike
 ) -> Array:
     """Run `grouping_operation` on clouds of different sizes, given one after the other."""
 
+def submanifold_neighbours(
+    coords: ArrayLike, spatial_shape: Ints, kernel_size: Ints = 3, dilation: Ints = 1
+) -> Array:
+    """Find the table of a submanifold layer, whose output has the sites of its input."""
+
 def three_interpolate(features: ArrayLike, indices: ArrayLike, weight: ArrayLike) -> Array:
     """Give each target a weighted sum of its neighbours' features."""
 
+def three_nn(target: ArrayLike, source: ArrayLike) -> tuple[Array, Array]:
+    """Find the three nearest source points to each target: ``knn(source, target, 3)``."""
+
 def tin_shift(input: ArrayLike, shift: ArrayLike) -> Array:
     """Move each group of channels along time by its own number of frames, and fill with zeros."""
+
+@overload
+def voxelization(
+    points: ArrayLike,
+    voxel_size: VoxelSize,
+    coors_range: Range,
+    max_points: Literal[-1],
+    max_voxels: Int | None = 20000,
+) -> Array:
+    """Group points by voxel. Memory follows the number of points, not the size of the grid."""
+
+@overload
+def voxelization(
+    points: ArrayLike,
+    voxel_size: VoxelSize,
+    coors_range: Range,
+    max_points: Int | None = 35,
+    *,
+    max_voxels: Literal[-1],
+) -> Array:
+    """Group points by voxel. Memory follows the number of points, not the size of the grid."""
+
+@overload
+def voxelization(
+    points: ArrayLike,
+    voxel_size: VoxelSize,
+    coors_range: Range,
+    max_points: Int | None,
+    max_voxels: Literal[-1],
+) -> Array:
+    """Group points by voxel. Memory follows the number of points, not the size of the grid."""
+
+@overload
+def voxelization(
+    points: ArrayLike,
+    voxel_size: VoxelSize,
+    coors_range: Range,
+    max_points: Int | None = 35,
+    max_voxels: Int | None = 20000,
+) -> tuple[Array, Array, Array]:
+    """Group points by voxel. Memory follows the number of points, not the size of the grid."""

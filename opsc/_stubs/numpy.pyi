@@ -105,6 +105,16 @@ def assign_score_withk_backward(
 ) -> tuple[Array, Array, Array]:
     """Return the gradient of `assign_score_withk` by its float arrays."""
 
+def bbox_overlaps_backward(
+    grad_output: ArrayLike,
+    boxes1: ArrayLike,
+    boxes2: ArrayLike,
+    mode: Literal["iou", "iof"] = "iou",
+    aligned: bool = False,
+    offset: Int = 0,
+) -> tuple[Array, Array]:
+    """Return the gradient of `bbox_overlaps` by `boxes1` and `boxes2`."""
+
 def bezier_align_backward(
     grad_output: ArrayLike,
     input: ArrayLike,
@@ -225,6 +235,11 @@ def grouping_operation_backward(
     grad_output: ArrayLike, features: ArrayLike, indices: ArrayLike
 ) -> Array:
     """Return the gradient of `grouping_operation` by `features`."""
+
+def knn_backward(
+    grad_output: ArrayLike, points: ArrayLike, queries: ArrayLike, k: Int
+) -> tuple[Array, Array]:
+    """Return the gradient of `knn` by `points` and `queries`."""
 
 def modulated_deform_conv2d_backward(
     grad_output: ArrayLike,
@@ -432,6 +447,11 @@ def three_interpolate_backward(
     grad_output: ArrayLike, features: ArrayLike, indices: ArrayLike, weight: ArrayLike
 ) -> Array:
     """Return the gradient of `three_interpolate` by `features`."""
+
+def three_nn_backward(
+    grad_output: ArrayLike, target: ArrayLike, source: ArrayLike
+) -> tuple[Array, Array]:
+    """Return the gradient of `three_nn` by `target` and `source`."""
 
 def tin_shift_backward(grad_output: ArrayLike, input: ArrayLike, shift: ArrayLike) -> Array:
     """Return the gradient of `tin_shift` by `input`."""

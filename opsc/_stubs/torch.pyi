@@ -27,6 +27,7 @@ from opsc.torch._functions.neighbours import ball_query as ball_query
 from opsc.torch._functions.neighbours import dynamic_scatter as dynamic_scatter
 from opsc.torch._functions.neighbours import grouping_operation as grouping_operation
 from opsc.torch._functions.neighbours import knn as knn
+from opsc.torch._functions.neighbours import three_nn as three_nn
 from opsc.torch._functions.points import points_in_boxes_all as points_in_boxes_all
 from opsc.torch._functions.points import points_in_boxes_cpu as points_in_boxes_cpu
 from opsc.torch._functions.points import voxelization as voxelization
@@ -325,9 +326,6 @@ def submanifold_neighbours(
 
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
     """Give each target a weighted sum of its neighbours' features."""
-
-def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-    """Find the three nearest source points to each target: ``knn(source, target, 3)``."""
 
 def tin_shift(input: Tensor, shift: Tensor) -> Tensor:
     """Move each group of channels along time by its own number of frames, and fill with zeros."""

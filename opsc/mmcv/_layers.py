@@ -1,5 +1,6 @@
 """mmcv's layers for images, with the liberties that trained models take with them."""
 
+import functools
 import math
 import sys
 from collections.abc import Callable
@@ -13,6 +14,20 @@ import opsc.torch
 from opsc._core.checks import check_shape
 from opsc._ops.convolution.deform_conv import Convolution
 from opsc.mmcv._extension import is_exporting
+
+
+def with_constant(function: Callable[..., Tensor], position: int) -> Callable[..., Tensor]:
+    """mmcv gives no gradient to the `weight`, which is at this position."""
+
+    def constant(value: Any) -> Any:
+        return value.detach() if isinstance(value, Tensor) else value
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        named = {key: constant(a) if key == "weight" else a for key, a in kwargs.items()}
+        return function(*[constant(a) if i == position else a for i, a in enumerate(args)], **named)
+
+    return call
 
 
 def roi_align(

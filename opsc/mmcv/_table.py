@@ -82,8 +82,8 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "oriented_box_intersection_2d": Around(_boxes.oriented_box_intersection_2d),
     },
     "mmcv.ops.focal_loss": {
-        "sigmoid_focal_loss": Applied(opsc.torch.sigmoid_focal_loss),
-        "softmax_focal_loss": Applied(opsc.torch.softmax_focal_loss),
+        "sigmoid_focal_loss": Applied(_layers.with_constant(opsc.torch.sigmoid_focal_loss, 4)),
+        "softmax_focal_loss": Applied(_layers.with_constant(opsc.torch.softmax_focal_loss, 4)),
     },
     "mmcv.ops.furthest_point_sample": {
         "furthest_point_sample": Applied(opsc.torch.furthest_point_sample),
@@ -138,7 +138,9 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     "mmcv.ops.sparse_pool": {"SparseMaxPool.forward": Around(_sparse.max_pool)},
     "mmcv.ops.sparse_structure": {"SparseConvTensor.dense": Around(_sparse.dense)},
     "mmcv.ops.sync_bn": {"SyncBatchNormFunction.apply": Applied(_batch_norm.sync_batch_norm)},
-    "mmcv.ops.three_interpolate": {"three_interpolate": Applied(opsc.torch.three_interpolate)},
+    "mmcv.ops.three_interpolate": {
+        "three_interpolate": Applied(_layers.with_constant(opsc.torch.three_interpolate, 2))
+    },
     "mmcv.ops.three_nn": {"three_nn": Applied(opsc.torch.three_nn)},
     "mmcv.ops.tin_shift": {"tin_shift": Applied(opsc.torch.tin_shift)},
     "mmcv.ops.voxelize": {"voxelization": _voxelization.voxelization},

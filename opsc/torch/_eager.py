@@ -13,7 +13,7 @@ from opsc.torch._tensors import (
     as_tensor,
     call_on,
     can_read_directly,
-    refuse_tangents,
+    has_tangent,
 )
 from opsc.torch._versions import never_traced
 
@@ -37,9 +37,12 @@ class _Recorded(torch.autograd.Function):
         op, tensors, needed = ctx.op, ctx.saved_tensors, ctx.needs_input_grad[1:]
         inputs, saved = tensors[: len(op.inputs)], tensors[len(op.inputs) :]
         grads = [all_grads[position] for position in op.differentiable_outputs]
-        if torch.is_grad_enabled() or not can_read_directly([*grads, *tensors]):
+        if (
+            torch.is_grad_enabled()
+            or not can_read_directly([*grads, *tensors])
+            or has_tangent(grads)
+        ):
             return None, *_library.gradients(op, grads, None, needed, inputs)
-        refuse_tangents(grads)
         call = call_on(op, inputs)
         call.saved = [*map(as_array, saved)]
         return None, *map(as_tensor, call.gradients([*map(as_array, grads)], needed))
@@ -48,7 +51,8 @@ class _Recorded(torch.autograd.Function):
 @never_traced
 def outputs(op: Operator, inputs: Tensors) -> list[Tensor]:
     differentiable = [inputs[position] for position in op.differentiable_inputs]
-    refuse_tangents(differentiable)
+    if has_tangent(differentiable):
+        return _library.outputs(op, inputs)
     if torch.is_grad_enabled():
         for tensor in differentiable:
             if tensor is not None and tensor.requires_grad:

@@ -4,17 +4,22 @@
     opsc::NAME_backward(grads..., state?, bool[] needed, inputs..., options...) -> gradients
 
 Outputs that have gradients come first, which ``torch.library.opcheck`` needs. There is a state
-only if the operator saves arrays. A gradient that is not needed is an empty tensor.
+only if the operator saves arrays. A gradient that is not needed is an empty tensor. An operator
+that has gained a gradient since its release has NAME_gradients instead of NAME_backward.
 """
 
+import contextlib
 import dataclasses
 import typing
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
+from opsc._core import tangents
 from opsc._core.description import Operator, Unknown, make_plan
 from opsc._core.registry import all_descriptions
 from opsc._core.state import pack_state, restore_state, state_size
@@ -26,10 +31,9 @@ from opsc.torch._tensors import (
     as_tensor,
     call_on,
     check_memory,
-    refuse_forward_mode,
-    refuse_tangents,
+    has_tangent,
 )
-from opsc.torch._versions import COMPILES, never_traced
+from opsc.torch._versions import BATCHES, COMPILES, never_traced
 
 LIBRARY = torch.library.Library("opsc", "DEF")
 _OPTION_TYPES = {
@@ -54,23 +58,35 @@ def _run_below_autograd(overload: Any, args: Sequence[Any]) -> Any:
         return overload(*args)
 
 
+def _item_by_item(function: Any, batch: Any, axes: Sequence[Any], *args: Any) -> tuple[Any, int]:
+    """The rule for ``torch.vmap``."""
+
+    def item(index: int) -> list[Any]:
+        return [a.select(axis, index) if type(axis) is int else a for a, axis in zip(args, axes)]
+
+    items = [function(*item(index)) for index in range(batch.batch_size)]
+    return unless_single([torch.stack(parts) for parts in zip(*map(_as_tuple, items))]), 0
+
+
 def _define(name: str, arguments: list[str], results: int, run: Any, fake: Any) -> Any:
     schema = f"{name}({', '.join(arguments)}) -> ({', '.join(['Tensor'] * results)})"
     LIBRARY.define(schema, **({"tags": [torch.Tag.pt2_compliant_tag]} if COMPILES else {}))
     LIBRARY.impl(name, never_traced(run), "CPU")
     if COMPILES:
         torch.library.register_fake(f"opsc::{name}", fake, lib=LIBRARY)
-    return getattr(torch.ops.opsc, name).default
+    overload = getattr(torch.ops.opsc, name).default
+    if BATCHES:
+        torch.library.register_vmap(overload, partial(_item_by_item, overload), lib=LIBRARY)
+    return overload
 
 
-def _add_autograd(
-    overload: Any, recorded: Callable[..., Any], with_tangents: Sequence[int]
-) -> None:
+def _add_autograd(overload: Any, recorded: Callable[..., Any]) -> None:
     """``torch.library.register_autograd`` would let a forward-mode tangent pass unseen."""
 
     def kernel(*args: Any) -> Any:
-        refuse_tangents([args[position] for position in with_tangents])
-        if torch.is_grad_enabled() and any(isinstance(a, Tensor) and a.requires_grad for a in args):
+        tensors = [arg for arg in args if isinstance(arg, Tensor)]
+        is_recorded = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
+        if is_recorded or has_tangent(tensors):
             return recorded(*args)
         return _run_below_autograd(overload, args)
 
@@ -92,21 +108,20 @@ class Registration:
         results = len(operator.outputs) + bool(operator.saved)
         self.forward_op = _define(operator.name, arguments, results, self._run, self._fake)
         _add_autograd(
-            self.forward_op,
-            lambda *args: _Forward.apply(self.bound(args), *args[: self.count]),
-            operator.differentiable_inputs,
+            self.forward_op, lambda *args: _Forward.apply(self.bound(args), *args[: self.count])
         )
         if not graded:
             return
         leading = [f"Tensor? grad_{list(operator.outputs)[position]}" for position in graded]
+        has_grown = operator.listed_inputs != operator.differentiable_inputs
         self.backward_op = _define(
-            f"{operator.name}_backward",
+            f"{operator.name}_{'gradients' if has_grown else 'backward'}",
             [*leading, "Tensor? state", "bool[] needed", *arguments],
             len(operator.differentiable_inputs),
             self._run_backward,
             self._fake_backward,
         )
-        _add_autograd(self.backward_op, self._record_backward, range(len(graded)))
+        _add_autograd(self.backward_op, self._record_backward)
 
     def bound(self, args: Sequence[Any]) -> Operator:
         """The operator for these inputs and options."""
@@ -210,9 +225,38 @@ def gradients(
     return [by_position.get(i) if wanted else None for i, wanted in enumerate(needed)]
 
 
+def _cast(array: Any, dtype: Any) -> Tensor:
+    return (array if isinstance(array, Tensor) else torch.from_numpy(array)).to(TO_TORCH[dtype])
+
+
+_TORCH = tangents.Framework(
+    numpy=torch,
+    outputs=outputs,
+    dtype_of=lambda tensor: TO_NUMPY[tensor.dtype],
+    cast=_cast,
+    vjp=lambda function, tensors: torch.func.vjp(lambda *a: function(a), *tensors)[:2],
+)
+
+
+def _moving(op: Operator, changes: Tensors) -> dict[int, Tensor]:
+    """As in mmcv, an input without a gradient counts as constant."""
+    return {i: change for i in op.differentiable_inputs if (change := changes[i]) is not None}
+
+
+@contextlib.contextmanager
+def _primals(ctx: Any) -> Iterator[Tensors]:
+    """The saved tensors, for a ``jvp`` that an outer ``jvp`` can see through.
+
+    PyTorch turns forward mode off there at every level, so ``jacfwd(jacfwd(f))`` would miss terms.
+    """
+    with forward_ad._set_fwd_grad_enabled(True):
+        yield [t if t is None else forward_ad.unpack_dual(t).primal for t in ctx.saved_tensors]
+
+
 class _Forward(torch.autograd.Function):
-    generate_vmap_rule = True
-    jvp: Any = staticmethod(refuse_forward_mode)
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *args: Any) -> Any:
+        return _item_by_item(_Forward.apply, info, in_dims, *args)
 
     @staticmethod
     def forward(op: Operator, *inputs: Tensor) -> Any:
@@ -223,17 +267,26 @@ class _Forward(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         op, results = inputs[0], _as_tuple(output)
-        ctx.op = op
+        ctx.op, ctx.results = op, len(results)
+        ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(*results[len(op.differentiable_outputs) :])
         saved = results[-1] if op.saved else None, *inputs[1:]
         ctx.save_for_backward(*saved)
-        ctx.save_for_forward(*saved)  # without it, vmap trips before jvp can refuse
+        ctx.save_for_forward(*saved)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         state, *inputs = ctx.saved_tensors
         given = grads[: len(ctx.op.differentiable_outputs)]
         return None, *gradients(ctx.op, given, state, ctx.needs_input_grad[1:], inputs)
+
+    @staticmethod
+    def jvp(ctx: Any, no_change: None, *changes: Tensor) -> Any:
+        op, results = ctx.op, [None] * ctx.results
+        if moving := _moving(op, changes):
+            with _primals(ctx) as (_, *inputs):
+                results[0] = tangents.tangent(_TORCH, op, inputs, moving)
+        return unless_single(results)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -245,8 +298,11 @@ class _Request:
 
 
 class _Backward(torch.autograd.Function):
-    generate_vmap_rule = True
-    jvp: Any = staticmethod(refuse_forward_mode)
+    """Of the outputs' gradients, the state and the inputs."""
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *args: Any) -> Any:
+        return _item_by_item(_Backward.apply, info, in_dims, *args)
 
     @staticmethod
     def forward(request: _Request, *tensors: Tensor) -> Any:
@@ -257,8 +313,38 @@ class _Backward(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        pass
+        ctx.request = inputs[0]
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*inputs[1:])
+        ctx.save_for_forward(*inputs[1:])
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> NoReturn:
-        raise NotImplementedError("opsc operators have no second derivative")
+    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
+        op, needed, tensors = ctx.request.op, ctx.request.needed, ctx.saved_tensors
+        first = len(tensors) - len(op.inputs)
+        pairs = zip(op.differentiable_inputs, cotangents)
+        changes = {i: change for i, change in pairs if needed[i] and change is not None}
+        if not changes or all(grad is None for grad in tensors[: first - 1]):
+            return (None,) * (1 + len(tensors))
+        wanted = [i for i in op.differentiable_inputs if ctx.needs_input_grad[1 + first + i]]
+        by_grad, by_input = tangents.tangent_and_curvature(
+            _TORCH, op, tensors[first:], changes, tensors[0], wanted
+        )
+        return None, by_grad, None, *map(by_input.get, range(len(op.inputs)))
+
+    @staticmethod
+    def jvp(ctx: Any, no_change: None, *changes: Tensor) -> Any:
+        op, needed, count = ctx.request.op, ctx.request.needed, len(ctx.request.op.inputs)
+        moving, wanted = _moving(op, changes[-count:]), [i for i in range(count) if needed[i]]
+        with _primals(ctx) as tensors:
+            (*grads, state), inputs = tensors[:-count], tensors[-count:]
+            totals = gradients(op, changes[: len(grads)], state, needed, inputs)
+            if moving and any(grad is not None for grad in grads):
+                _, found = tangents.tangent_and_curvature(
+                    _TORCH, op, inputs, moving, grads[0], wanted
+                )
+                totals = [
+                    total + found[i] if i in found else total for i, total in enumerate(totals)
+                ]
+        results = [totals[position] for position in op.differentiable_inputs]
+        return unless_single([torch.empty(0) if result is None else result for result in results])

@@ -1,4 +1,4 @@
-"""The operators that graphs stored with format version 1 name. Each forwards to today's.
+"""The operators that graphs stored with older format versions name. Each forwards to today's.
 
 Never remove or change a line: users' traced and exported models depend on it.
 """
@@ -60,6 +60,25 @@ _VERSION_1 = {
     "SortVertices": ("sort_vertices", "Tensor vertices, Tensor mask, Tensor num_valid", [0]),
 }
 
+# The backward operators that version 2 had with one result, and their arguments after the state.
+_FOCAL = "Tensor input, Tensor target, Tensor? weight, float gamma, float alpha, int reduction"
+_VERSION_2 = {
+    "sigmoid_focal_loss": ("loss", _FOCAL),
+    "softmax_focal_loss": ("loss", _FOCAL),
+    "three_interpolate": ("output", "Tensor features, Tensor indices, Tensor weight"),
+}
+
+
+def _define_first_gradient(name: str, output: str, arguments: str) -> None:
+    def backward(grad: Any, state: Any, needed: list[bool], *args: Any) -> Any:
+        return _library.REGISTRATIONS[name].backward_op(
+            grad, state, [needed[0], False, False], *args
+        )[0]
+
+    leading = f"Tensor? grad_{output}, Tensor? state, bool[] needed"
+    _library.LIBRARY.define(f"{name}_backward({leading}, {arguments}) -> Tensor")
+    _library.LIBRARY.impl(f"{name}_backward", backward, "CompositeImplicitAutograd")
+
 
 def _define(old_name: str, name: str, arguments: str, order: list[int]) -> None:
     operator = _library.REGISTRATIONS[name].operator
@@ -94,3 +113,5 @@ def _define(old_name: str, name: str, arguments: str, order: list[int]) -> None:
 def define_old_operators() -> None:
     for old_name, entry in _VERSION_1.items():
         _define(old_name, *entry)
+    for name, (output, arguments) in _VERSION_2.items():
+        _define_first_gradient(name, output, arguments)

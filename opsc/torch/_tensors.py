@@ -1,7 +1,7 @@
 """Tensors as NumPy arrays and back, and which tensors may be read that way."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,15 +47,12 @@ def can_read_directly(tensors: Tensors) -> bool:
     return True
 
 
-def refuse_forward_mode(*_: object) -> NoReturn:
-    raise NotImplementedError("opsc operators have no forward-mode derivative")
-
-
-def refuse_tangents(tensors: Tensors) -> None:
+def has_tangent(tensors: Tensors) -> bool:
     """A kernel would see only the primal value, and the derivative would silently be 0."""
-    for tensor in tensors:
+    for tensor in tensors:  # noqa: SIM110  # a generator takes longer
         if tensor is not None and unpack_dual(tensor).tangent is not None:
-            refuse_forward_mode()
+            return True
+    return False
 
 
 class _Exported:

@@ -10,6 +10,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A compiler needs each operator's shapes, and from 2.4 there is a public way to give them.
 COMPILES = hasattr(torch.library, "register_fake")
+BATCHES = hasattr(torch.library, "register_vmap")  # before 2.5, vmap loops itself, and warns
 
 if COMPILES:
     is_compiling = torch.compiler.is_compiling

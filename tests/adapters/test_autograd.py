@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from cases import as_tuple, assert_matches, float_output
-from records import DIFFERENTIABLE
+from records import DIFFERENTIABLE, ONE_EACH
 
 autograd = pytest.importorskip("autograd")
 
@@ -10,23 +10,28 @@ import opsc.autograd  # noqa: E402
 
 @pytest.mark.parametrize("case", DIFFERENTIABLE, ids=repr)
 def test_grad_of_a_program(case):
-    def program(arrays):
+    def program(*arrays):
         result = getattr(opsc.autograd, case.name)(*arrays, **case.options)
         return autograd.numpy.sum(float_output(as_tuple(result)) * case.grad)
 
-    value, gradients = autograd.value_and_grad(program)(list(case.arrays.values()))
-    assert value == pytest.approx(np.sum(float_output(case.outputs) * case.grad))
-    assert_matches(
-        [g for g in gradients if g.any()], case.expected[len(case.outputs) :], np.float64
+    arrays = list(case.arrays.values())
+    moved = case.moving(program, arrays, case.positions)
+    value, gradients = autograd.value_and_grad(lambda a: moved(*a))(
+        [arrays[i] for i in case.positions]
     )
+    assert value == pytest.approx(np.sum(float_output(case.outputs) * case.grad))
+    assert_matches(gradients, case.expected[len(case.outputs) :], np.float64)
 
 
-def test_a_second_derivative_is_refused():
-    def iou(x):
-        return opsc.autograd.diff_iou_rotated_2d(x * np.ones(5), [1, 1, 2, 1, 0])
+@pytest.mark.parametrize("case", ONE_EACH, ids=repr)
+def test_every_operator_takes_traced_arrays(case):
+    def program(scale):
+        arrays = {k: a * scale if a.dtype.kind == "f" else a for k, a in case.arrays.items()}
+        results = as_tuple(getattr(opsc.autograd, case.name)(**arrays, **case.options))
+        assert_matches([*map(autograd.tracer.getval, results)], case.outputs, np.float64)
+        return 3 * scale
 
-    with pytest.raises(NotImplementedError, match="second derivative"):
-        autograd.grad(autograd.grad(iou))(1.0)
+    assert autograd.grad(program)(1.0) == 3
 
 
 def test_plain_functions_name_this_adapter():

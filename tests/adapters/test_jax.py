@@ -29,9 +29,9 @@ def outputs_and_gradients(case, *arrays):
     outputs = as_tuple(function(*arrays))
     if not case.differentiable:
         return outputs
-    output, pullback = jax.vjp(lambda *a: float_output(function(*a)), *arrays)
-    gradients = pullback(case.grad.astype(output.dtype))
-    return outputs + tuple(gradients[i] for i in case.positions)
+    moved = case.moving(lambda *a: float_output(function(*a)), arrays, case.positions)
+    output, pullback = jax.vjp(moved, *[arrays[i] for i in case.positions])
+    return outputs + pullback(case.grad.astype(output.dtype))
 
 
 @every_operator
@@ -81,8 +81,6 @@ def test_clear_errors():
         opsc.jax.diff_iou_rotated_2d(box * 1j, box)
     with pytest.raises(ValueError, match="depends on the data"):
         opsc.jax.voxelization(np.ones((1, 3)), 1, (0, 0, 0, 2, 2, 2))
-    with pytest.raises(NotImplementedError, match="second derivative"):
-        jax.grad(jax.grad(lambda x: opsc.jax.diff_iou_rotated_2d(x * box, box)))(1.1)
 
 
 @pytest.mark.parametrize("second", [jax.hessian, lambda f: jax.jit(jax.jacrev(jax.jacrev(f)))])

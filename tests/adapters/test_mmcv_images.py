@@ -72,7 +72,7 @@ WAYS = [(record.name, record.mmcv) for record in RECORDS.values() if record.mmcv
 def test_mmcvs_own_names_give_the_references_results(ops, name, way):
     compared = 0
     for case in RECORDS[name].cases:
-        wanted = case.record.gradients
+        wanted = set(case.record.gradients) - set(case.record.unlisted)
         tensors = [torch.tensor(a, requires_grad=k in wanted) for k, a in case.arrays.items()]
         if (results := way(ops, *tensors, **case.options)) is None:
             continue
@@ -84,6 +84,16 @@ def test_mmcvs_own_names_give_the_references_results(ops, name, way):
         assert_matches(arrays, case.expected[: len(arrays)], np.float64)
         compared += 1
     assert compared
+
+
+def test_gradients_that_mmcv_lacks_stay_away(ops):
+    logits, weight = torch.ones(2, 3, requires_grad=True), torch.ones(3, requires_grad=True)
+    for loss in (ops.sigmoid_focal_loss, ops.softmax_focal_loss):
+        loss(logits, torch.tensor([0, 2]), 2.0, 0.25, weight).backward()
+    ops.three_interpolate(
+        logits[None], torch.zeros(1, 1, 3).int(), weight[None, None]
+    ).sum().backward()
+    assert logits.grad.any() and weight.grad is None
 
 
 def test_oversized_offsets_are_read_as_dyhead_reads_them(ops, random):

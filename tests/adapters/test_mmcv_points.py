@@ -49,7 +49,8 @@ def ops(request, installed):
 def test_positional_calls_give_the_references_results(ops, name):
     function = getattr(ops, name.replace("stack_group_points", "grouping_operation"))
     for case in mmcvs_cases(name):
-        wanted = case.record.gradients
+        wanted = [] if name == "three_nn" else case.record.gradients
+        wanted = [key for key in wanted if key not in case.record.unlisted]
         tensors = [torch.tensor(a, requires_grad=k in wanted) for k, a in case.arrays.items()]
         results = as_tuple(function(*tensors, *case.options.values()))
         assert len(results) == (2 if name == "dynamic_scatter" else len(case.outputs))
@@ -59,7 +60,7 @@ def test_positional_calls_give_the_references_results(ops, name):
         if wanted:
             results[0].backward(torch.tensor(case.grad))
             gradients = [tensor.grad.numpy() for tensor in tensors if tensor.requires_grad]
-            assert_matches(gradients, case.expected[len(case.outputs) :], np.float64)
+            assert_matches(gradients, case.expected[len(case.outputs) :][: len(wanted)], np.float64)
 
 
 def test_knn_puts_the_neighbours_before_the_queries(ops):

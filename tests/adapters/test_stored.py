@@ -10,6 +10,7 @@ import pickle
 import numpy as np
 import pytest
 from cases import ROOT, as_tuple, assert_matches
+from records import DESCRIPTIONS, RECORDS
 
 import opsc
 
@@ -108,3 +109,13 @@ def test_library_schemas_are_pinned(torch):
     schemas = {str(getattr(torch.ops.opsc, name[6:]).default._schema) for name in names}
     own = {schema for schema in schemas if not schema.startswith("opsc::test_")}
     assert own == set((STORED / "schemas.txt").read_text().splitlines())
+
+
+@pytest.mark.parametrize("name", ["sigmoid_focal_loss", "softmax_focal_loss", "three_interpolate"])
+def test_backward_operators_that_had_one_result(name, torch):
+    case = RECORDS[name].cases[1]
+    options = vars(DESCRIPTIONS[name].bind([], case.arrays | case.options)[0]).values()
+    grad, *inputs = map(torch.tensor, [case.grad, *case.arrays.values()])
+    backward = getattr(torch.ops.opsc, f"{name}_backward")
+    found = backward(grad, None, [True, False, False], *inputs, *options)
+    assert_matches([found.numpy()], case.expected[1:2], np.float64)

@@ -206,29 +206,8 @@ def test_tensors_that_are_not_just_their_memory():
             corners(other)
 
 
-@with_gradients
-def test_forward_mode_is_refused(case):
-    inputs = tensors(case)
-    position = case.positions[0]
-    inputs = [t.detach() for t in inputs]
-
-    def function(x):
-        return floats(adapter(case)(*inputs[:position], x, *inputs[position + 1 :])).sum() + x.sum()
-
-    x = inputs[position]
-    for derivative in (
-        lambda: torch.autograd.functional.jacobian(
-            function, x, vectorize=True, strategy="forward-mode"
-        ),
-        lambda: torch.func.jvp(function, (x,), (x,)),
-        lambda: torch.func.jvp(torch.vmap(function), (x[None],), (x[None],)),
-    ):
-        with pytest.raises(NotImplementedError, match="forward"):
-            derivative()
-
-
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_forward_mode_is_refused_by_graphs_and_by_the_backward_pass():
+def test_forward_mode_is_refused_by_graphs_and_passes_through_the_backward_pass():
     from torch.autograd import forward_ad
 
     box, corners = torch.ones(5), opsc.torch.boxes_to_corners
@@ -237,11 +216,10 @@ def test_forward_mode_is_refused_by_graphs_and_by_the_backward_pass():
     with forward_ad.dual_level():
         with pytest.raises(RuntimeError, match=message):
             traced(forward_ad.make_dual(box, box))
-        output = corners(leaf)
-        with pytest.raises(NotImplementedError, match="forward-mode"):
-            torch.autograd.grad(
-                output, leaf, forward_ad.make_dual(torch.ones(4, 2), torch.ones(4, 2))
-            )
+        grad = forward_ad.make_dual(torch.ones(4, 2), torch.rand(4, 2))
+        (dual,) = torch.autograd.grad(corners(leaf), leaf, grad)
+        expected = torch.autograd.grad(corners(leaf), leaf, forward_ad.unpack_dual(grad).tangent)
+        assert torch.equal(forward_ad.unpack_dual(dual).tangent, *expected)
     with pytest.raises(RuntimeError, match=message):
         torch.compile(lambda x: torch.func.jvp(corners, (x,), (x,)), backend="aot_eager")(box)
 
@@ -314,11 +292,6 @@ def test_clear_errors():
     for bad in (np.ones(5), box * 1j):
         with pytest.raises(TypeError, match="box2"):
             iou(box, bad)
-    (grad,) = torch.autograd.grad(iou(box, 2 * box), box, create_graph=True)
-    with pytest.raises(NotImplementedError, match="second derivative"):
-        grad.sum().backward()
-    with pytest.raises(NotImplementedError, match="second derivative"):
-        torch.func.grad(lambda x: torch.func.grad(iou)(x, 2 * x).sum())(box.detach())
 
 
 def test_results_in_mmcvs_form():
@@ -335,13 +308,15 @@ def test_results_in_mmcvs_form():
 @pytest.mark.parametrize("case", [case for case in CASES if module_can_take(case)], ids=repr)
 def test_modules_pass_on_their_options_and_survive_pickling(case):
     arrays = dict(zip(case.arrays, tensors(case)))
-    held = {key: arrays.pop(key) for key in ["weight"] if key in arrays}  # a loss's, by class
+    held = {
+        key: arrays.pop(key).detach() for key in ["weight"] if key in arrays
+    }  # a loss's, by class
     module = case.record.module(opsc.torch, **case.options, **held)
     stored = pickle.dumps(module)
     assert b"opsc.torch" in stored and b"opsc.torch._" not in stored
     restored = pickle.loads(stored)
     results = run_both_ways(case, lambda *inputs: as_tuple(restored(*inputs)), arrays.values())
-    assert_matches(results, case.expected, np.float64)
+    assert_matches(results, case.expected[: len(case.expected) - len(held)], np.float64)
 
 
 @pytest.mark.parametrize("case", [c for c in CASES if c.name in CONVOLUTIONS], ids=repr)

@@ -22,7 +22,7 @@ def test_every_operator_has_a_record_that_agrees_with_its_description():
     assert set(RECORDS) == set(DESCRIPTIONS)
     for case in CASES:
         op = DESCRIPTIONS[case.name].bind([], case.arrays | case.options)[0]
-        assert list(op.differentiable_inputs) == case.positions
+        assert [list(op.inputs)[i] for i in op.differentiable_inputs] == [*case.record.gradients]
         assert op.static_shapes == case.has("static_shapes")
         assert case.differentiable == hasattr(opsc, case.name + "_backward")
 
@@ -51,7 +51,8 @@ def test_function_and_backward_equal_vjp(case, dtype):
     arrays = inputs if case.record.backward_takes_inputs else {}
     outputs = as_tuple(case.function(**inputs, **case.options))
     gradients = as_tuple(backward(case.upstream(case.grad.astype(dtype)), **arrays, **case.options))
-    assert_same_bits(outputs + gradients, case.run(inputs))
+    listed = len(case.positions) - sum(name in inputs for name in case.record.unlisted)
+    assert_same_bits(outputs + gradients, case.run(inputs)[: len(outputs) + listed])
 
 
 @with_gradients
@@ -73,7 +74,7 @@ def test_pullback_has_an_entry_for_each_array_and_can_be_repeated(case):
 def test_one_gradient_alone_has_the_same_bits(case, dtype):
     _, pullback = opsc.vjp(case.function, **case.inputs(dtype), **case.options)
     every = pullback(case.upstream(case.grad))
-    for position, name in zip(case.positions, case.record.gradients, strict=True):
+    for position, name in ((i, list(case.arrays)[i]) for i in case.positions):
         alone = pullback(case.upstream(case.grad), wrt=name)
         assert [i for i, gradient in enumerate(alone) if gradient is not None] == [position]
         assert_same_bits([alone[position]], [every[position]])
@@ -143,7 +144,7 @@ def test_mixed_floats_promote_and_gradients_keep_their_dtype(case):
         results = case.run(inputs)
         valued = [inputs[key] for key in case.record.dtype_from or inputs]
         dtypes = [np.result_type(*valued) if o.dtype.kind == "f" else o.dtype for o in case.outputs]
-        dtypes += [inputs[key].dtype for key in case.record.gradients]
+        dtypes += [inputs[key].dtype for key in case.record.gradients if key in inputs]
         assert [result.dtype for result in results] == dtypes
         for result, expected in zip(results, case.expected):
             assert_matches([result], [expected], result.dtype, 1e-5)

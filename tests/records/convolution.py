@@ -155,6 +155,7 @@ RECORDS = [
         lambda random, n: _video(random, (1, 3, 4, n), 4),
         errors=[({"shift": np.zeros((2, 4), int)}, "4 groups must divide")],
         gradients=["input"],
+        tangents=["input"],
         dtype_from=["input"],
         open_ended=["input"],
         module=lambda modules: modules.TINShift(),
@@ -162,18 +163,22 @@ RECORDS = [
     _record(
         "deform_conv2d",
         gradients=NAMES["deform_conv2d"],
+        tangents=NAMES["deform_conv2d"],
         mmcv=_mmcv_plain,
         torchvision=_torchvision,
     ),
     _record(
         "modulated_deform_conv2d",
         gradients=NAMES["modulated_deform_conv2d"],
+        tangents=NAMES["modulated_deform_conv2d"],
         mmcv=lambda ops, *arrays, **options: ops.modulated_deform_conv2d(
             *arrays, *_as_mmcv_takes(**options)
         ),
         torchvision=_torchvision,
     ),
-    _record("masked_conv2d", dtype_from=["input", "weight", "bias"], sums_infinities=True),
+    _record(
+        "masked_conv2d", flat=["mask"], dtype_from=["input", "weight", "bias"], sums_infinities=True
+    ),
     Record(
         "carafe",
         lambda random: [
@@ -189,6 +194,7 @@ RECORDS = [
             ({"scale_factor": 3}, "masks must have shape"),
         ],
         gradients=["features", "masks"],
+        tangents=["features", "masks"],
         uses_scratch=True,
         module=lambda modules, **options: modules.CARAFE(**options),
     ),
@@ -199,6 +205,7 @@ RECORDS = [
         lambda random, n: _filters(random, (1, n, 1, 1, n), 2),
         errors=[({"indices": np.full((2, 3, 3, 4), bad)}, "indices must hold") for bad in (0, 19)],
         gradients=["input"],
+        tangents=["input"],
         dtype_from=["input"],
         emptied=lambda arrays: ["input"],
         uses_scratch=True,

@@ -44,7 +44,9 @@ def _record(name, module, background):
             ({"weight": np.ones(4)}, "weight must have shape"),
             ({"gamma": -1}, "gamma"),
         ],
-        gradients=["input"],
+        gradients=["input", "weight"],
+        unlisted=["weight"],
+        tangents=["input"] * background,
         dtype_from=["input"],
         emptied=lambda arrays: ["input", "target"],
         in_torch=lambda ops, input, target, weight=None, **options: getattr(ops, name)(

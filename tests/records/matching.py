@@ -115,6 +115,7 @@ RECORDS = [
             ({"patch_size": (1, 0)}, "patch_size"),
         ],
         gradients=["input1", "input2"],
+        tangents=["input1", "input2"],
         uses_scratch=True,
         sums_infinities=True,
         huge=_huge_correlation,
@@ -131,6 +132,7 @@ RECORDS = [
         lambda random, n: _warp(random, 1, 2, 3, n),
         errors=[({"flow": np.zeros((2, 3, 5, 11))}, "flow must have shape")],
         gradients=["input", "flow"],
+        tangents=["input", "flow"],
         uses_scratch=True,
     ),
     Record(
@@ -145,6 +147,7 @@ RECORDS = [
         lambda random, n: _sampling(random, (1, n, 2, 2), (n,)),
         errors=[({"coords": np.zeros((2, 3, 4))}, r"coords must have shape \(2, 2, ...\)")],
         gradients=["input", "coords"],
+        tangents=["input", "coords"],
         open_ended=["coords"],
         uses_scratch=True,
     ),
@@ -159,6 +162,7 @@ RECORDS = [
         lambda random, n: _lookup(random, (1, n, 1, n), (3, 4), n % 2),
         errors=[({"radius": -1}, "radius"), ({"input2": np.zeros((2, 4, 4, 7))}, "input2")],
         gradients=["input1", "input2", "coords"],
+        tangents=["input1", "input2", "coords"],
         uses_scratch=True,
     ),
 ]

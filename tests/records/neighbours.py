@@ -1,7 +1,7 @@
 from functools import partial
 
 import numpy as np
-from cases import Record, call
+from cases import Record, call, derived, unless
 from draw import AWKWARD, DENORMAL
 
 QUERIES = {
@@ -10,11 +10,6 @@ QUERIES = {
     "chamfer_distance": ("points1", "points2"),
     "ball_query": ("points", "centers"),
 }
-
-
-def derived(name):
-    """For a function whose form in mmcv drops results. Those forms have tests of their own."""
-    return lambda ops, *tensors, **options: ops._functions.DERIVED[name](*tensors, **options)
 
 
 def _any_batch(draw):
@@ -52,7 +47,7 @@ def _search(name, samples, generate, tail_options, **more):
         generate,
         lambda random, n: _clouds(name, random, (n, n), batch=1, **tail_options),
         uses_scratch=True,
-        reference_follows_dtype="gradients" not in more,
+        reference_follows_dtype=name != "chamfer_distance",
         **more,
     )
 
@@ -93,6 +88,8 @@ def _grouping(random, shape, slots, weighted=False):
 
 
 def _grouping_record(name, slots, weighted=False):
+    floats = ["features", "weight"][: 1 + weighted]
+
     def generate(draw):
         shape = (*_any_batch(draw), draw.size(20), draw.int(1, 20))
         arrays, _ = _grouping(draw.random, shape, tuple(map(draw.size, slots)), weighted)
@@ -107,8 +104,10 @@ def _grouping_record(name, slots, weighted=False):
         generate,
         lambda random, n: _grouping(random, (n, n), (n, *slots[1:]), weighted),
         errors=[({"indices": np.full((2, *slots), bad)}, "from 0 to 8") for bad in (-1, 9, 2**32)],
-        gradients=["features"],
-        dtype_from=["features", "weight"][: 1 + weighted],
+        gradients=floats,
+        unlisted=floats[1:],
+        tangents=floats,
+        dtype_from=floats,
         uses_scratch=True,
     )
 
@@ -174,9 +173,19 @@ RECORDS = [
         lambda draw: _any_clouds("knn", draw, k=draw.one_of(1, 3, 8, 17, 40, 200)),
         {"k": 5},
         errors=[({"k": 0}, "k must"), ({"queries": np.ones((2, 7, 2))}, "as many coordinates")],
+        gradients=QUERIES["knn"],
+        tangents=QUERIES["knn"],
         in_torch=derived("knn"),
     ),
-    _search("three_nn", [((9, 300), {})], partial(_any_clouds, "three_nn"), {}),
+    _search(
+        "three_nn",
+        [((9, 300), {})],
+        partial(_any_clouds, "three_nn"),
+        {},
+        gradients=QUERIES["three_nn"],
+        tangents=QUERIES["three_nn"],
+        in_torch=derived("three_nn"),
+    ),
     _search(
         "chamfer_distance",
         [((9, 14), {}), ((40, 1), 2, {})],
@@ -233,6 +242,7 @@ RECORDS = [
             ({"index_counts": [3, 2]}, "index_counts must sum"),
         ],
         gradients=["features"],
+        tangents=["features"],
         dtype_from=["features"],
         uses_scratch=True,
     ),
@@ -246,6 +256,7 @@ RECORDS = [
         lambda random, n: _scores(random, (), 3, (n, 1), 2, n),
         errors=[({"knn_idx": np.full((2, 9, 4), 6)}, "knn_idx must hold indices from 0 to 5")],
         gradients=["scores", "point_features", "center_features"],
+        tangents=unless("aggregate", "max", ["scores", "point_features", "center_features"], "sum"),
         uses_scratch=True,
     ),
 ]

@@ -1,10 +1,8 @@
 import numpy as np
-from cases import Record, call
+from cases import Record, call, derived, unless
 from draw import AWKWARD_FIELDS, random_boxes
 
 import opsc
-
-from .neighbours import derived
 
 
 def _pooling(random, points, channels, **options):
@@ -42,6 +40,8 @@ def _pooling_record(name, **more):
         lambda random, n: _pooling(random, 32 + n, n, out_size=2, mode=n // 2 % 2),
         errors=[({"pts": np.ones((600, 2))}, "pts must"), ({"max_pts_per_voxel": 0}, "max_pts")],
         gradients=["pts_feature"],
+        tangents=lambda options: ["pts_feature"] * (options.get("mode") in ("avg", "mean", 1)),
+        flat=["rois", "pts"],
         dtype_from=["pts_feature"],
         lists=[{"rois": (7,)}],
         uses_scratch=True,
@@ -149,6 +149,8 @@ RECORDS = [
         lambda random, n: _sampling(random, 64 + n, n),
         errors=[({"num_sampled_points": 0}, "num_sampled_points")],
         gradients=["point_features"],
+        tangents=["point_features"],
+        flat=["boxes"],
         uses_scratch=True,
         module=lambda modules, **options: modules.RoIPointPool3d(**options),
     ),
@@ -195,6 +197,7 @@ RECORDS = [
         lambda random, n: _scatter(random, 20, n),
         errors=[({"coors": np.full((70, 3), 2**31)}, "coors must hold integers")],
         gradients=["feats"],
+        tangents=unless("reduce_type", "max", ["feats"], "max"),
         dtype_from=["feats"],
         static_shapes=False,
         uses_scratch=True,

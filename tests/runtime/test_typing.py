@@ -31,7 +31,7 @@ opsc.ext.psamask_forward
 opsc.nms_rotated(a, a, np.float32(0.5)), opsc.torch.nms3d(t, t, t), opsc.torch.Correlation((1, 3))
 opsc.torch.nms_rotatd  # attr-defined
 opsc.jax.nms_rotated  # attr-defined
-opsc.autograd.box_iou_rotated  # attr-defined
+opsc.autograd.box_iou_rotated_backward  # attr-defined
 opsc.corelation  # attr-defined
 opsc.rotated_iou_loss(a, a, mode="gioo")  # arg-type
 opsc.rotated_iou_loss_backward(a, a, a, mode="gioo")  # arg-type

@@ -14,6 +14,7 @@ from opsc._core.checks import OPTION_LIMIT, Array, Shape, check_indices, check_s
 from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
 from opsc._core.messages import shown
 from opsc._core.registry import described_by
+from opsc._core.tangents import Point
 
 
 def _levels(pixels: int, sizes: Array, starts: Array | None) -> Array:
@@ -47,6 +48,7 @@ class DeformableAttention(Operator):
         "attention_weights": Float(grad=True),
     }
     outputs = {"output": Float(grad=True)}
+    linear_inputs = ("value", "attention_weights")
 
     def shapes(
         self, value: Shape, sizes: Shape, starts: Shape | None, locations: Shape, weights: Shape
@@ -72,6 +74,27 @@ class DeformableAttention(Operator):
         results = empty_gradients([value, locations, weights], [needed[0], *needed[3:]])
         _opsc.deformable_attention_backward(value, levels, locations, weights, upstream, *results)
         return [results[0], None, None, *results[1:]]
+
+    def tangent(self, at: Point, name: str, change: Any) -> Any:
+        if name != "sampling_locations":
+            return super().tangent(at, name, change)
+        where, total = at.numpy.where, 0
+        sizes = at.floats(at["spatial_shapes"][:, None, [1, 0]])  # (L, 1, 2), x first
+        sizes = where(sizes > 0, sizes, 1)
+        pixels = at[name] * sizes - 0.5
+        # A point at exactly -1 has no taps, and so no gradient.
+        moves = where(pixels == -1, 0, change * sizes)
+        for axis, (own, *ends) in enumerate(at.cell_ends(pixels, [0, 1])):
+            weights = at["attention_weights"] * moves[..., axis]
+            lower, upper = (
+                at.output(
+                    sampling_locations=where(own, (end + 0.5) / sizes, at[name]),
+                    attention_weights=weights,
+                )
+                for end in ends
+            )
+            total = total + (upper - lower)
+        return total
 
 
 @described_by(DeformableAttention)

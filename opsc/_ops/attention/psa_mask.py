@@ -41,6 +41,7 @@ class PsaMask(Operator):
     name = "psa_mask"
     inputs = {"input": Float(grad=True)}
     outputs = {"output": Float(grad=True)}
+    linear_inputs = ("input",)
 
     @classmethod
     def parse(cls, psa_type: str | Int, mask_size: Ints) -> PsaMask:

@@ -23,6 +23,7 @@ class Carafe(Operator):
     name = "carafe"
     inputs = {"features": Float(grad=True), "masks": Float(grad=True)}
     outputs = {"output": Float(grad=True)}
+    linear_inputs = ("features", "masks")
 
     @classmethod
     def parse(cls, kernel_size: Int, group_size: Int, scale_factor: Int) -> Carafe:

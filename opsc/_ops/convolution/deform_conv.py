@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
@@ -14,6 +15,7 @@ from opsc._core.call import Call, empty_gradients
 from opsc._core.checks import Array, Int, Ints, Shape, check_shape, integer, integers
 from opsc._core.description import Arrays, Float, Gradients, Needed, Operator, Verbatim
 from opsc._core.registry import described_by
+from opsc._core.tangents import Point
 
 
 @dataclass(eq=False, repr=False)
@@ -78,6 +80,7 @@ class ModulatedDeformConv2d(Convolution):
         "bias": Float(grad=True, optional=True),
     }
     outputs = {"output": Float(grad=True)}
+    linear_inputs = ("input", "mask", "weight", "bias")
 
     def as_modulated(self, inputs: Any) -> list[Any]:
         """These inputs, or their flags, in this class's order."""
@@ -109,6 +112,31 @@ class ModulatedDeformConv2d(Convolution):
         results.append(summed(upstream, (0, 2)) if for_bias else None)
         named = dict(zip(ModulatedDeformConv2d.inputs, results))
         return [named[name] for name in self.inputs]
+
+    def tangent(self, at: Point, name: str, change: Any) -> Any:
+        if name != "offset":
+            return at.biased_tangent(name, change)
+        offset, total = at[name], 0
+        # A tap at exactly -1 has no gradient.
+        is_at_edge = offset == at.constant(-1 - self._tap_places(at["weight"].shape, offset.shape))
+        moves = at.numpy.where(is_at_edge, 0, change)
+        modulated = ModulatedDeformConv2d(*vars(self).values())
+        axes = np.arange(offset.shape[1])[:, None, None] % 2
+        for axis, (_, *ends) in enumerate(at.cell_ends(offset, axes)):
+            mask = moves[:, axis::2] * (1 if at["mask"] is None else at["mask"])
+            lower, upper = (at.outputs(modulated, offset=e, mask=mask, bias=None)[0] for e in ends)
+            total = total + (upper - lower)
+        return total
+
+    def _tap_places(self, weight: Shape, offset: Shape) -> Array:
+        """The row or column that each offset of an image starts from."""
+        taps, positions = np.indices(weight[2:]).reshape(2, -1), np.indices(offset[2:])
+        places = [
+            taps[axis, :, None, None] * self.dilation[axis]
+            + (positions[axis] * self.stride[axis] - self.padding[axis])
+            for axis in (0, 1)
+        ]
+        return np.tile(np.stack(places, 1), (self.deform_groups, 1, 1, 1)).reshape(offset[1:])
 
 
 class DeformConv2d(ModulatedDeformConv2d):

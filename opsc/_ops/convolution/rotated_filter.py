@@ -27,6 +27,7 @@ class ActiveRotatedFilter(Operator):
     name = "active_rotated_filter"
     inputs = {"input": Float(grad=True), "indices": Index(lowest=1)}
     outputs = {"output": Float(grad=True)}
+    linear_inputs = ("input",)
 
     def shapes(self, input: Shape, indices: Shape) -> list[Shape]:
         check_shape("input", input, "filters", "C", "O", "kh", "kw")

@@ -25,6 +25,7 @@ class TinShift(Operator):
     name = "tin_shift"
     inputs = {"input": Float(grad=True), "shift": Index(lowest=-COUNT_LIMIT, dtype=np.int32)}
     outputs = {"output": Float(grad=True)}
+    linear_inputs = ("input",)
 
     def shapes(self, input: Shape, shift: Shape) -> list[Shape]:
         if len(input) < 3:

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import summed
 from opsc._core.call import Call
 from opsc._core.checks import Array, Real, Shape, check_shape, choice, number
 from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
 from opsc._core.messages import LOWEST_INT64
 from opsc._core.registry import described_by
+from opsc._core.tangents import Point
 
 Reduction: TypeAlias = Literal["none", "mean", "avg", "sum"]
 _NONE, _MEAN, _SUM = range(3)
@@ -29,7 +31,7 @@ class SigmoidFocalLoss(Operator):
     inputs = {
         "input": Float(grad=True),
         "target": Index(into="input", axis=1, lowest=LOWEST_INT64, beyond=1),
-        "weight": Float(optional=True),
+        "weight": Float(grad=True, optional=True, listed=False),
     }
     outputs = {"loss": Float(grad=True)}
     softmax: ClassVar[bool] = False
@@ -68,9 +70,35 @@ class SigmoidFocalLoss(Operator):
             share = np.asarray(upstream / self._divisor(len(input)), input.dtype)
             upstream = np.broadcast_to(share, len(input))
         columns = upstream if upstream.ndim == 2 else upstream[:, None]
-        result = np.empty(input.shape, input.dtype)
-        _opsc.focal_loss_backward(input, target, weight, *self._options(), columns, result)
-        return [result, None, None]
+        by_input = by_weight = None
+        if needed[0]:
+            by_input = np.empty(input.shape, input.dtype)
+            _opsc.focal_loss_backward(input, target, weight, *self._options(), columns, by_input)
+        if needed[2]:
+            losses, classes = np.empty(columns.shape, input.dtype), input.shape[1]
+            _opsc.focal_loss_forward(input, target, None, *self._options(), losses)
+            with np.errstate(invalid="ignore", over="ignore"):
+                by_row = summed(losses * columns, 1)
+            by_weight = np.bincount(np.where(target < 0, classes, target), by_row, classes)[
+                :classes
+            ]
+        return [by_input, None, by_weight]
+
+    def tangent(self, at: Point, name: str, change: Any) -> Any:
+        if name != "input" or self.softmax:
+            return super().tangent(at, name, change)
+        xp, (rows, classes) = at.numpy, change.shape
+        is_own = at.floats(at["target"])[:, None] == at.constant(np.arange(classes))
+        own = at.floats(is_own)
+        scale = own * self.alpha + (1 - own) * (1 - self.alpha)
+        if at["weight"] is not None:
+            scale = scale * ((own * at["weight"]).sum(1) + (1 - own.sum(1)))[:, None]
+        # The logit of the right answer. The slope has long been constant at this limit.
+        lead = xp.clip((2 * own - 1) * at[name], -1e9, 1e9)
+        log_right, log_wrong = (-xp.logaddexp(xp.zeros_like(z), z) for z in (-lead, lead))
+        slope = self.gamma * xp.exp(log_right) * log_right - xp.exp(log_wrong)
+        terms = scale * (2 * own - 1) * xp.exp(self.gamma * log_wrong) * slope * change
+        return terms if self.reduction == _NONE else terms.sum() / self._divisor(rows)
 
 
 class SoftmaxFocalLoss(SigmoidFocalLoss):
@@ -104,6 +132,7 @@ def sigmoid_focal_loss(
         A class, or for the background C or any negative number.
     weight : array_like, shape (C,), optional
         ``weight[target]`` scales the whole row. The background's weight is 1.
+        Its gradient comes from `vjp` and the adapters.
     gamma : float
         At least 0.
     alpha : float
@@ -145,7 +174,7 @@ def softmax_focal_loss(
     target : array_like of int, shape (N,)
         A class. A negative one costs 0, but counts in the mean.
     weight : array_like, shape (C,), optional
-        ``weight[target]`` scales the row.
+        ``weight[target]`` scales the row. Its gradient comes from `vjp` and the adapters.
     gamma : float
         At least 0.
     alpha : float

@@ -42,6 +42,7 @@ class Correlation(Operator):
     name = "correlation"
     inputs = {"input1": Float(grad=True), "input2": Float(grad=True)}
     outputs = {"output": Float(grad=True)}
+    linear_inputs = ("input1", "input2")
 
     @classmethod
     def parse(

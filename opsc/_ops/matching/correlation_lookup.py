@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -11,6 +12,7 @@ from opsc._core.call import Call, empty_gradients
 from opsc._core.checks import OPTION_LIMIT, Array, Int, Shape, check_shape, integer
 from opsc._core.description import Arrays, Float, Gradients, Needed, Operator
 from opsc._core.registry import described_by
+from opsc._core.tangents import Point
 
 
 @dataclass(eq=False, repr=False)
@@ -20,6 +22,7 @@ class CorrelationLookup(Operator):
     name = "correlation_lookup"
     inputs = {"input1": Float(grad=True), "input2": Float(grad=True), "coords": Float(grad=True)}
     outputs = {"output": Float(grad=True)}
+    linear_inputs = ("input1", "input2")
 
     @classmethod
     def parse(cls, radius: Int) -> CorrelationLookup:
@@ -43,6 +46,11 @@ class CorrelationLookup(Operator):
             input1, input2, coords, grads[0], grad1, grad2, grad_coords
         )
         return [grad1, grad2, grad_coords]
+
+    def tangent(self, at: Point, name: str, change: Any) -> Any:
+        if name == "coords":
+            return at.sampled_tangent(name, change, spread=2)
+        return super().tangent(at, name, change)
 
 
 @described_by(CorrelationLookup)

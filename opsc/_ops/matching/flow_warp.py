@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
@@ -19,12 +21,14 @@ from opsc._core.description import (
     Operator,
 )
 from opsc._core.registry import described_by
+from opsc._core.tangents import Point
 
 
 class FlowWarp(Operator):
     name = "flow_warp"
     inputs = {"input": Float(grad=True), "flow": Float(grad=True)}
     outputs = {"output": Float(grad=True)}
+    linear_inputs = ("input",)
 
     def shapes(self, input: Shape, flow: Shape) -> list[Shape]:
         check_shape("input", input, "N", "C", "H", "W")
@@ -40,6 +44,11 @@ class FlowWarp(Operator):
         (input, flow), (grad_input, grad_flow) = inputs, empty_gradients(inputs, needed)
         _opsc.sample_bilinear_backward(input, flow, True, False, grads[0], grad_input, grad_flow)
         return [grad_input, grad_flow]
+
+    def tangent(self, at: Point, name: str, change: Any) -> Any:
+        if name == "flow":
+            return at.sampled_tangent(name, change)
+        return super().tangent(at, name, change)
 
 
 @described_by(FlowWarp)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
@@ -13,6 +13,7 @@ from opsc._core.call import Call, empty_gradients
 from opsc._core.checks import Array, Shape, check_shape, choice
 from opsc._core.description import Arrays, Float, Gradients, Needed, Operator
 from opsc._core.registry import described_by
+from opsc._core.tangents import Point
 
 
 def _as_grid(array: Array) -> Array:
@@ -29,6 +30,7 @@ class SampleBilinear(Operator):
     name = "sample_bilinear"
     inputs = {"input": Float(grad=True), "coords": Float(grad=True)}
     outputs = {"output": Float(grad=True)}
+    linear_inputs = ("input",)
 
     @classmethod
     def parse(cls, padding: str) -> SampleBilinear:
@@ -52,6 +54,11 @@ class SampleBilinear(Operator):
             input, coords, False, self.border, _as_grid(grads[0]), grad_input, grad_coords
         )
         return [grad_input, grad_coords]
+
+    def tangent(self, at: Point, name: str, change: Any) -> Any:
+        if name == "coords":
+            return at.sampled_tangent(name, change)
+        return super().tangent(at, name, change)
 
 
 @described_by(SampleBilinear)

@@ -14,6 +14,7 @@ from opsc._core.call import Call, empty_gradients
 from opsc._core.checks import Array, Shape, check_shape, choice
 from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
 from opsc._core.registry import described_by
+from opsc._core.tangents import Point
 from opsc._ops.neighbours.clouds import batched, check_batch
 
 _SUM, _MEAN, _MAXIMUM = range(3)
@@ -71,6 +72,15 @@ class AssignScoreWithK(Operator):
         results = empty_gradients(arguments[:3], needed)
         _opsc.assign_score_backward(*arguments, *results)
         return [None if results[0] is None else self._scaled(results[0]), *results[1:], None]
+
+    def is_linear_in(self, name: str) -> bool:
+        return self.aggregate != _MAXIMUM
+
+    def tangent(self, at: Point, name: str, change: Any) -> Any:
+        if name == "scores" or not self.is_linear_in(name):
+            return super().tangent(at, name, change)
+        zeros = at.numpy.zeros_like(at[name])  # the other features are a separate term
+        return at.output(**{"point_features": zeros, "center_features": zeros, name: change})
 
 
 @described_by(AssignScoreWithK)

@@ -20,6 +20,7 @@ class GatherPoints(Operator):
     name = "gather_points"
     inputs = {"features": Float(grad=True), "indices": Index(into="features", axis=-1)}
     outputs = {"output": Float(grad=True)}
+    linear_inputs: ClassVar[tuple[str, ...]] = ("features",)
     slot_axes: ClassVar[tuple[str, ...]] = ("M",)
 
     def shapes(self, features: Shape, indices: Shape, *others: Shape) -> list[Shape]:
@@ -53,13 +54,26 @@ class GroupingOperation(GatherPoints):
 
 class ThreeInterpolate(GatherPoints):
     name = "three_interpolate"
-    inputs = {**GatherPoints.inputs, "weight": Float()}
+    inputs = {**GatherPoints.inputs, "weight": Float(grad=True, listed=False)}
+    linear_inputs = ("features", "weight")
     slot_axes = ("M", "K")
 
     def shapes(self, features: Shape, indices: Shape, *others: Shape) -> list[Shape]:
         (output,) = super().shapes(features, indices)
         check_shape("weight", others[0], *indices)
         return [output[:-1]]
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        features, indices, _ = inputs
+        by_features = super().backward(grads, inputs, saved, needed)[0] if needed[0] else None
+        if not needed[2]:
+            return [by_features, None, None]
+        upstream = np.ascontiguousarray(grads[0])  # NumPy's order of sums follows the layout
+        gathered, by_weight = np.empty_like(upstream), np.empty(indices.shape, upstream.dtype)
+        for k in range(indices.shape[-1]):
+            _opsc.grouping_forward(*self.arguments(gathered, features, indices[..., k]))
+            by_weight[..., k] = np.einsum("...cm,...cm->...m", upstream, gathered)
+        return [by_features, None, by_weight]
 
 
 class StackGroupPoints(GatherPoints):
@@ -143,11 +157,10 @@ def three_interpolate(features: ArrayLike, indices: ArrayLike, weight: ArrayLike
     Parameters
     ----------
     features : array_like, shape (..., C, N)
-        It alone has a gradient.
     indices : array_like of int, shape (..., M, K)
         From `three_nn`, or from `knn` for any K.
     weight : array_like, shape (..., M, K)
-        Used as it is: normalise it first.
+        Used as it is: normalise it first. Its gradient comes from `vjp` and the adapters.
 
     Returns
     -------

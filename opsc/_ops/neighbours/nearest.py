@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import merged, summed
 from opsc._core.call import Call
 from opsc._core.checks import COUNT_LIMIT, Array, Int, Shape, integer
 from opsc._core.description import Arrays, Float, Gradients, Needed, Operator, Typed
 from opsc._core.registry import described_by
+from opsc._core.tangents import Point
 from opsc._ops.neighbours.clouds import Clouds, batched, check_two_clouds
+from opsc._ops.neighbours.grouping import GroupingOperation
 
 
 def _nearest(points: Array, queries: Array, k: int) -> tuple[Array, Array]:
@@ -24,40 +28,6 @@ def _nearest(points: Array, queries: Array, k: int) -> tuple[Array, Array]:
         known.rows, asking.rows, known.ends, asking.ends, batched(squares, 1), batched(indices, 1)
     )
     return squares, indices
-
-
-@dataclass(eq=False, repr=False)
-class Knn(Operator):
-    k: int
-
-    name = "knn"
-    inputs = {"points": Float(), "queries": Float()}
-    outputs = {"distances": Float(), "indices": Typed()}
-
-    @classmethod
-    def parse(cls, k: Int) -> Knn:
-        return cls(integer("k", k, 1, COUNT_LIMIT))
-
-    def shapes(self, points: Shape, queries: Shape) -> list[Shape]:
-        check_two_clouds(list(self.inputs), points, queries)
-        return [(*queries[:-1], self.k)] * 2
-
-    def forward(self, call: Call, points: Array, queries: Array) -> tuple[Array, Array]:
-        squares, indices = _nearest(points, queries, self.k)
-        return np.sqrt(squares, out=squares), indices
-
-
-class ThreeNn(Operator):
-    name = "three_nn"
-    inputs = {"target": Float(), "source": Float()}
-    outputs = Knn.outputs
-
-    def shapes(self, target: Shape, source: Shape) -> list[Shape]:
-        check_two_clouds(list(self.inputs), target, source)
-        return [(*target[:-1], 3)] * 2
-
-    def forward(self, call: Call, target: Array, source: Array) -> tuple[Array, Array]:
-        return Knn(3).forward(call, source, target)
 
 
 def _pulls(grad: Array, points: Array, others: Array, matches: Array) -> Array:
@@ -73,6 +43,82 @@ def _summed_by_match(pulls: Array, matches: Array, shape: Shape) -> Array:
     sums, indices = np.empty(shape, pulls.dtype), matches[:, :, None, None].astype(np.int64)
     _opsc.grouping_backward(True, indices, None, sums, pulls[..., None])
     return sums
+
+
+@dataclass(eq=False, repr=False)
+class Knn(Operator):
+    k: int
+
+    name = "knn"
+    inputs = {"points": Float(grad=True), "queries": Float(grad=True)}
+    outputs = {"distances": Float(grad=True), "indices": Typed()}
+
+    @classmethod
+    def parse(cls, k: Int) -> Knn:
+        return cls(integer("k", k, 1, COUNT_LIMIT))
+
+    def shapes(self, points: Shape, queries: Shape) -> list[Shape]:
+        check_two_clouds(list(self.inputs), points, queries)
+        return [(*queries[:-1], self.k)] * 2
+
+    def forward(self, call: Call, points: Array, queries: Array) -> tuple[Array, Array]:
+        squares, indices = _nearest(points, queries, self.k)
+        return np.sqrt(squares, out=squares), indices
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        """It searches again, as stored graphs have no place for saved arrays."""
+        points, queries = (batched(cloud, 2) for cloud in inputs)
+        squares, indices = (merged(array, 1) for array in _nearest(points, queries, self.k))
+        matches = np.where((squares > 0) & (squares < np.inf), indices, -1)
+        with np.errstate(all="ignore"):
+            by_square = grads[0].reshape(squares.shape) / (2 * np.sqrt(squares))
+            pulls = _pulls(by_square, queries.repeat(self.k, 1), points, matches)
+        by_query = pulls.reshape(*queries.shape[:2], self.k, queries.shape[2])
+        return [
+            -_summed_by_match(pulls, matches, points.shape) if needed[0] else None,
+            summed(by_query, 2) if needed[1] else None,
+        ]
+
+    def tangent(self, at: Point, name: str, change: Any) -> Any:
+        return self.distance_tangent(at, at["points"], at["queries"], change, name == "points")
+
+    def distance_tangent(
+        self, at: Point, points: Any, queries: Any, change: Any, points_move: bool
+    ) -> Any:
+        if points.shape[-2] == 0:
+            return at.constant(np.zeros(at.output_shape))
+        distances, indices = at.outputs(self, points=points, queries=queries)
+
+        def by_slot(cloud: Any, is_searched: bool) -> Any:
+            """(..., D, M, k), or broadcasting to that."""
+            if not is_searched:
+                return cloud.swapaxes(-1, -2)[..., None]
+            features = cloud.swapaxes(-1, -2)
+            return at.outputs(GroupingOperation(), features=features, indices=indices)[0]
+
+        where, counts = at.numpy.where, (distances > 0) & (distances < np.inf)
+        gaps = where(counts[..., None, :, :], by_slot(queries, False) - by_slot(points, True), 0)
+        slopes = (gaps * by_slot(change, points_move)).sum(-3) / where(counts, distances, 1)
+        return -slopes if points_move else slopes
+
+
+class ThreeNn(Operator):
+    name = "three_nn"
+    inputs = {"target": Float(grad=True), "source": Float(grad=True)}
+    outputs = Knn.outputs
+
+    def shapes(self, target: Shape, source: Shape) -> list[Shape]:
+        check_two_clouds(list(self.inputs), target, source)
+        return [(*target[:-1], 3)] * 2
+
+    def forward(self, call: Call, target: Array, source: Array) -> tuple[Array, Array]:
+        return Knn(3).forward(call, source, target)
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        return Knn(3).backward(grads, inputs[::-1], saved, needed[::-1])[::-1]
+
+    def tangent(self, at: Point, name: str, change: Any) -> Any:
+        return Knn(3).distance_tangent(at, at["source"], at["target"], change, name == "source")
 
 
 class ChamferDistance(Operator):
@@ -125,13 +171,15 @@ def knn(points: ArrayLike, queries: ArrayLike, k: Int) -> tuple[Array, Array]:
     Returns
     -------
     distances : ndarray, shape (..., M, k)
-        Euclidean, without a gradient.
+        Euclidean. One that is 0 or infinite has a gradient of 0.
     indices : ndarray of int32, shape (..., M, k)
 
     Examples
     --------
     >>> opsc.knn([[0, 0], [3, 4], [9, 9]], [[3, 4]], 2)
     (array([[0., 5.]]), array([[1, 0]], dtype=int32))
+    >>> opsc.knn_backward(1.0, [[0, 0], [3, 4], [9, 9]], [[3, 4]], 2)[1]
+    array([[0.6, 0.8]])
     """
     return Call(Knn.parse(k), points, queries).forward()
 
@@ -154,6 +202,8 @@ def three_nn(target: ArrayLike, source: ArrayLike) -> tuple[Array, Array]:
     --------
     >>> opsc.three_nn([[0, 0]], [[3, 4], [0, 1]])
     (array([[ 1.,  5., inf]]), array([[1, 0, 0]], dtype=int32))
+    >>> opsc.three_nn_backward(1.0, [[0, 0]], [[3, 4], [0, 1]])[0]
+    array([[-0.6, -1.8]])
     """
     return Call(ThreeNn(), target, source).forward()
 

@@ -60,8 +60,8 @@ class RoiawarePool3d(Operator):
 
     name = "roiaware_pool3d"
     inputs = {
-        "rois": Geometry(row=(7,)),
-        "pts": Geometry(row=(3,)),
+        "rois": Geometry(row=(7,), flat=True),
+        "pts": Geometry(row=(3,), flat=True),
         "pts_feature": Float(grad=True),
     }
     outputs = {"output": Float(grad=True)}
@@ -147,6 +147,9 @@ class RoiawarePool3d(Operator):
             with np.errstate(invalid="ignore", over="ignore"):
                 total = np.add(total, own, dtype=np.float64)
         return [None, None, total]
+
+    def is_linear_in(self, name: str) -> bool:
+        return self.average
 
 
 class RoiawarePool3dSparse(RoiawarePool3d):

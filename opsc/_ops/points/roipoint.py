@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +29,7 @@ from opsc._core.description import (
     Typed,
 )
 from opsc._core.registry import described_by
+from opsc._core.tangents import Point
 from opsc._ops.points.hits import Hits
 
 
@@ -40,10 +42,11 @@ class RoipointPool3d(Operator):
     inputs = {
         "points": Float(row=(3,)),
         "point_features": Float(grad=True),
-        "boxes": Float(row=(7,)),
+        "boxes": Float(row=(7,), flat=True),
     }
     outputs = {"pooled": Float(grad=True), "empty": Typed(dtype=np.int32)}
     saved = {"sampled": Typed(dtype=np.int64)}  # the point in each slot, or -1 in an empty box
+    linear_inputs = ("point_features",)
 
     @classmethod
     def parse(cls, num_sampled_points: Int, z_origin: ZOrigin) -> RoipointPool3d:
@@ -88,6 +91,10 @@ class RoipointPool3d(Operator):
         hits = Hits(slots, np.arange(len(slots) + 1), sources)
         by_box = grad[..., 3:].reshape(batch * boxes.shape[1], self.samples, channels)
         return [None, hits.gradient(by_box, batch * count).reshape(features.shape), None]
+
+    def tangent(self, at: Point, name: str, change: Any) -> Any:
+        is_feature = at.constant(np.arange(at.output_shape[-1])) >= 3
+        return at.numpy.where(is_feature, at.output(point_features=change), 0)
 
 
 @described_by(RoipointPool3d)

@@ -86,6 +86,9 @@ class DynamicScatter(Operator):
         winners = hits.argmax(feats) if self.reduction == _opsc.REDUCE_MAXIMUM else None
         return [hits.gradient(grad[None], len(feats), winners), None]
 
+    def is_linear_in(self, name: str) -> bool:
+        return self.reduction != _opsc.REDUCE_MAXIMUM
+
 
 class DynamicScatterSigned(DynamicScatter):
     name = "dynamic_scatter_signed"

@@ -33,6 +33,7 @@ class BezierAlign(Pooling):
 
     name = "bezier_align"
     inputs = {"input": Float(grad=True), "beziers": Geometry(row=(17,))}
+    linear_inputs = ("input",)
     kind = _opsc.POOL_SAMPLE_MEAN
 
     @classmethod

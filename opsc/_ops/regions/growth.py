@@ -60,7 +60,7 @@ class PixelGroup(Operator):
     inputs = {
         "score": Float(),
         "mask": Verbatim(),
-        "embedding": Float(),
+        "embedding": Float(flat=True),
         "kernel_label": Verbatim(),
         "kernel_contour": Verbatim(),
     }

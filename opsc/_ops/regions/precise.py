@@ -17,6 +17,7 @@ from opsc._ops.regions.pooling import Bins, Pooling, parse_grid
 class PrroiPool(Pooling):
     name = "prroi_pool"
     inputs = {"features": Float(grad=True), "rois": Float(grad=True, row=(5,))}
+    linear_inputs = ("features",)
     kind = _opsc.POOL_INTEGRAL
 
     @classmethod

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from numpy.typing import ArrayLike
 
@@ -18,7 +18,7 @@ from opsc._core.checks import (
     flag,
     number,
 )
-from opsc._core.description import Float, Typed
+from opsc._core.description import Float, Geometry, Typed
 from opsc._core.registry import described_by
 from opsc._ops.regions.pooling import Bins, Pooling, parse_grid, parse_sampling_ratio
 
@@ -29,6 +29,7 @@ class RoiAlign(Pooling):
     aligned: bool
 
     name = "roi_align"
+    linear_inputs: ClassVar[tuple[str, ...]] = ("input",)
     kind = _opsc.POOL_SAMPLE_MEAN
 
     @classmethod
@@ -52,11 +53,13 @@ class RoiAlign(Pooling):
 class RoiAlignMax(RoiAlign):
     name = "roi_align_max"
     saved = {"argmax": Typed()}
+    linear_inputs = ()
     kind = _opsc.POOL_SAMPLE_MAX
 
 
 class RoiPool(Pooling):
     name = "roi_pool"
+    inputs = {"input": Float(grad=True), "rois": Geometry(row=(5,), flat=True)}
     saved = {"argmax": Typed()}
     kind = _opsc.POOL_PIXEL_MAX
 
@@ -72,6 +75,7 @@ class DeformRoiPool(Pooling):
 
     name = "deform_roi_pool"
     inputs = {**Pooling.inputs, "offset": Float(grad=True, optional=True)}
+    linear_inputs = ("input",)
     kind = _opsc.POOL_SAMPLE_MEAN
 
     @classmethod

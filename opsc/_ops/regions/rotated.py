@@ -40,6 +40,7 @@ class RoiAlignRotated(Operator):
     name = "roi_align_rotated"
     inputs = {"input": Float(grad=True), "rois": Geometry(row=(6,))}
     outputs = {"output": Float(grad=True)}
+    linear_inputs = ("input",)
 
     @classmethod
     def parse(
@@ -86,6 +87,7 @@ class RiroiAlignRotated(RoiAlignRotated):
 
     name = "riroi_align_rotated"
     inputs = {"features": Float(grad=True), "rois": Geometry(row=(6,))}
+    linear_inputs = ("features",)
 
     @classmethod
     def parse(
@@ -152,6 +154,7 @@ class RotatedFeatureAlign(Operator):
     name = "rotated_feature_align"
     inputs = {"features": Float(grad=True), "best_rbboxes": Geometry()}
     outputs = {"output": Float(grad=True)}
+    linear_inputs = ("features",)
 
     @classmethod
     def parse(cls, spatial_scale: Real, points: Int) -> RotatedFeatureAlign:

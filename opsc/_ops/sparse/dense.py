@@ -24,6 +24,7 @@ class SparseToDense(Operator):
     name = "sparse_to_dense"
     inputs = {"features": Float(grad=True), "coords": Index()}
     outputs = {"output": Float(grad=True)}
+    linear_inputs = ("features",)
 
     @classmethod
     def parse(cls, spatial_shape: Ints, batch_size: Int) -> SparseToDense:

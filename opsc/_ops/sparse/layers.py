@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ from opsc._core.call import Call
 from opsc._core.checks import Array, Real, Shape, check_shape, number
 from opsc._core.description import Arrays, Float, Gradients, Needed, Operator, Verbatim
 from opsc._core.registry import described_by
+from opsc._core.tangents import Point
 from opsc._ops.sparse.sites import checked_table
 from opsc._ops.sparse.tables import inverse_of
 
@@ -34,6 +36,7 @@ class SparseConv(Operator):
         "bias": Float(grad=True, optional=True),
     }
     outputs = {"output": Float(grad=True)}
+    linear_inputs = ("features", "weight", "bias")
 
     def shapes(
         self, features: Shape, table: Shape, weight: Shape, bias: Shape | None
@@ -64,6 +67,9 @@ class SparseConv(Operator):
             with checked_table(table, len(features)) as checked:
                 _opsc.sparse_weight_gradient(features, checked, grad, grad_weights)
         return [grad_features, None, grad_weights, summed(grad, 0) if needed[3] else None]
+
+    def tangent(self, at: Point, name: str, change: Any) -> Any:
+        return at.biased_tangent(name, change)
 
 
 class SparseMaxPool(Operator):

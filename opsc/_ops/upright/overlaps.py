@@ -11,10 +11,7 @@ from numpy.typing import ArrayLike
 from opsc import _opsc
 from opsc._core.call import Call
 from opsc._core.checks import Array, Int, Shape, check_shape, choice, flag, integer
-from opsc._core.description import (
-    Float,
-    Operator,
-)
+from opsc._core.description import Arrays, Float, Gradients, Needed, Operator
 from opsc._core.registry import described_by
 
 
@@ -25,7 +22,8 @@ class BboxOverlaps(Operator):
     offset: int
 
     name = "bbox_overlaps"
-    inputs = {"boxes1": Float(row=(4,)), "boxes2": Float(row=(4,))}
+    inputs = {"boxes1": Float(grad=True, row=(4,)), "boxes2": Float(grad=True, row=(4,))}
+    outputs = {"output": Float(grad=True)}
 
     @classmethod
     def parse(cls, mode: str, aligned: bool, offset: Int) -> BboxOverlaps:
@@ -37,11 +35,45 @@ class BboxOverlaps(Operator):
         check_shape("boxes2", boxes2, boxes1[0] if self.aligned else "K", 4)
         return [boxes1[:1] if self.aligned else (boxes1[0], boxes2[0])]
 
-    def forward(self, call: Call, boxes1: Array, boxes2: Array) -> Array:
-        output = call.empty()
+    def _fill(self, output: Array, boxes1: Array, boxes2: Array) -> Array:
         options = self.aligned, self.over_first, float(self.offset)
         _opsc.bbox_overlaps(boxes1, boxes2, *options, np.atleast_2d(output))
         return output
+
+    def forward(self, call: Call, boxes1: Array, boxes2: Array) -> Array:
+        return self._fill(call.empty(), boxes1, boxes2)
+
+    def _slopes(self, pairs: Array) -> Array:
+        """Of (2, P, 4) boxes that overlap, in the same shape. Flush edges share their slope."""
+        outward = np.array([-1, -1, 1, 1])
+        reach = pairs * outward  # how far out each edge is
+        share = (1 - np.sign(reach - reach[::-1])) / 2  # of the intersection's edge
+
+        def area_and_slopes(edges: Array) -> tuple[Array, Array]:
+            sides = edges[..., :2] + edges[..., 2:] + self.offset
+            return sides.prod(-1, keepdims=True), sides[..., [1, 0, 1, 0]] * outward
+
+        (common, by_common), (areas, by_whole) = map(area_and_slopes, (reach.min(0), reach))
+        by_common = by_common * share
+        if self.over_first:
+            whole, by_whole[1] = areas[0], 0
+        else:
+            whole, by_whole = areas.sum(0) - common, by_whole - by_common
+        divisor = np.maximum(whole, self.offset)
+        return (by_common - (whole >= self.offset) * common / divisor * by_whole) / divisor
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        overlaps = self._fill(np.empty(grads[0].shape, grads[0].dtype), *inputs)
+        places = overlaps.nonzero()
+        owners = places[0], places[-1]
+        pairs = np.array([boxes[rows] for boxes, rows in zip(inputs, owners)], np.float64)
+        with np.errstate(all="ignore"):
+            upstream = np.where(np.isnan(overlaps[places]), np.nan, grads[0][places])
+            terms = self._slopes(pairs) * upstream[:, None]
+        return [
+            np.stack([np.bincount(rows, column, len(boxes)) for column in own.T], 1)
+            for boxes, rows, own in zip(inputs, owners, terms)
+        ]
 
 
 @described_by(BboxOverlaps)
@@ -75,5 +107,7 @@ def bbox_overlaps(
     --------
     >>> opsc.bbox_overlaps([[0, 0, 2, 2]], [[0, 0, 4, 2], [8, 8, 9, 9]])
     array([[0.5, 0. ]])
+    >>> opsc.bbox_overlaps_backward(1.0, [[1, 1, 3, 3]], [[0, 0, 4, 4]])[0]
+    array([[-0.125, -0.125,  0.125,  0.125]])
     """
     return Call(BboxOverlaps.parse(mode, aligned, offset), boxes1, boxes2).forward()

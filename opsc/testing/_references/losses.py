@@ -54,6 +54,12 @@ def _divisor(input: Array, reduction: str) -> int:
     return max(len(input), 1) if reduction in ("mean", "avg") else 1
 
 
+def _by_class(by_row: Array, target: Array, weight: Array | None) -> Array | None:
+    if weight is None:
+        return None
+    return np.array([by_row[target == label].sum() for label in range(len(weight))], np.float64)
+
+
 def sigmoid_focal_loss(
     input: Array,
     target: Array,
@@ -73,7 +79,10 @@ def sigmoid_focal_loss_backward(
     reduction: str = "mean",
     **options: Any,
 ) -> Gradients:
-    return [grad * _sigmoid(input, target, weight, **options)[1] / _divisor(input, reduction)]
+    grad = grad / _divisor(input, reduction)
+    by_row = (grad * _sigmoid(input, target, None, **options)[0]).sum(1)
+    by_input = grad * _sigmoid(input, target, weight, **options)[1]
+    return [by_input, _by_class(by_row, target, weight)]
 
 
 def softmax_focal_loss(
@@ -95,5 +104,7 @@ def softmax_focal_loss_backward(
     reduction: str = "mean",
     **options: Any,
 ) -> Gradients:
-    slopes = _softmax(input, target, weight, **options)[1]
-    return [grad[..., None] * slopes / _divisor(input, reduction)]
+    grad = grad / _divisor(input, reduction)
+    by_row = grad * _softmax(input, target, None, **options)[0]
+    by_input = grad[..., None] * _softmax(input, target, weight, **options)[1]
+    return [by_input, _by_class(by_row, target, weight)]

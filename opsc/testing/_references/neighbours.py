@@ -50,8 +50,23 @@ def knn(points: Array, queries: Array, k: int) -> Arrays:
     return np.sqrt(squares), indices
 
 
+def knn_backward(grad: Array, points: Array, queries: Array, k: int) -> Gradients:
+    distances, indices = knn(points, queries, k)
+    by_points, by_queries = np.zeros(points.shape), np.zeros(queries.shape)
+    for slot in zip(*np.nonzero((distances > 0) & (distances < np.inf))):
+        query, point = slot[:-1], (*slot[:-2], indices[slot])
+        pull = grad[slot] * (queries[query] - points[point]) / distances[slot]
+        by_queries[query] += pull
+        by_points[point] -= pull
+    return [by_points, by_queries]
+
+
 def three_nn(target: Array, source: Array) -> Arrays:
     return knn(source, target, 3)
+
+
+def three_nn_backward(grad: Array, target: Array, source: Array) -> Gradients:
+    return knn_backward(grad, source, target, 3)[::-1]
 
 
 def chamfer_distance(points1: Array, points2: Array) -> Arrays:
@@ -141,7 +156,9 @@ def three_interpolate(features: Array, indices: Array, weight: Array) -> Array:
 def three_interpolate_backward(
     grad: Array, features: Array, indices: Array, weight: Array
 ) -> Gradients:
-    return gather_points_backward(grad[..., None] * weight[..., None, :, :], features, indices)
+    by_weight = (grad[..., None] * gather_points(features, indices)).sum(-3)
+    spread = grad[..., None] * weight[..., None, :, :]
+    return [*gather_points_backward(spread, features, indices), by_weight]
 
 
 def _stacked_slots(indices: Array, feature_counts: Array, index_counts: Array) -> Iterator[Any]:

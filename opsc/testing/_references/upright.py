@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .types import Array, Arrays
+from .types import Array, Arrays, Gradients
 
 
 def bbox_overlaps(
@@ -22,6 +22,34 @@ def bbox_overlaps(
             whole = area(*a) if mode == "iof" else area(*a) + area(*b) - w * h
             output[i, j] = w * h / max(whole, offset) if w * h else 0
     return output.diagonal() if aligned else output
+
+
+def bbox_overlaps_backward(
+    grad: Array,
+    boxes1: Array,
+    boxes2: Array,
+    mode: str = "iou",
+    aligned: bool = False,
+    offset: int = 0,
+) -> Gradients:
+    """Where two edges are flush, each gets half of the intersection's slope."""
+    results = [np.zeros(boxes1.shape), np.zeros(boxes2.shape)]
+    overlaps = bbox_overlaps(boxes1, boxes2, mode, aligned, offset)
+    for place in zip(*np.nonzero(overlaps)):
+        rows, value = (place[0], place[-1]), overlaps[place]
+        pair = np.array([boxes1[rows[0]], boxes2[rows[1]]])
+        sides = pair[:, 2:] + offset - pair[:, :2]
+        common = pair[:, 2:].min(0) + offset - pair[:, :2].max(0)
+        whole = sides[0].prod() if mode == "iof" else sides.prod(1).sum() - common.prod()
+        for box, edge in np.ndindex(2, 4):
+            sign, across = 1 if edge > 1 else -1, 1 - edge % 2
+            beyond = sign * (pair[box, edge] - pair[1 - box, edge])
+            by_common = sign * common[across] * (1 if beyond < 0 else 0.5 if beyond == 0 else 0)
+            by_area = sign * sides[box, across]
+            by_whole = by_area * (box == 0) if mode == "iof" else by_area - by_common
+            slope = (by_common - value * by_whole * (whole >= offset)) / max(whole, offset)
+            results[box][rows[box], edge] += grad[place] * slope
+    return results
 
 
 def _rivalry(boxes: Array, labels: Array | None, offset: int) -> Array:

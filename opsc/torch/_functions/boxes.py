@@ -31,8 +31,8 @@ def bbox_overlaps(
     aligned: bool = False,
     offset: int = 0,
 ) -> Tensor:
-    """`opsc.bbox_overlaps`, with mmcv's argument names."""
-    return DERIVED["bbox_overlaps"](bboxes1, bboxes2, mode, aligned, offset)
+    """`opsc.bbox_overlaps`, with mmcv's argument names. As there, it has no gradient."""
+    return DERIVED["bbox_overlaps"](bboxes1, bboxes2, mode, aligned, offset).detach()
 
 
 def box_iou_rotated(

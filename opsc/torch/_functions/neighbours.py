@@ -9,7 +9,13 @@ from torch import Tensor
 
 from opsc.torch._functions.derived import DERIVED
 
-__all__ = ["ball_query", "dynamic_scatter", "grouping_operation", "knn"]
+__all__ = ["ball_query", "dynamic_scatter", "grouping_operation", "knn", "three_nn"]
+
+
+def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    """`opsc.three_nn`. As in mmcv, the distances have no gradient."""
+    distances, indices = DERIVED["three_nn"](target, source)
+    return distances.detach(), indices
 
 
 def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:

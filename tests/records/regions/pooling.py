@@ -1,5 +1,5 @@
 import numpy as np
-from cases import Record, call
+from cases import Record, call, unless
 from draw import DENORMAL
 
 
@@ -86,15 +86,17 @@ RECORDS = [
         _align_samples,
         _any_alignment,
         "RoIAlign",
+        tangents=unless("pool_mode", "max", ["input"], "avg"),
         mmcv=_mmcv_align,
         torchvision=_torchvision_align,
     ),
-    _record("roi_pool", _usual, _any_regions, "RoIPool"),
+    _record("roi_pool", _usual, _any_regions, "RoIPool", flat=["rois"]),
     _record(
         "deform_roi_pool",
         lambda random: _usual(random, deforms=True, gamma=0.2),
         lambda draw: _any_regions(draw, True, sampling_ratio=draw.int(0, 3)),
         "DeformRoIPool",
         ("input", "offset"),
+        tangents=["input"],
     ),
 ]

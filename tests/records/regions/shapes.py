@@ -1,8 +1,6 @@
 import numpy as np
-from cases import Record, call
+from cases import Record, call, derived
 from draw import AWKWARD
-
-from records.neighbours import derived
 
 
 def _curves(random, shape, count, **options):
@@ -121,6 +119,7 @@ RECORDS = [
         errors=[({"beziers": np.full((5, 17), 3)}, "beziers must start with an image index")],
         gradients=["input"],
         dtype_from=["input"],
+        tangents=["input"],
         lists=[{"beziers": (17,)}],
         emptied=lambda arrays: ["beziers"],
         uses_scratch=True,
@@ -155,6 +154,7 @@ RECORDS = [
         lambda random, n: _rois(random, (1, n, 2, 3), 1, output_size=(1, n)),
         errors=[({"rois": np.full((5, 5), bad)}, "image index below 3") for bad in (3, 0.5)],
         gradients=["features", "rois"],
+        tangents=["features"],
         lists=[{"rois": (5,)}],
         emptied=lambda arrays: ["rois"],
         uses_scratch=True,
@@ -184,6 +184,7 @@ RECORDS = [
         errors=[({"kernel_region_num": 3}, "kernel_label must hold labels from 0 to 2")],
         dtype_from=["score", "embedding"],
         uses_scratch=True,
+        flat=["embedding"],
         in_torch=derived("pixel_group"),
         mmcv=_grouped,
     ),
