@@ -5,7 +5,6 @@ import importlib.util
 
 def require(module: str, extra: str) -> None:
     if importlib.util.find_spec(module) is None:
-        raise ModuleNotFoundError(
-            f"opsc.{extra} needs {module}: install opsc with its '{extra}' extra, opsc[{extra}]",
-            name=module,
-        )
+        also = ", and mmcv-lite or another build of mmcv" * (module == "mmcv")
+        advice = f"install opsc with its '{extra}' extra, opsc[{extra}]{also}"
+        raise ModuleNotFoundError(f"opsc.{extra} needs {module}: {advice}", name=module)

@@ -1,11 +1,12 @@
 """Steps taken on import: of our public modules, and of other packages'."""
 
 import importlib.util
+import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class _Watcher:
@@ -39,6 +40,28 @@ def when_imported(name: str, action: Callable[[ModuleType], None]) -> None:
         action(sys.modules[name])
     else:
         sys.meta_path.insert(0, _Watcher(name, action))
+
+
+class Change(NamedTuple):
+    owner: Any  # a module, or a class, whose subclasses and instances then follow
+    attribute: str
+    value: Any
+
+
+def make_changes(changes: Iterable[Change]) -> None:
+    """A module's function is also replaced wherever it has been imported under its own name."""
+    # Any ordinary attribute access, even isinstance's, could make a lazy module load itself.
+    modules = [
+        module for module in list(sys.modules.values()) if issubclass(type(module), ModuleType)
+    ]
+    namespaces = [object.__getattribute__(module, "__dict__") for module in modules]
+    for owner, attribute, value in changes:
+        old = vars(owner).get(attribute)
+        setattr(owner, attribute, value)
+        if isinstance(owner, ModuleType) and callable(old):
+            for namespace, name in itertools.product(namespaces, [attribute, f"_{attribute}"]):
+                if namespace.get(name) is old:
+                    namespace[name] = value
 
 
 def publish(namespace: dict[str, Any], callables: dict[str, Any]) -> list[str]:

@@ -41,7 +41,7 @@ def _fail_if_skipped(report, config):
     if (
         report.skipped
         and config.getoption("--no-skips")
-        and not re.search("no data|older PyTorch", str(report.longrepr))
+        and not re.search("no data|older PyTorch|older mmcv", str(report.longrepr))
     ):
         report.outcome, report.longrepr = "failed", f"skipped under --no-skips: {report.longrepr}"
     return report

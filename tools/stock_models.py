@@ -53,7 +53,7 @@ def nodes(node: Any) -> Iterator[dict[str, Any]]:
         yield from nodes(child)
 
 
-def _for_random_weights(model: Any) -> None:
+def for_random_weights(model: Any) -> None:
     """Downloads nothing, and lets every score through, so that NMS has work."""
     for node in nodes(model):
         start = node.get("init_cfg")
@@ -74,7 +74,7 @@ def stock_config(package: str, name: str | Path) -> Any:
 
     init_default_scope(package)
     config = Config.fromfile(configs_of(package) / name)
-    _for_random_weights(config.model)
+    for_random_weights(config.model)
     return config
 
 

@@ -95,6 +95,9 @@ class Operator:
     forward: ClassVar[Callable[..., Any]]
     # Optional. Takes the converted inputs, and returns the saved arrays sooner than forward would.
     recover: ClassVar[Callable[..., Arrays]]
+    # Optional, for a maximum. Takes the converted inputs and the saved arrays, and returns those
+    # with the winners among them, so that the backward pass need not read the input again.
+    with_winners: ClassVar[Callable[..., Arrays]]
     # Optional, for an operator whose NAME_backward takes no inputs. Takes the output's gradient,
     # and returns arrays of the inputs' shapes and dtypes.
     stand_ins: ClassVar[Callable[..., Arrays]]
@@ -131,6 +134,14 @@ class Operator:
 
     def is_linear_in(self, name: str) -> bool:
         return name in self.linear_inputs
+
+    def unread_input(self, needed: Needed, has_winners: bool = False) -> int | None:
+        """The position of an input whose values these gradients do not depend on, if any."""
+        if sum(needed) != 1:
+            return None
+        position = needed.index(True)
+        is_settled = has_winners or "argmax" in self.saved
+        return position if is_settled or self.is_linear_in(list(self.inputs)[position]) else None
 
     def tangent(self, at: "Point", name: str, change: Any) -> Any:
         """The slope of the one output that has a gradient, as this input moves by `change`.

@@ -14,7 +14,7 @@ import numpy as np
 
 from opsc._core.call import Call
 from opsc._core.checks import Array, Dtype
-from opsc._core.description import Operator, OutputShape, Plan, Unknown
+from opsc._core.description import Arrays, Operator, OutputShape, Plan, Unknown
 
 
 def _declared(op: Operator, plan: Plan) -> list[tuple[OutputShape, Dtype]]:
@@ -33,18 +33,25 @@ def state_size(op: Operator, plan: Plan) -> int:
     return 2 * words
 
 
-def pack_state(call: Call) -> Array:
-    """After the forward pass."""
-    assert call.saved is not None
-    state = np.zeros(state_size(call.op, call.plan), np.int32)
-    words, header = state.view(np.int64), [1, *[n for array in call.saved for n in array.shape]]
+def pack_arrays(saved: Arrays, size: int | None = None) -> Array:
+    """By default the state is as large as they need."""
+    header = [1, *[n for array in saved for n in array.shape]]
     start = len(header)
-    if start + sum(_words(array.size, array.dtype) for array in call.saved) <= len(words):
+    needed = 2 * (start + sum(_words(array.size, array.dtype) for array in saved))
+    state = np.zeros(size or needed, np.int32)
+    if needed <= len(state):
+        words = state.view(np.int64)
         words[:start] = header
-        for array in call.saved:
+        for array in saved:
             words[start:].view(array.dtype)[: array.size] = array.ravel()
             start += _words(array.size, array.dtype)
     return state
+
+
+def pack_state(call: Call) -> Array:
+    """After the forward pass."""
+    assert call.saved is not None
+    return pack_arrays(call.saved, state_size(call.op, call.plan))
 
 
 def restore_state(call: Call, state: Array) -> None:

@@ -8,6 +8,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from opsc._imports import Change
+
 
 class _SumOverGroup(torch.autograd.Function):
     """Each process's loss depends on the sum, so the gradient is summed too."""
@@ -61,10 +63,11 @@ def sync_batch_norm(
     return output.reshape(input.shape).to(input.dtype)
 
 
-def install() -> None:
+def without_a_group() -> Change:
     """Without a process group, the module's constructor then counts one process."""
-    vars(sys.modules["mmcv.ops.sync_bn"])["dist"] = SimpleNamespace(
+    stand_in = SimpleNamespace(
         group=dist.group,
         all_reduce=dist.all_reduce,
         get_world_size=lambda group: dist.get_world_size(group) if dist.is_initialized() else 1,
     )
+    return Change(sys.modules["mmcv.ops.sync_bn"], "dist", stand_in)

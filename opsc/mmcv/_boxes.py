@@ -1,5 +1,6 @@
 """mmcv's functions of boxes, with all that they let a caller get away with."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -8,17 +9,26 @@ from torch import Tensor
 
 import opsc.torch
 from opsc._core.checks import check_shape, choice
+from opsc.mmcv._rows import is_tracing_for_onnx
 from opsc.torch._functions.derived import DERIVED
-from opsc.torch._functions.suppression import BY_LABEL, with_scores
+from opsc.torch._functions.suppression import BY_LABEL, upright_nms, with_scores
+from opsc.torch._tensors import has_tangent
+from opsc.torch._versions import is_compiling, is_exporting
+
+_FIELDS = {"nms_rotated": 5, "nms_quadri": 8}
 
 
 def _first_fields(boxes: Tensor, fields: int) -> Tensor:
     """mmcv reads the start of each row, and nothing at all if there are no rows."""
     if not isinstance(boxes, Tensor) or boxes.ndim == 0:
         return boxes  # for the operator to refuse
-    if len(boxes) == 0:
+    if not is_compiling() and len(boxes) == 0:
         return boxes.reshape(0, fields)
     return boxes.flatten(1)[:, :fields] if boxes.ndim > 1 else boxes
+
+
+def _flat(scores: Tensor) -> Tensor:
+    return scores[:, 0] if scores.ndim == 2 and scores.shape[1] == 1 else scores
 
 
 def box_iou_rotated(
@@ -32,6 +42,24 @@ def box_iou_rotated(
     return opsc.torch.box_iou_rotated(first, second, mode, bool(aligned), bool(clockwise))
 
 
+def box_iou_quadri(
+    bboxes1: Tensor, bboxes2: Tensor, mode: Literal["iou", "iof"] = "iou", aligned: bool = False
+) -> Tensor:
+    first, second = _first_fields(bboxes1, 8), _first_fields(bboxes2, 8)
+    return opsc.torch.box_iou_quadri(first, second, mode, bool(aligned))
+
+
+def _suppressed(
+    name: str, dets: Tensor, scores: Tensor, threshold: float, labels: Tensor | None, *options: bool
+) -> tuple[Tensor, Tensor]:
+    boxes = _first_fields(dets, _FIELDS[name])
+    if not is_compiling() and len(boxes) == 0:  # mmcv then looks at nothing else
+        scores, labels = boxes.new_zeros(0), None
+    keep = DERIVED[name](boxes, scores, threshold, labels, *options)
+    rows = dets.flatten(1) if dets.ndim > 2 else dets
+    return with_scores(rows, scores[keep], keep, _FIELDS[name]), keep
+
+
 def nms_rotated(
     dets: Tensor,
     scores: Tensor,
@@ -39,11 +67,25 @@ def nms_rotated(
     labels: Tensor | None = None,
     clockwise: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    boxes = _first_fields(dets, 5)
-    if len(boxes) == 0:  # mmcv then looks at nothing else
-        scores, labels = boxes.new_zeros(0), None
-    _, keep = opsc.torch.nms_rotated(boxes, scores, iou_threshold, labels, bool(clockwise))
-    return with_scores(dets, scores[keep], keep), keep
+    return _suppressed("nms_rotated", dets, scores, iou_threshold, labels, bool(clockwise))
+
+
+def nms_quadri(
+    dets: Tensor, scores: Tensor, iou_threshold: float, labels: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    return _suppressed("nms_quadri", dets, scores, iou_threshold, labels)
+
+
+def nms_op(
+    bboxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    offset: int,
+    score_threshold: float,
+    max_num: int,
+) -> Tensor:
+    options = iou_threshold, int(offset), score_threshold, max_num
+    return upright_nms(bboxes, _flat(scores), *options)
 
 
 def batched_nms(
@@ -59,16 +101,18 @@ def batched_nms(
     kind = options.get("type", "nms")
     if getattr(kind, "__module__", "").startswith("mmcv."):
         kind = options["type"] = kind.__name__
-    if nms_cfg is None or kind not in BY_LABEL:
+    if nms_cfg is None or kind not in BY_LABEL or (kind == "soft_nms" and is_tracing_for_onnx()):
         return theirs(boxes, scores, idxs, nms_cfg, class_agnostic)
-    read = _first_fields(boxes, 5) if kind == "nms_rotated" else boxes
-    dets, keep = opsc.torch.batched_nms(read, scores, idxs, options, class_agnostic)
-    return dets if read.shape == boxes.shape else with_scores(boxes, dets[:, -1], keep), keep
+    if "offset" in options:
+        options["offset"] = int(options["offset"])
+    read = _first_fields(boxes, _FIELDS[kind]) if kind in _FIELDS else boxes
+    dets, keep = opsc.torch.batched_nms(read, _flat(scores), idxs, options, class_agnostic)
+    return dets if read is boxes else with_scores(boxes, dets[:, -1], keep), keep
 
 
 # The next six are functions of the extension.
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
-    return DERIVED["nms"](boxes, scores, iou_threshold, offset=int(offset))
+    return DERIVED["nms"](boxes, _flat(scores), iou_threshold, offset=int(offset))
 
 
 def softnms(
@@ -83,7 +127,8 @@ def softnms(
 ) -> Tensor:
     name: Any = choice("method", method, {0: "naive", 1: "linear", 2: "gaussian"})
     check_shape("dets", dets.shape, len(boxes), 5)
-    kept, keep = opsc.torch.soft_nms(boxes, scores, iou_threshold, sigma, min_score, name, offset)
+    options = iou_threshold, sigma, min_score, name, offset
+    kept, keep = opsc.torch.soft_nms(boxes, _flat(scores), *options)
     dets[: len(keep)] = kept
     return keep
 
@@ -93,8 +138,19 @@ def nms_match(dets: Tensor, iou_threshold: float) -> list[list[int]]:
 
 
 def bbox_overlaps(
-    bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode: int, aligned: bool, offset: int
+    theirs: Callable[..., None],
+    bboxes1: Tensor,
+    bboxes2: Tensor,
+    ious: Tensor,
+    mode: int,
+    aligned: bool,
+    offset: int,
 ) -> None:
+    """The full mmcv's CPU kernel is PyTorch's operations, which differentiate and export."""
+    has_slope = bboxes1.requires_grad or bboxes2.requires_grad or has_tangent([bboxes1, bboxes2])
+    if (has_slope or is_exporting()) and inspect.isbuiltin(theirs):
+        theirs(bboxes1, bboxes2, ious, mode, aligned, offset)
+        return
     name: Any = choice("mode", mode, {0: "iou", 1: "iof"})
     found = opsc.torch.bbox_overlaps(bboxes1, bboxes2, name, bool(aligned), int(offset))
     check_shape("ious", ious.shape, *found.shape)

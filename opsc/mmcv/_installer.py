@@ -4,17 +4,17 @@ import functools
 import importlib
 import importlib.util
 import sys
-from collections.abc import Collection
+from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any, NoReturn
 
 import torch
 
-from opsc._imports import when_imported
-from opsc.mmcv import _batch_norm, _kitti
-from opsc.mmcv._extension import is_exporting
-from opsc.mmcv._table import DOWNSTREAM, REPLACEMENTS, Applied, Around, Function, Replacement
+from opsc._imports import Change, make_changes, when_imported
+from opsc.mmcv import _batch_norm, _kitti, _late
+from opsc.mmcv._rows import Applied, Function, Replacement, without_autocast
+from opsc.mmcv._table import DOWNSTREAM, REPLACEMENTS
 
 
 class _StandIn:
@@ -38,11 +38,12 @@ class _StandIn:
         module.get_compiler_version = module.get_compiling_cuda_version = lambda: "n/a"
 
 
-def _stand_in_for_extension() -> None:
+@functools.cache  # mmcv's modules hold on to it, even if the first install fails
+def _stand_in_for_extension() -> ModuleType:
     loader: Any = _StandIn()
     extension = importlib.util.module_from_spec(ModuleSpec("mmcv._ext", loader))
     loader.exec_module(extension)
-    sys.modules["mmcv._ext"] = vars(sys.modules["mmcv"])["_ext"] = extension
+    return extension
 
 
 def _by_device(on_cpu: Function, elsewhere: Function) -> Function:
@@ -54,69 +55,75 @@ def _by_device(on_cpu: Function, elsewhere: Function) -> Function:
     return routed
 
 
-def _rebind(old: object, new: Function, names: Collection[str]) -> None:
-    """Replaces a function wherever it has been imported under one of these names."""
-    for module in list(sys.modules.values()):
-        # Any ordinary attribute access, even isinstance's, could make a lazy module load itself.
-        if issubclass(type(module), ModuleType):
-            namespace = object.__getattribute__(module, "__dict__")
-            for name in names:
-                if namespace.get(name) is old:
-                    namespace[name] = new
-
-
-def _exportable(ours: Function, their_class: Any) -> Function:
-    """For ONNX, `ours` runs inside a subclass of mmcv's function, which names the node."""
-    forward = staticmethod(lambda ctx, *args: ours(*args))
-    subclass: Any = type(their_class.__name__, (their_class,), {"forward": forward})
-
-    def run(*args: Any, **kwargs: Any) -> Any:
-        return (subclass.apply if is_exporting() else ours)(*args, **kwargs)
-
-    return run
-
-
-def _redirect_apply(their_class: Any, routed: Function) -> None:
+def _class_method(their_class: Any, routed: Function) -> Any:
     """A subclass has a forward of its own, and keeps it."""
 
     def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
         return (routed if cls is their_class else super(their_class, cls).apply)(*args, **kwargs)
 
-    their_class.apply = classmethod(apply)
+    return classmethod(apply)
 
 
-def _replace(module: ModuleType, name: str, entry: Replacement, lite: bool) -> None:
+def _alias(their_class: Any, routed: Function) -> Function:
+    """Bound to the class, for mmdeploy. torch.compile would go around the class's own method."""
+
+    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        return routed(*args, **kwargs)
+
+    return MethodType(apply, their_class)
+
+
+def _changes(module: ModuleType, name: str, entry: Replacement, lite: bool) -> Iterator[Change]:
     class_name, _, attribute = name.rpartition(".")
-    owner = getattr(module, class_name) if class_name else module
+    owner = getattr(module, class_name, None) if class_name else module
+    if not hasattr(owner, attribute):  # in this version of mmcv
+        return
     theirs = getattr(owner, attribute)
-    if isinstance(entry, Around):
-        routed = _by_device(
-            functools.wraps(theirs)(functools.partial(entry.function, theirs)), theirs
-        )
-    else:
-        ours = _exportable(entry.function, theirs.__self__) if isinstance(entry, Applied) else entry
-        routed = _by_device(ours, ours if lite else theirs)
+    ours = without_autocast(entry) if callable(entry) else entry.made(theirs)
+    is_alone = lite and (callable(entry) or isinstance(entry, Applied))  # ours refuses the device
+    routed = _by_device(ours, ours if is_alone else theirs)
     routed.__module__, routed.__qualname__ = module.__name__, name  # where pickle finds it
-    setattr(owner, attribute, routed)  # a class in place, so that subclasses and instances follow
-    if isinstance(entry, Applied):
-        _redirect_apply(theirs.__self__, routed)
+    if not isinstance(entry, Applied):
+        yield Change(owner, attribute, routed)
+        return
+    yield Change(theirs.__self__, "apply", _class_method(theirs.__self__, routed))
     if not class_name:
-        _rebind(theirs, routed, [name, f"_{name}"])
+        yield Change(owner, attribute, _alias(theirs.__self__, routed))
 
 
-def _replace_all(entries: dict[str, Replacement], lite: bool, module: ModuleType) -> None:
-    for name, entry in entries.items():
-        _replace(module, name, entry, lite)
+def _planned(entries: dict[str, Replacement], lite: bool, module: ModuleType) -> list[Change]:
+    return [c for name, entry in entries.items() for c in _changes(module, name, entry, lite)]
+
+
+def _plan(lite: bool) -> list[Change]:
+    """It changes nothing, so that a failure leaves mmcv as it was."""
+    importlib.import_module("mmcv.ops")
+    changes = [_batch_norm.without_a_group()]
+    for name, entries in REPLACEMENTS.items():
+        if importlib.util.find_spec(name):
+            changes += _planned(entries, lite, importlib.import_module(name))
+    return changes
+
+
+def _replace_downstream(entries: dict[str, Replacement], lite: bool, module: ModuleType) -> None:
+    make_changes(_planned(entries, lite, module))
 
 
 @functools.cache
 def install_once() -> None:
     lite = importlib.util.find_spec("mmcv._ext") is None
     if lite:
-        _stand_in_for_extension()
-    for name, entries in REPLACEMENTS.items():
-        _replace_all(entries, lite, importlib.import_module(name))
+        sys.modules["mmcv._ext"] = vars(sys.modules["mmcv"])["_ext"] = _stand_in_for_extension()
+    imported_before = list(sys.modules)
+    try:
+        changes = _plan(lite)
+    except BaseException:
+        if lite:
+            del sys.modules["mmcv._ext"], vars(sys.modules["mmcv"])["_ext"]
+        raise
+    make_changes(changes)
     for name, entries in DOWNSTREAM.items():
-        when_imported(name, functools.partial(_replace_all, entries, lite))
-    _batch_norm.install()
+        when_imported(name, functools.partial(_replace_downstream, entries, lite))
     _kitti.install()
+    if lite:
+        _late.retry_imports(imported_before)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from opsc.mmcv._rows import without_autocast
 from opsc.torch import _sparse
 
 
@@ -14,13 +15,19 @@ def convolve(theirs: Callable[..., Any], self: Any, input: Any) -> Any:
     return _sparse.convolve(self, input, strict=False)
 
 
+@without_autocast
 def max_pool(theirs: Callable[..., Any], self: Any, input: Any) -> Any:
     return (_sparse.max_pool if input.features.is_cpu else theirs)(self, input)
 
 
-def dense(theirs: Callable[..., Any], self: Any, channels_first: bool = True) -> Any:
-    is_ours = self.features.is_cpu and self.features.is_floating_point()
-    return (_sparse.dense if is_ours else theirs)(self, channels_first)
+@without_autocast
+def dense(self: Any, channels_first: bool = True) -> Any:
+    if not self.features.is_floating_point():
+        raise TypeError("the kernel takes floats")
+    sites = self.indices.long() if self.indices.is_floating_point() else self.indices
+    return _sparse.dense_of(
+        self.features, sites, self.spatial_shape, self.batch_size, channels_first
+    )
 
 
 def fused(theirs: Callable[..., Any], self: Any) -> Any:

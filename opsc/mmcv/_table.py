@@ -2,38 +2,29 @@
 
 The extension alone would not be enough: mmcv builds its IoU in Python, and some of its wrappers
 call CUDA whatever the device. Nor would the wrappers: downstream code calls the extension itself.
+A row that the installed version of mmcv lacks is passed over.
 """
-
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
 
 import opsc.torch
 from opsc import ext
-from opsc.mmcv import _batch_norm, _boxes, _layers, _sparse, _voxelization
-from opsc.mmcv._extension import on_tensors, psa_mask_forward
-
-Function: TypeAlias = Callable[..., Any]
-
-
-class Around(NamedTuple):
-    """A replacement that receives mmcv's own function as its first argument."""
-
-    function: Function
-
-
-class Applied(NamedTuple):
-    """A replacement for the ``apply`` of one of mmcv's autograd functions, and for its alias."""
-
-    function: Function
-
-
-Replacement: TypeAlias = Function | Around | Applied
+from opsc.mmcv import (
+    _attention,
+    _batch_norm,
+    _boxes,
+    _layers,
+    _points,
+    _regions,
+    _sparse,
+    _voxelization,
+)
+from opsc.mmcv._extension import on_tensors
+from opsc.mmcv._rows import Applied, Around, Faster, Replacement
 
 REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     "mmcv._ext": {
-        "bbox_overlaps": _boxes.bbox_overlaps,
-        "correlation_backward": on_tensors(ext.correlation_backward),
-        "correlation_forward": on_tensors(ext.correlation_forward),
+        "bbox_overlaps": Around(_boxes.bbox_overlaps),
+        "correlation_backward": on_tensors(ext.correlation_backward, "grad_input1", "grad_input2"),
+        "correlation_forward": on_tensors(ext.correlation_forward, "output"),
         "diff_iou_rotated_sort_vertices_forward": on_tensors(
             ext.diff_iou_rotated_sort_vertices_forward
         ),
@@ -44,28 +35,34 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "iou3d_boxes_overlap_bev_forward": _boxes.iou3d_boxes_overlap_bev_forward,
         "iou3d_nms3d_forward": _boxes.on_ranked_boxes(opsc.torch.nms3d),
         "iou3d_nms3d_normal_forward": _boxes.on_ranked_boxes(opsc.torch.nms3d_normal),
-        "ms_deform_attn_backward": on_tensors(_layers.ms_deform_attn_backward),
-        "ms_deform_attn_forward": _layers.ms_deform_attn_forward,
+        "ms_deform_attn_backward": on_tensors(
+            _attention.ms_deform_attn_backward,
+            "grad_value",
+            "grad_sampling_loc",
+            "grad_attn_weight",
+        ),
+        "ms_deform_attn_forward": _attention.ms_deform_attn_forward,
         "nms": _boxes.nms,
         "nms_match": _boxes.nms_match,
-        "psamask_backward": on_tensors(ext.psamask_backward),
-        "psamask_forward": on_tensors(ext.psamask_forward),
-        "roiaware_pool3d_backward": on_tensors(ext.roiaware_pool3d_backward),
-        "roiaware_pool3d_forward": on_tensors(ext.roiaware_pool3d_forward),
+        "psamask_backward": on_tensors(ext.psamask_backward, "grad_input"),
+        "psamask_forward": on_tensors(ext.psamask_forward, "output"),
+        "roiaware_pool3d_backward": on_tensors(ext.roiaware_pool3d_backward, "grad_in"),
+        "roiaware_pool3d_forward": on_tensors(ext.roiaware_pool3d_forward, "pooled_features"),
         "softnms": _boxes.softnms,
     },
     "mmcv.ops.active_rotated_filter": {
         "active_rotated_filter": Applied(opsc.torch.active_rotated_filter)
     },
     "mmcv.ops.assign_score_withk": {"assign_score_withk": Applied(opsc.torch.assign_score_withk)},
-    "mmcv.ops.ball_query": {"ball_query": Applied(opsc.torch.ball_query)},
-    "mmcv.ops.bezier_align": {"bezier_align": Applied(_layers.bezier_align)},
+    "mmcv.ops.ball_query": {"ball_query": Applied(_points.ball_query)},
+    "mmcv.ops.bezier_align": {"bezier_align": Applied(_regions.bezier_align)},
     "mmcv.ops.border_align": {"border_align": Applied(opsc.torch.border_align)},
-    "mmcv.ops.box_iou_quadri": {"box_iou_quadri": opsc.torch.box_iou_quadri},
+    "mmcv.ops.box_iou_quadri": {"box_iou_quadri": _boxes.box_iou_quadri},
     "mmcv.ops.box_iou_rotated": {"box_iou_rotated": _boxes.box_iou_rotated},
     "mmcv.ops.carafe": {
         "carafe": Applied(opsc.torch.carafe),
         "carafe_naive": Applied(opsc.torch.carafe),
+        "CARAFEPack.kernel_normalizer": Around(_layers.normalize_kernels),
     },
     "mmcv.ops.chamfer_distance": {"chamfer_distance": Applied(opsc.torch.chamfer_distance)},
     "mmcv.ops.contour_expand": {"contour_expand": opsc.torch.contour_expand},
@@ -75,7 +72,11 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     },
     "mmcv.ops.correlation": {"Correlation.forward": opsc.torch.Correlation.forward},
     "mmcv.ops.deform_conv": {"deform_conv2d": Applied(_layers.deform_conv2d)},
-    "mmcv.ops.deform_roi_pool": {"deform_roi_pool": Applied(_layers.deform_roi_pool)},
+    "mmcv.ops.deform_roi_pool": {
+        "deform_roi_pool": Applied(_regions.deform_roi_pool),
+        "DeformRoIPoolPack.forward": Around(_regions.pack_forward),
+        "ModulatedDeformRoIPoolPack.forward": Around(_regions.pack_forward),
+    },
     "mmcv.ops.diff_iou_rotated": {
         "diff_iou_rotated_2d": opsc.torch.diff_iou_rotated_2d,
         "diff_iou_rotated_3d": opsc.torch.diff_iou_rotated_3d,
@@ -86,20 +87,20 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "softmax_focal_loss": Applied(_layers.with_constant(opsc.torch.softmax_focal_loss, 4)),
     },
     "mmcv.ops.furthest_point_sample": {
-        "furthest_point_sample": Applied(opsc.torch.furthest_point_sample),
+        "furthest_point_sample": Applied(_points.furthest_point_sample),
         "furthest_point_sample_with_dist": Applied(opsc.torch.furthest_point_sample_with_dist),
     },
     "mmcv.ops.gather_points": {"gather_points": Applied(opsc.torch.gather_points)},
-    "mmcv.ops.group_points": {"grouping_operation": Applied(opsc.torch.grouping_operation)},
+    "mmcv.ops.group_points": {"grouping_operation": Applied(_points.grouping_operation)},
     "mmcv.ops.iou3d": {
         "boxes_iou3d": opsc.torch.boxes_iou3d,
         "boxes_overlap_bev": opsc.torch.boxes_overlap_bev,
         "nms3d": opsc.torch.nms3d,
         "nms3d_normal": opsc.torch.nms3d_normal,
     },
-    "mmcv.ops.knn": {"knn": Applied(opsc.torch.knn)},
+    "mmcv.ops.knn": {"knn": Applied(_points.knn)},
     "mmcv.ops.masked_conv": {
-        "masked_conv2d": Applied(opsc.torch.masked_conv2d),
+        "masked_conv2d": Applied(_layers.masked_conv2d),
         "MaskedConv2d.forward": Around(_layers.masked_conv2d_forward),
     },
     "mmcv.ops.min_area_polygons": {"min_area_polygons": opsc.torch.min_area_polygons},
@@ -107,11 +108,12 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "modulated_deform_conv2d": Applied(_layers.modulated_deform_conv2d)
     },
     "mmcv.ops.multi_scale_deform_attn": {
-        "multi_scale_deformable_attn_pytorch": Around(_layers.deformable_attention)
+        "multi_scale_deformable_attn_pytorch": Faster(_attention.deformable_attention)
     },
     "mmcv.ops.nms": {
+        "NMSop.apply": _boxes.nms_op,
         "batched_nms": Around(_boxes.batched_nms),
-        "nms_quadri": opsc.torch.nms_quadri,
+        "nms_quadri": _boxes.nms_quadri,
         "nms_rotated": _boxes.nms_rotated,
     },
     "mmcv.ops.pixel_group": {"pixel_group": opsc.torch.pixel_group},
@@ -121,32 +123,39 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "points_in_boxes_part": opsc.torch.points_in_boxes_part,
     },
     "mmcv.ops.points_in_polygons": {"points_in_polygons": opsc.torch.points_in_polygons},
-    "mmcv.ops.prroi_pool": {"prroi_pool": Applied(opsc.torch.prroi_pool)},
-    "mmcv.ops.psa_mask": {"PSAMask.forward": Around(psa_mask_forward)},
+    "mmcv.ops.prroi_pool": {"prroi_pool": Applied(_regions.prroi_pool)},
+    "mmcv.ops.psa_mask": {"psa_mask": Applied(opsc.torch.psa_mask)},
     "mmcv.ops.riroi_align_rotated": {
-        "riroi_align_rotated": Applied(opsc.torch.riroi_align_rotated)
+        "riroi_align_rotated": Applied(_regions.riroi_align_rotated),
+        "RiRoIAlignRotated.forward": _regions.riroi_align_rotated_forward,
     },
-    "mmcv.ops.roi_align": {"roi_align": Applied(_layers.roi_align)},
-    "mmcv.ops.roi_align_rotated": {"roi_align_rotated": Applied(_layers.roi_align_rotated)},
+    "mmcv.ops.roi_align": {"roi_align": Applied(_regions.roi_align)},
+    "mmcv.ops.roi_align_rotated": {
+        "roi_align_rotated": Applied(_regions.roi_align_rotated),
+        "RoIAlignRotated.forward": _regions.roi_align_rotated_forward,
+    },
     "mmcv.ops.roi_pool": {"roi_pool": Applied(opsc.torch.roi_pool)},
     "mmcv.ops.roiaware_pool3d": {"RoIAwarePool3d.forward": opsc.torch.RoIAwarePool3d.forward},
-    "mmcv.ops.roipoint_pool3d": {"RoIPointPool3d.forward": opsc.torch.RoIPointPool3d.forward},
-    "mmcv.ops.rotated_feature_align": {"rotated_feature_align": opsc.torch.rotated_feature_align},
+    "mmcv.ops.roipoint_pool3d": {"RoIPointPool3d.forward": _points.roipoint_pool3d_forward},
+    "mmcv.ops.rotated_feature_align": {
+        "RotatedFeatureAlignFunction.apply": Applied(opsc.torch.rotated_feature_align),
+        "rotated_feature_align": Around(_regions.rotated_feature_align),
+    },
     "mmcv.ops.scatter_points": {"dynamic_scatter": Applied(opsc.torch.dynamic_scatter)},
     "mmcv.ops.sparse_conv": {"SparseConvolution.forward": Around(_sparse.convolve)},
     "mmcv.ops.sparse_modules": {"SparseSequential.fused": Around(_sparse.fused)},
     "mmcv.ops.sparse_pool": {"SparseMaxPool.forward": Around(_sparse.max_pool)},
-    "mmcv.ops.sparse_structure": {"SparseConvTensor.dense": Around(_sparse.dense)},
+    "mmcv.ops.sparse_structure": {"SparseConvTensor.dense": Faster(_sparse.dense)},
     "mmcv.ops.sync_bn": {"SyncBatchNormFunction.apply": Applied(_batch_norm.sync_batch_norm)},
     "mmcv.ops.three_interpolate": {
         "three_interpolate": Applied(_layers.with_constant(opsc.torch.three_interpolate, 2))
     },
-    "mmcv.ops.three_nn": {"three_nn": Applied(opsc.torch.three_nn)},
+    "mmcv.ops.three_nn": {"three_nn": Applied(_points.three_nn)},
     "mmcv.ops.tin_shift": {"tin_shift": Applied(opsc.torch.tin_shift)},
     "mmcv.ops.voxelize": {"voxelization": _voxelization.voxelization},
 }
 
 # In packages that need not be installed: replaced when something imports the module.
 DOWNSTREAM: dict[str, dict[str, Replacement]] = {
-    "mmdet.models.losses.focal_loss": {"FocalLoss.forward": Around(_layers.mmdet_focal_loss)},
+    "mmdet.models.losses.focal_loss": {"FocalLoss.forward": Faster(_layers.mmdet_focal_loss)},
 }

@@ -606,7 +606,9 @@ class SparseConvTensor:
         return None if key is None else self.indice_dict.get(key)
 
     def dense(self, channels_first: bool = True) -> _torch.Tensor:
-        return _sparse.dense(self, channels_first)
+        return _sparse.dense_of(
+            self.features, self.indices, self.spatial_shape, self.batch_size, channels_first
+        )
 
 
 class SparseModule(_torch.nn.Module):

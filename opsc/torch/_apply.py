@@ -1,14 +1,15 @@
 """Runs an operator on tensors: checks them, widens them, and chooses the way."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from opsc._core.description import Float, Operator, Spec
-from opsc.torch import _eager, _library
+from opsc.torch import _eager, _library, _onnx
 from opsc.torch._tensors import TO_NUMPY, can_read_directly
-from opsc.torch._versions import is_autocast_on, traced_if_it_compiles
+from opsc.torch._versions import is_autocast_on, is_exporting, traced_if_it_compiles
 
 
 def _prepared(name: str, spec: Spec, tensor: Any) -> Tensor | None:
@@ -39,8 +40,13 @@ def _is_bfloat16(op: Operator, tensors: list[Any]) -> bool:
 @traced_if_it_compiles
 def apply(op: Operator, tensors: list[Any]) -> Any:
     inputs = [_prepared(name, spec, t) for (name, spec), t in zip(op.inputs.items(), tensors)]
-    direct = can_read_directly(inputs) and not _library.is_transforming()
-    outputs = _eager.outputs(op, inputs) if direct else _library.outputs(op, inputs)
+    outputs: Sequence[Tensor]
+    if can_read_directly(inputs) and not _library.is_transforming():
+        outputs = _eager.outputs(op, inputs)
+    elif op.name in _onnx.NODES and is_exporting():
+        outputs = _onnx.outputs(op, inputs)
+    else:
+        outputs = _library.outputs(op, inputs)
     if _is_bfloat16(op, tensors):
         outputs = [
             output.bfloat16() if output.is_floating_point() else output for output in outputs

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from opsc._core.description import Operator
+from opsc._core.state import pack_arrays
 from opsc.torch import _library
 from opsc.torch._tensors import (
     Tensors,
@@ -13,7 +14,9 @@ from opsc.torch._tensors import (
     as_tensor,
     call_on,
     can_read_directly,
+    check_memory,
     has_tangent,
+    without_values,
 )
 from opsc.torch._versions import never_traced
 
@@ -24,7 +27,10 @@ class _Recorded(torch.autograd.Function):
         call = call_on(op, inputs)
         results = tuple(map(torch.from_numpy, call.outputs()))
         ctx.op = op
-        ctx.save_for_backward(*inputs, *map(torch.from_numpy, call.saved or ()))
+        has_winners = hasattr(op, "with_winners")
+        saved = op.with_winners(call.inputs, call.saved) if has_winners else call.saved or ()
+        unread = op.unread_input(ctx.needs_input_grad[1:], has_winners)
+        ctx.save_for_backward(*without_values(inputs, unread), *map(torch.from_numpy, saved))
         if len(results) > 1:
             ctx.set_materialize_grads(False)
             constants = [r for r, spec in zip(results, op.outputs.values()) if not spec.grad]
@@ -42,7 +48,9 @@ class _Recorded(torch.autograd.Function):
             or not can_read_directly([*grads, *tensors])
             or has_tangent(grads)
         ):
-            return None, *_library.gradients(op, grads, None, needed, inputs)
+            check_memory(list(op.saved), saved)
+            state = as_tensor(pack_arrays([*map(as_array, saved)])) if saved else None
+            return None, *_library.gradients(op, grads, state, needed, inputs)
         call = call_on(op, inputs)
         call.saved = [*map(as_array, saved)]
         return None, *map(as_tensor, call.gradients([*map(as_array, grads)], needed))

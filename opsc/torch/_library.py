@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from opsc._core import tangents
-from opsc._core.description import Operator, Unknown, make_plan
+from opsc._core.description import Operator, Plan, Unknown, make_plan
 from opsc._core.registry import all_descriptions
 from opsc._core.state import pack_state, restore_state, state_size
 from opsc.torch._tensors import (
@@ -32,6 +32,7 @@ from opsc.torch._tensors import (
     call_on,
     check_memory,
     has_tangent,
+    without_values,
 )
 from opsc.torch._versions import BATCHES, COMPILES, never_traced
 
@@ -91,6 +92,24 @@ def _add_autograd(overload: Any, recorded: Callable[..., Any]) -> None:
         return _run_below_autograd(overload, args)
 
     LIBRARY.impl(overload, never_traced(kernel), "Autograd")
+
+
+def symbolic_plan(op: Operator, inputs: Tensors) -> Plan:
+    """Two sizes that depend on the data, and must be equal, are taken to be until it runs."""
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+    given = [t if t is None else (tuple(t.shape), TO_NUMPY[t.dtype]) for t in inputs]
+    try:
+        return make_plan(op, *given)
+    except GuardOnDataDependentSymNode as error:
+        sizes = {str(size): size for pair in given if pair for size in pair[0]}
+        compared = [sizes.get(str(side)) for side in error.cond.args]
+        if getattr(error.cond, "rel_op", "") not in ("==", "!=") or any(
+            s is None for s in compared
+        ):
+            raise
+        torch._check(compared[0] == compared[1])
+        return symbolic_plan(op, inputs)
 
 
 class Registration:
@@ -155,9 +174,7 @@ class Registration:
 
     def _fake(self, *args: Any) -> Any:
         op, inputs = self.bound(args), args[: self.count]
-        plan = make_plan(
-            op, *[t if t is None else (tuple(t.shape), TO_NUMPY[t.dtype]) for t in inputs]
-        )
+        plan = symbolic_plan(op, inputs)
         symbols: dict[str, Any] = {}
 
         def symbolic(size: Any) -> Any:
@@ -270,9 +287,10 @@ class _Forward(torch.autograd.Function):
         ctx.op, ctx.results = op, len(results)
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(*results[len(op.differentiable_outputs) :])
-        saved = results[-1] if op.saved else None, *inputs[1:]
-        ctx.save_for_backward(*saved)
-        ctx.save_for_forward(*saved)
+        state, tensors = results[-1] if op.saved else None, inputs[1:]
+        needed = [tensor is not None and tensor.requires_grad for tensor in tensors]
+        ctx.save_for_backward(state, *without_values(tensors, op.unread_input(needed)))
+        ctx.save_for_forward(*tensors)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
@@ -284,7 +302,7 @@ class _Forward(torch.autograd.Function):
     def jvp(ctx: Any, no_change: None, *changes: Tensor) -> Any:
         op, results = ctx.op, [None] * ctx.results
         if moving := _moving(op, changes):
-            with _primals(ctx) as (_, *inputs):
+            with _primals(ctx) as inputs:
                 results[0] = tangents.tangent(_TORCH, op, inputs, moving)
         return unless_single(results)
 

@@ -119,10 +119,10 @@ def max_pool(layer: Any, input: Any) -> Any:
     return _following(input, DERIVED["sparse_max_pool"](input.features, found.table), *found.target)
 
 
-def dense(input: Any, channels_first: bool = True) -> Tensor:
-    output = DERIVED["sparse_to_dense"](
-        input.features, input.indices, input.spatial_shape, input.batch_size
-    )
+def dense_of(
+    features: Tensor, sites: Tensor, grid: Any, batch: int, channels_first: bool
+) -> Tensor:
+    output = DERIVED["sparse_to_dense"](features, sites, grid, batch)
     return output if channels_first else output.movedim(1, -1).contiguous()
 
 

@@ -22,6 +22,7 @@ _DTYPE_NAMES = "bool uint8 int8 int16 int32 int64 float16 float32 float64".split
 TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _DTYPE_NAMES}
 TO_TORCH = {numpy: dtype for dtype, numpy in TO_NUMPY.items()}
 _PLAIN_TYPES = Tensor, torch.nn.Parameter
+_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 
 
 def has_memory(tensor: Tensor) -> bool:
@@ -39,6 +40,8 @@ def can_read_directly(tensors: Tensors) -> bool:
     # No public call tells whether a dispatch mode, such as make_fx's, is watching.
     if is_compiling() or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():
         return False
+    if torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH):
+        return False
     for tensor in tensors:
         if tensor is not None and not (
             type(tensor) in _PLAIN_TYPES and not tensor.is_neg() and has_memory(tensor)
@@ -53,6 +56,16 @@ def has_tangent(tensors: Tensors) -> bool:
         if tensor is not None and unpack_dual(tensor).tangent is not None:
             return True
     return False
+
+
+def without_values(tensors: Tensors, position: int | None) -> Tensors:
+    """With zeros that take no memory at this position. The input may then be changed, or freed."""
+    return [
+        torch.zeros((), dtype=t.dtype, device="cpu").expand(t.shape)
+        if i == position and t is not None
+        else t
+        for i, t in enumerate(tensors)
+    ]
 
 
 class _Exported:

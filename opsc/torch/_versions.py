@@ -26,6 +26,11 @@ else:
         return torch.is_autocast_cpu_enabled()
 
 
+def is_exporting() -> bool:
+    """To ONNX, by either exporter. Only the older one traces."""
+    return (is_compiling() or torch.jit.is_tracing()) and torch.onnx.is_in_onnx_export()
+
+
 def never_traced(function: Function) -> Function:
     """After a graph break the compiler traces each function that runs, and must not enter NumPy.
 

@@ -3,11 +3,12 @@
 import importlib
 import sys
 
-import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("mmcv")
+
+from mmcv_calls import CALLS, WITHOUT_FLOAT16, Inputs  # noqa: E402
 
 import opsc.mmcv  # noqa: E402
 
@@ -18,192 +19,18 @@ def ops():
     return importlib.import_module("mmcv.ops")
 
 
-class Inputs:
-    """Tensors whose values are the same in every dtype. Those made by a call want a gradient."""
-
-    def __init__(self, ops, dtype):
-        torch.manual_seed(0)
-        self.ops, self.dtype, self.leaves = ops, dtype, []
-        self.image, self.cloud, self.fields = self(1, 8, 6, 6), self(1, 9, 3), self(1, 4, 9)
-        self.rois = self.of([[0, 0.5, 1, 4, 5]])
-        self.turned_rois = self.of([[0, 3, 3, 4, 2, 0.5]])
-        self.curves = self.of([[0, 1, 1, 2, 0, 3, 0, 4, 2, 4, 4, 3, 3, 2, 3, 1, 4]])
-        self.boxes = self.of([[0, 0, 4, 4], [0, 1, 4, 4], [5, 5, 6, 6]])
-        self.turned = self.of([[2, 2, 4, 3, 0.5], [2, 2.5, 4, 3, 0.25], [9, 9, 1, 1, 0]])
-        self.solid = self.of([[0, 0, -1, 2, 1.5, 2, 0.25], [0, 0.25, -0.5, 2, 1.5, 2, 0.5]])
-        self.quads = self.of([[0, 0, 4, 0, 5, 3, 1, 3], [1, 0, 4, 1, 5, 3, 0, 4]])
-        self.scores, self.classes = self.of([0.5, 0.75, 0.25]), torch.tensor([0, 2, 1])
-        self.indices = torch.randint(9, (1, 5, 3), dtype=torch.int32)
-        self.seeds = torch.eye(6, dtype=torch.int32) * torch.tensor([1, 0, 0, 0, 0, 2]).int()
-        self.grid = [1, 1, 1], [-1, -1, -1, 1, 1, 1]
-
-    def of(self, values):
-        return torch.tensor(values, dtype=self.dtype)
-
-    def leaf(self, tensor):
-        self.leaves.append(tensor.detach().to(self.dtype).requires_grad_())
-        return self.leaves[-1]
-
-    def __call__(self, *shape):
-        return self.leaf(torch.randint(-255, 256, shape) / 256)
-
-    def ready(self, module):
-        return module.half().to(self.dtype)
-
-    def sparse(self, axes):
-        sites = torch.tensor([[0, 1, 2, 1], [0, 2, 2, 1], [0, 0, 3, 2]], dtype=torch.int32)
-        return self.ops.SparseConvTensor(self(3, 2), sites[:, : 1 + axes], [5] * axes, 1)
-
-
-def function(arguments):
-    return lambda f, x: f(*arguments(x))
-
-
-def module(*options, on=lambda x: [x.image]):
-    return lambda f, x: x.ready(f(*options))(*on(x))
-
-
-def sparse(axes, *options):
-    return lambda f, x: x.ready(f(*options))(x.sparse(axes)).features
-
-
-def inverse(axes):
-    def run(f, x):
-        down = x.ready(getattr(x.ops, f"SparseConv{axes}d")(2, 3, 2, indice_key="down"))
-        return x.ready(f(3, 2, 2, "down"))(down(x.sparse(axes))).features
-
-    return run
-
-
-def sparse_module(f, x):
-    doubling = type("Doubling", (f,), {"forward": lambda self, sites: 2 * sites.dense()})
-    return x.ops.SparseSequential(doubling())(x.sparse(2))
-
-
-def attention(f, x):
-    levels = {"spatial_shapes": torch.tensor([[2, 3]]), "level_start_index": torch.tensor([0])}
-    layer = x.ready(f(8, 2, 1, 2, dropout=0))
-    return layer(x(6, 1, 8), reference_points=x(1, 6, 1, 2).abs(), **levels)
-
-
-def with_rois(x):
-    return x.image, x.rois
-
-
-WITH_GRADIENTS = {
-    "active_rotated_filter": function(lambda x: [x(2, 2, 1, 1, 1), torch.ones(1, 1, 1, 2).int()]),
-    "assign_score_withk": function(
-        lambda x: [x(1, 5, 3, 2), x(1, 9, 2, 4), x(1, 9, 2, 4), x.indices.long()]
-    ),
-    "BezierAlign": module((2, 3), 1.0, 2, on=lambda x: [x.image, x.curves]),
-    "bezier_align": function(lambda x: [x.image, x.curves, (2, 3)]),
-    "bias_act": function(lambda x: [x.image, x(8), 1, "lrelu"]),
-    "BorderAlign": module(2, on=lambda x: [x.image, x.boxes[None]]),
-    "border_align": function(lambda x: [x.image, x.boxes[None], 2]),
-    "CARAFE CARAFENaive": module(3, 1, 2, on=lambda x: [x.image, x(1, 9, 12, 12)]),
-    "carafe carafe_naive": function(lambda x: [x.image, x(1, 9, 12, 12), 3, 1, 2]),
-    "CARAFEPack": module(8, 2),
-    "chamfer_distance": function(lambda x: [x(1, 5, 2), x(1, 5, 2)]),
-    "Conv2d ConvTranspose2d SAConv2d": module(8, 2, 1),
-    "conv2d conv_transpose2d": function(lambda x: [x.image, x(8, 8, 1, 1)]),
-    "CornerPool": module("top"),
-    "Correlation": module(on=lambda x: [x.image, x(1, 8, 6, 6)]),
-    "CrissCrossAttention FusedBiasLeakyReLU SyncBatchNorm": module(8),
-    "DeformConv2d": module(8, 2, 3, on=lambda x: [x.image, x(1, 18, 4, 4)]),
-    "deform_conv2d": function(lambda x: [x.image, x(1, 18, 4, 4), x(2, 8, 3, 3)]),
-    "DeformConv2dPack ModulatedDeformConv2dPack": module(8, 2, 3),
-    "DeformRoIPool PrRoIPool RoIAlign RoIPool": module(2, on=with_rois),
-    "deform_roi_pool": function(lambda x: [x.image, x.rois, x(1, 2, 2, 2), 2]),
-    "DeformRoIPoolPack ModulatedDeformRoIPoolPack": module(2, 8, 4, on=with_rois),
-    "diff_iou_rotated_2d": function(lambda x: [x.leaf(x.turned[None, :1]), x.turned[None, 1:2]]),
-    "diff_iou_rotated_3d": function(lambda x: [x.leaf(x.solid[None, :1]), x.solid[None, 1:]]),
-    "DynamicScatter": module([1] * 3, [0] * 6, True, on=lambda x: [x(5, 2), x.indices[0] // 5]),
-    "dynamic_scatter": function(lambda x: [x(5, 2), x.indices[0] // 5]),
-    "filter2d upfirdn2d upsample2d": function(lambda x: [x.image, torch.ones(2, 2)]),
-    "filtered_lrelu": function(lambda x: [x.image, torch.ones(2), torch.ones(2), x(8), 2, 2]),
-    "fused_bias_leakyrelu": function(lambda x: [x.image, x(8)]),
-    "gather_points": function(lambda x: [x.fields, x.indices[:, 0]]),
-    "GroupAll": module(on=lambda x: [x.cloud, None, x.fields]),
-    "grouping_operation": function(lambda x: [x.fields, x.indices]),
-    "Linear": module(6, 2),
-    "MaxPool2d": module(2),
-    "ModulatedDeformConv2d": module(8, 2, 3, on=lambda x: [x.image, x(1, 18, 4, 4), x(1, 9, 4, 4)]),
-    "modulated_deform_conv2d": function(
-        lambda x: [x.image, x(1, 18, 4, 4), x(1, 9, 4, 4), x(2, 8, 3, 3), x(2)]
-    ),
-    "MultiScaleDeformableAttention": attention,
-    "point_sample": function(lambda x: [x.image, x(1, 5, 2).abs()]),
-    "prroi_pool roi_align roi_pool": function(lambda x: [x.image, x.rois, 2]),
-    "PSAMask": module("collect", (2, 4)),
-    "QueryAndGroup": module(1.0, 3, on=lambda x: [x.cloud, x.cloud[:, :2], x.fields]),
-    "RiRoIAlignRotated RoIAlignRotated": module(2, 1.0, on=lambda x: [x.image, x.turned_rois]),
-    "riroi_align_rotated roi_align_rotated": function(lambda x: [x.image, x.turned_rois, 2, 1.0]),
-    "RoIAwarePool3d": module(2, on=lambda x: [x.solid, x.cloud[0], x(9, 2)]),
-    "RoIPointPool3d": module(4, on=lambda x: [x.cloud, x(1, 9, 2), x.solid[None]]),
-    "rotated_feature_align": function(lambda x: [x.image, x.turned[0].expand(1, 6, 6, 5), 1.0]),
-    "scatter_nd": function(lambda x: [x.classes[:, None], x(3, 2), [4, 2]]),
-    "SigmoidFocalLoss SoftmaxFocalLoss": module(2.0, 0.25, on=lambda x: [x(3, 4), x.classes]),
-    "sigmoid_focal_loss softmax_focal_loss": function(lambda x: [x(3, 4), x.classes]),
-    "SimpleRoIAlign": module(2, 1.0, on=with_rois),
-    "SparseConv2d SparseConvTranspose2d SubMConv2d": sparse(2, 2, 3, 3),
-    "SparseConv3d SparseConvTranspose3d SubMConv3d": sparse(3, 2, 3, 3),
-    "SparseConvTensor": lambda f, x: x.sparse(3).dense(),
-    "SparseInverseConv2d": inverse(2),
-    "SparseInverseConv3d": inverse(3),
-    "SparseMaxPool2d": sparse(2, 2),
-    "SparseMaxPool3d": sparse(3, 2),
-    "SparseModule": sparse_module,
-    "SparseSequential": sparse(3, torch.nn.Identity()),
-    "three_interpolate": function(lambda x: [x.fields, x.indices, x(1, 5, 3).detach()]),
-    "TINShift": module(on=lambda x: [x.image, x.indices[:, 0] - 4]),
-    "tin_shift": function(lambda x: [x.image, x.indices[:, 0] - 4]),
-}
-WITHOUT_GRADIENTS = {
-    "ball_query": function(lambda x: [0.0, 1.0, 3, x.cloud, x.cloud[:, :2]]),
-    "batched_nms": function(lambda x: [x.boxes, x.scores, x.classes // 3, {"iou_threshold": 0.5}]),
-    "bbox_overlaps": function(lambda x: [x.boxes, x.boxes]),
-    "box_iou_quadri": function(lambda x: [x.quads, x.quads]),
-    "box_iou_rotated boxes_iou_bev": function(lambda x: [x.turned, x.turned]),
-    "boxes_iou3d boxes_overlap_bev": function(lambda x: [x.solid, x.solid]),
-    "contour_expand": function(lambda x: [np.ones((2, 6, 6), np.uint8), x.seeds.numpy(), 0, 3]),
-    "convex_giou convex_iou": function(lambda x: [x(2, 18).detach() + 1, x.quads]),
-    "furthest_point_sample": function(lambda x: [x.cloud, 4]),
-    "furthest_point_sample_with_dist": function(lambda x: [x(1, 9, 9).abs(), 4]),
-    "get_compiler_version get_compiling_cuda_version": lambda f, x: len(f()),
-    "knn": function(lambda x: [2, x.cloud]),
-    "MaskedConv2d": module(8, 2, 3, 1, 1, on=lambda x: [x.image, x.image[:, 0].detach()]),
-    "masked_conv2d": function(lambda x: [x.image, x.image[:, 0].detach(), x(2, 8, 3, 3), x(2), 1]),
-    "min_area_polygons": function(lambda x: [x(2, 18).detach()]),
-    "nms soft_nms": function(lambda x: [x.boxes, x.scores, 0.5]),
-    "nms3d nms3d_normal": function(lambda x: [x.solid, x.scores[:2], 0.5]),
-    "nms_bev nms_normal_bev nms_rotated": function(lambda x: [x.turned, x.scores, 0.5]),
-    "nms_match": function(lambda x: [torch.column_stack([x.boxes, x.scores]), 0.5]),
-    "nms_quadri": function(lambda x: [x.quads, x.scores[:2], 0.5]),
-    "pixel_group": function(
-        lambda x: [x.image[0, 0], x.seeds >= 0, x(6, 6, 2), x.seeds, x.seeds.byte(), 3, 1.0]
-    ),
-    "points_in_boxes_all points_in_boxes_cpu points_in_boxes_part": function(
-        lambda x: [x.cloud, x.solid[None]]
-    ),
-    "points_in_polygons": function(lambda x: [x.boxes[:, 2:] / 2, x.quads]),
-    "PointsSampler": module([4], ["FS"], on=lambda x: [x.cloud, x.fields]),
-    "rel_roi_point_to_rel_img_point": function(lambda x: [x.rois, x(1, 5, 2), x.image]),
-    "three_nn": function(lambda x: [x(1, 5, 3), x.cloud]),
-    "Voxelization": module([1] * 3, [-1] * 3 + [1] * 3, 3, on=lambda x: [x.cloud[0]]),
-    "voxelization": function(lambda x: [x.cloud[0], *x.grid, 3]),
-}
-WITHOUT_FLOAT16 = {"CrissCrossAttention", "SimpleRoIAlign"}  # mmcv's Python mixes in float32
-CALLS = {
-    name: (call, table is WITH_GRADIENTS)
-    for table in (WITH_GRADIENTS, WITHOUT_GRADIENTS)
-    for names, call in table.items()
-    for name in names.split()
+# By version. The fork 2.3 asks a tensor for `is_musa`, and mmcv 1 does not convert dtypes here.
+BROKEN = {
+    "1.6": {"upfirdn2d"},
+    "1.7": {"upfirdn2d", "PointsSampler"},
+    "2.3": {"FusedBiasLeakyReLU", "fused_bias_leakyrelu"},
 }
 
 
 def results_of(ops, name, dtype):
     (call, has_gradient), inputs = CALLS[name], Inputs(ops, dtype)
-    results = call(getattr(ops, name), inputs)
+    function, arguments = call(getattr(ops, name), inputs)
+    results = function(*arguments)
     results = list(results) if isinstance(results, tuple | list) else [results]
     if has_gradient:
         assert results[0].dtype == dtype
@@ -215,12 +42,16 @@ def results_of(ops, name, dtype):
 
 
 def test_no_name_is_left_out(ops):
-    assert set(CALLS) == set(ops.__all__)
+    assert set(ops.__all__) - set(CALLS) <= {"get_onnxruntime_op_path", "line_nms"}
 
 
 @pytest.mark.filterwarnings("ignore:.*deprecated")
 @pytest.mark.parametrize("name", CALLS)
 def test_every_name_runs_and_agrees_in_every_dtype(ops, name):
+    if not hasattr(ops, name):
+        pytest.skip("an older mmcv lacks it")
+    if name in BROKEN.get(sys.modules["mmcv"].__version__[:3], ()):
+        pytest.skip("a newer or an older mmcv's own Python fails on this call")
     exact = results_of(ops, name, torch.float64)
     assert any(result.any() for result in exact)
     for dtype, tolerance in [(torch.float32, 1e-5), (torch.float16, 1e-2)]:

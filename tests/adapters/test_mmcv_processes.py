@@ -1,5 +1,7 @@
-"""`python -m opsc.mmcv`, and SyncBatchNorm with and without a process group."""
+"""`python -m opsc.mmcv`, a late or failed install(), and SyncBatchNorm in a process group."""
 
+import os
+import venv
 from pathlib import Path
 
 import pytest
@@ -67,7 +69,74 @@ def test_the_command_keeps_pythons_options_and_the_users_sitecustomize(python, t
         "import sitecustomize; print(sitecustomize.OWNER, __debug__)"
     )
     path = f"site:{Path(opsc.__file__).parents[1]}"
-    assert python("-O", "-m", "opsc.mmcv", "-m", "script", PYTHONPATH=path) == "the user False\n"
+    for options in ("-O -m opsc.mmcv", "-Om opsc.mmcv", "-W ignore -Omopsc.mmcv", "-O -mopsc.mmcv"):
+        assert python(*options.split(), "-m", "script", PYTHONPATH=path) == "the user False\n"
+
+
+def test_the_command_runs_a_console_script_by_name(python, tmp_path):
+    (tmp_path / "test_it.py").write_text(IN_WORKERS + "\ndef test_it(): assert iou() == 1")
+    (tmp_path / "pytest").mkdir()
+    (tmp_path / "pytest/notes.txt").touch()
+    assert "1 passed" in python("-m", "opsc.mmcv", "pytest", "-q", "test_it.py")
+
+
+def test_the_command_leaves_an_interpreter_without_opsc_alone(python, tmp_path):
+    """`OPSC_TEST_OLD_PYTHON` may name one that is too old for opsc."""
+    venv.create(tmp_path / "other", symlinks=True)
+    for name in ("mmcv", "torch", "sitecustomize"):
+        (tmp_path / f"site/{name}").mkdir(parents=True)
+        (tmp_path / f"site/{name}/__init__.py").write_text(f"NAME = '{name}'")
+    inner = "import mmcv, sitecustomize; print(mmcv.NAME, sitecustomize.NAME)"
+    for other in filter(None, ["other/bin/python", os.environ.get("OPSC_TEST_OLD_PYTHON")]):
+        script = f"""
+import os, subprocess
+os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].split(":")[0] + ":site"
+subprocess.run([{other!r}, "-c", {inner!r}], stderr=subprocess.STDOUT)"""
+        assert python("-m", "opsc.mmcv", "-c", script) == "mmcv sitecustomize\n"
+
+
+LATE = """
+import importlib.util, warnings, mmcv, opsc.mmcv
+lite = importlib.util.find_spec("mmcv._ext") is None
+{}
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    opsc.mmcv.install()
+print(*[str(w.message).split()[0] for w in caught if "install()" in str(w.message)])
+"""
+
+
+def test_a_late_install_mends_what_it_can(python, tmp_path):
+    (tmp_path / "simple.py").write_text(
+        "try: from mmcv.ops import nms3d\nexcept ImportError: nms3d = None"
+    )
+    script = LATE.format("import mmcv.cnn.bricks.transformer as bricks, simple")
+    script += "print(bricks.MultiScaleDeformableAttention.__name__, simple.nms3d is mmcv.ops.nms3d)"
+    assert python("-c", script) == "\nMultiScaleDeformableAttention True\n"
+
+
+def test_a_late_install_warns_of_the_rest(python, tmp_path):
+    (tmp_path / "flagged.py").write_text("try: import mmcv.ops\nexcept ImportError: SLOW = True")
+    warned, lite = python("-c", LATE.format("import flagged") + "print(lite)").split("\n")[:2]
+    assert warned == ("flagged" if lite == "True" else "")
+    assert python("-c", LATE.format("")) == "\n"
+
+
+def test_a_failed_install_changes_nothing_and_can_be_repeated(python):
+    script = """
+import sys, torch, mmcv, opsc.mmcv
+from opsc.mmcv import _table
+_table.REPLACEMENTS["mmcv.ops.voxelize"]["Voxelization.forward"] = _table.Applied(print)
+try:
+    opsc.mmcv.install()
+except AttributeError:
+    extension = sys.modules.get("mmcv._ext")
+    print(hasattr(mmcv.ops.nms3d, "__wrapped__"), hasattr(extension, "__getattr__"))
+del _table.REPLACEMENTS["mmcv.ops.voxelize"]["Voxelization.forward"]
+opsc.mmcv.install()
+print(mmcv.ops.soft_nms(torch.ones(1, 4), torch.ones(1))[1].item())
+"""
+    assert python("-c", script) == "False False\n0\n"
 
 
 def test_the_command_fails_as_its_script_does(python):

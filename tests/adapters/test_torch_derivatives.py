@@ -89,7 +89,7 @@ def test_a_stored_trace_has_them_too():
 @each(("case", "position"), WITHOUT_TANGENTS)
 def test_other_operators_name_themselves(case, position):
     inputs = [tensor.detach() for tensor in tensors(case)]
-    function = case.moving(lambda *a: floats(adapter(case)(*a)).sum(), inputs, [position])
+    function = case.moving(lambda *a: floats(adapter(case)(*a)).square().sum(), inputs, [position])
     x = inputs[position]
     for derivative in (
         lambda: torch.autograd.functional.hvp(function, x, x),

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from batches import photograph
-from stock_models import IMAGE_DETECTORS, stock_config
+from cases import ROOT
+from stock_models import IMAGE_DETECTORS, build, stock_config
 
 from opsc.testing import _references as references
 
@@ -56,3 +57,37 @@ def test_focal_loss_equals_mmdets_own_on_the_cpu(weight_shape, torch, kernel_cal
     torch.testing.assert_close(
         *[(loss, *torch.autograd.grad(loss, logits)) for loss in (ours, theirs)]
     )
+
+
+@pytest.mark.parametrize("name", ["Faster R-CNN", "DCNv2 backbone", "Deformable DETR"])
+def test_trains_and_predicts_in_bfloat16(name, torch, kernel_calls):
+    model, optimizer = build(stock_config("mmdet", IMAGE_DETECTORS[name]))
+    losses = []
+    for narrow in (False, True):
+        torch.manual_seed(0)
+        with torch.autocast("cpu", torch.bfloat16, enabled=narrow):
+            found = model(**model.data_preprocessor(photograph(128, 160), True), mode="loss")
+        losses.append(model.parse_losses(found)[0])
+    assert losses[1].item() == pytest.approx(losses[0].item(), rel=0.2)
+    optimizer.update_params(losses[1])
+    assert all(parameter.isfinite().all() for parameter in model.parameters())
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        found = model.eval().test_step(photograph(128, 160))[0].pred_instances
+    assert len(found) > 1 and found.bboxes.isfinite().all() and set(kernel_calls) >= KERNELS[name]
+
+
+def test_focal_loss_keeps_what_mmdets_own_can_do(torch):
+    from mmdet.models.losses.focal_loss import FocalLoss
+
+    logits, labels = torch.randn(6, 3, dtype=torch.float64, requires_grad=True), torch.arange(6) % 4
+    gamma, alpha = (torch.tensor(a).double().requires_grad_() for a in (1.5, [0.2, 0.4, 0.6]))
+    assert torch.autograd.gradcheck(lambda *a: FocalLoss(True, *a)(logits, labels), [gamma, alpha])
+    assert torch.autograd.gradcheck(lambda x: FocalLoss()(x, labels), logits, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(lambda x: FocalLoss()(x, labels), logits)
+    with torch.autocast("cpu"):
+        assert FocalLoss()(logits.bfloat16(), labels).dtype == torch.float32
+
+
+def test_a_roi_head_runs_in_onnxruntime(python):
+    printed = python("-m", "opsc.mmcv", ROOT / "examples/export_roi_head.py")
+    assert "100 of mmdet's 100 detections match, of 100" in printed

@@ -10,6 +10,7 @@ import numpy as np
 
 from opsc import _opsc
 from opsc._core.checks import Array, Shape
+from opsc._core.description import Spec, Typed
 
 _BATCH_HITS = 2**18  # each takes up to 150 bytes during the search
 
@@ -67,3 +68,11 @@ class Hits(NamedTuple):
         grad_features = np.empty((point_count, grad.shape[2]), grad.dtype)
         _opsc.pool_backward(*self, grad, argmax, grad_features)
         return grad_features
+
+
+# What a pooling saves. It has winners only if they were asked for.
+SAVED: dict[str, Spec] = {**dict.fromkeys(Hits._fields, Typed(dtype=np.int64)), "winners": Typed()}
+
+
+def no_winners(features: Array) -> Array:
+    return np.empty((0, features.shape[1]), np.int32)

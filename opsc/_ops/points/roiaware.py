@@ -38,7 +38,7 @@ from opsc._core.description import (
     Unknown,
 )
 from opsc._core.registry import described_by
-from opsc._ops.points.hits import Hits
+from opsc._ops.points.hits import SAVED, Hits, no_winners
 
 Mode: TypeAlias = Literal["max", "avg", "mean"] | Int
 Batch: TypeAlias = tuple[slice, Hits]
@@ -65,7 +65,7 @@ class RoiawarePool3d(Operator):
         "pts_feature": Float(grad=True),
     }
     outputs = {"output": Float(grad=True)}
-    saved = dict.fromkeys(Hits._fields, Typed(dtype=np.int64))
+    saved = SAVED
 
     @classmethod
     def parse(
@@ -88,14 +88,18 @@ class RoiawarePool3d(Operator):
         check_shape("pts_feature", pts_feature, pts[0], "C")
         # Proposals on a LiDAR frame hold under one hit for each of its points.
         hits = [(Unknown(name, room=2 * pts[0]),) for name in ("voxels", "starts", "hits")]
-        return [*self._output_shapes(rois[0], pts_feature[1]), *hits]
+        return [
+            *self._output_shapes(rois[0], pts_feature[1]),
+            *hits,
+            (Unknown("winners"), pts_feature[1]),
+        ]
 
     def _output_shapes(self, rois: int, channels: int) -> list[OutputShape]:
         return [(rois, *self.grid, channels)]
 
     def batches(self, rois: Array, pts: Array, saved: Arrays = ()) -> Iterable[Batch]:
         if saved and len(saved[2]) == saved[1][-1]:
-            return [(slice(0, len(rois)), Hits(*saved))]
+            return [(slice(0, len(rois)), Hits(*saved[:3]))]
         return Hits.in_batches(rois, pts, self.grid, self.cap, self.z_at_centre)
 
     def _joined(self, found: list[Batch]) -> Hits:
@@ -105,9 +109,16 @@ class RoiawarePool3d(Operator):
         counts = np.concatenate([[0], *[np.diff(hits.starts) for _, hits in found]])
         return Hits(np.concatenate(cells), counts.cumsum(), np.empty(0, np.int64))
 
-    def recover(self, rois: Array, pts: Array, features: Array) -> Hits:
-        batches = self.batches(rois, pts)
-        return self._joined([(boxes, _to_save(boxes, hits, rois)) for boxes, hits in batches])
+    def recover(self, rois: Array, pts: Array, features: Array) -> Arrays:
+        found = [(boxes, _to_save(boxes, hits, rois)) for boxes, hits in self.batches(rois, pts)]
+        return *self._joined(found), no_winners(features)
+
+    def with_winners(self, inputs: Arrays, saved: Arrays) -> Arrays:
+        (rois, pts, features), winners = inputs, saved[3]
+        if not self.average:
+            parts = [hits.argmax(features) for _, hits in self.batches(rois, pts, saved)]
+            winners = np.concatenate(parts) if parts[1:] else parts[0]
+        return *saved[:3], winners
 
     def _arranged(self, hits: Hits, pooled: Array) -> tuple[Hits, Array]:
         """The hits, and the output or its gradient as (boxes, voxels, C), for the kernels."""
@@ -130,17 +141,25 @@ class RoiawarePool3d(Operator):
             _opsc.pool_forward(*arranged, features, reduction, by_box)
             parts.append(part)
             found.append((boxes, _to_save(boxes, hits, rois)))
-        return np.concatenate(parts, out=out) if parts[1:] else parts[0], *self._joined(found)
+        output = np.concatenate(parts, out=out) if parts[1:] else parts[0]
+        return output, *self._joined(found), no_winners(features)
 
     def forward(self, call: Call, rois: Array, pts: Array, features: Array) -> Arrays:
         return self._pool(rois, pts, features, call.empty())
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         (rois, pts, features), rest, total = inputs, grads[0], None
+        later_winners = saved[3]
         for boxes, found in self.batches(rois, pts, saved):
             rows = self._rows(boxes, found)
             (hits, grad), rest = self._arranged(found, rest[:rows]), rest[rows:]
-            own = hits.gradient(grad, len(pts), None if self.average else hits.argmax(features))
+            winners, later_winners = (
+                later_winners[: len(hits.cells)],
+                later_winners[len(hits.cells) :],
+            )
+            if not (self.average or len(winners)):
+                winners = hits.argmax(features)
+            own = hits.gradient(grad, len(pts), None if self.average else winners)
             if total is None:
                 total = own
                 continue
@@ -172,9 +191,9 @@ class RoiawarePool3dSparse(RoiawarePool3d):
         return len(hits.cells)
 
     def forward(self, call: Call, rois: Array, pts: Array, features: Array) -> Arrays:
-        pooled, cells, starts, points = self._pool(rois, pts, features, None)
+        pooled, cells, starts, *others = self._pool(rois, pts, features, None)
         coords = np.stack(np.unravel_index(cells, (max(len(rois), 1), *self.grid)), axis=1)
-        return coords, pooled, np.diff(starts), cells, starts, points
+        return coords, pooled, np.diff(starts), cells, starts, *others
 
 
 @described_by(RoiawarePool3d)

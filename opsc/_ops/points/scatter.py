@@ -23,7 +23,7 @@ from opsc._core.description import (
     Unknown,
 )
 from opsc._core.registry import described_by
-from opsc._ops.points.hits import Hits
+from opsc._ops.points.hits import SAVED, Hits, no_winners
 
 _REDUCTIONS = {"max": _opsc.REDUCE_MAXIMUM, "mean": _opsc.REDUCE_MEAN, "sum": _opsc.REDUCE_SUM}
 
@@ -50,7 +50,7 @@ class DynamicScatter(Operator):
         "point2voxel_map": Typed(),
         "counts": Typed(),
     }
-    saved = dict.fromkeys(Hits._fields, Typed(dtype=np.int64))
+    saved = SAVED
     static_shapes = False
     keeps_negative: ClassVar[bool] = False
 
@@ -66,24 +66,30 @@ class DynamicScatter(Operator):
             Unknown(name, feats[0] + 1) for name in ("voxels", "starts", "hits")
         )
         outputs: list[OutputShape] = [(voxels, feats[1]), (voxels, coors[1]), feats[:1], (voxels,)]
-        return [*outputs, (voxels,), (starts,), (hits,)]
+        return [*outputs, (voxels,), (starts,), (hits,), (Unknown("winners"), feats[1])]
 
-    def recover(self, feats: Array, coors: Array) -> Hits:
-        return sort_by_voxel(coors, self.keeps_negative)[0]
+    def recover(self, feats: Array, coors: Array) -> Arrays:
+        return *sort_by_voxel(coors, self.keeps_negative)[0], no_winners(feats)
+
+    def with_winners(self, inputs: Arrays, saved: Arrays) -> Arrays:
+        if self.reduction != _opsc.REDUCE_MAXIMUM or len(saved[3]):
+            return saved
+        return *saved[:3], Hits(*saved[:3]).argmax(inputs[0])
 
     def forward(self, call: Call, feats: Array, coors: Array) -> tuple[Array, ...]:
         hits, voxel_of_point = sort_by_voxel(coors, self.keeps_negative)
         output = np.empty((len(hits.cells), feats.shape[1]), feats.dtype)
         _opsc.pool_forward(*hits, feats, self.reduction, output[None])
         voxel_coors = coors.take(hits.points.take(hits.starts[:-1]), 0)
-        return output, voxel_coors, voxel_of_point, np.diff(hits.starts), *hits
+        return output, voxel_coors, voxel_of_point, np.diff(hits.starts), *hits, no_winners(feats)
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        hits, grad, feats = Hits(*saved), grads[0], inputs[0]
+        hits, grad, feats = Hits(*saved[:3]), grads[0], inputs[0]
         if self.reduction == _opsc.REDUCE_SUM:  # as the mean of voxels of one point each
             owners = np.repeat(hits.cells, np.diff(hits.starts))
             hits = Hits(owners, np.arange(len(owners) + 1, dtype=np.int64), hits.points)
-        winners = hits.argmax(feats) if self.reduction == _opsc.REDUCE_MAXIMUM else None
+        is_maximum = self.reduction == _opsc.REDUCE_MAXIMUM
+        winners = self.with_winners(inputs, saved)[3] if is_maximum else None
         return [hits.gradient(grad[None], len(feats), winners), None]
 
     def is_linear_in(self, name: str) -> bool:

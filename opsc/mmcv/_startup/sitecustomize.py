@@ -1,7 +1,8 @@
 """Python runs this as it starts, once `python -m opsc.mmcv` has put its folder on PYTHONPATH.
 
 It imports neither opsc nor NumPy, so a script can still set their environment variables, and a
-process that never imports mmcv pays nothing.
+process that never imports mmcv pays nothing. Any Python 3 that the script starts runs it too, and
+one without opsc must go on as usual.
 """
 
 import importlib.machinery
@@ -11,12 +12,12 @@ import sys
 from pathlib import Path
 
 _FOLDER = Path(__file__).parent
+_OLDEST_PYTHON = 3, 10
 
 
 def _install(mmcv: object) -> None:
-    import opsc.mmcv
-
-    opsc.mmcv.install()
+    if all(map(importlib.util.find_spec, ["opsc", "torch"])):
+        importlib.import_module("opsc.mmcv").install()
 
 
 def _run_the_hidden_one() -> None:
@@ -27,5 +28,6 @@ def _run_the_hidden_one() -> None:
         hidden.loader.exec_module(sys.modules[__name__])
 
 
-runpy.run_path(str(_FOLDER.parents[1] / "_imports.py"))["when_imported"]("mmcv", _install)
+if sys.version_info >= _OLDEST_PYTHON:
+    runpy.run_path(str(_FOLDER.parents[1] / "_imports.py"))["when_imported"]("mmcv", _install)
 _run_the_hidden_one()

@@ -7,7 +7,7 @@ from typing import Literal
 from torch import Tensor
 
 from opsc._core.checks import ZOrigin
-from opsc.torch._functions.derived import DERIVED
+from opsc.torch._functions.derived import DERIVED, constant
 
 __all__ = [
     "bbox_overlaps",
@@ -32,7 +32,7 @@ def bbox_overlaps(
     offset: int = 0,
 ) -> Tensor:
     """`opsc.bbox_overlaps`, with mmcv's argument names. As there, it has no gradient."""
-    return DERIVED["bbox_overlaps"](bboxes1, bboxes2, mode, aligned, offset).detach()
+    return DERIVED["bbox_overlaps"](constant(bboxes1), constant(bboxes2), mode, aligned, offset)
 
 
 def box_iou_rotated(

@@ -1,6 +1,15 @@
 """Every operator on tensors, with opsc's own signature."""
 
+from typing import Any
+
+from torch import Tensor
+
 from opsc._core.registry import adapted_functions
 from opsc.torch._apply import apply
 
 DERIVED = adapted_functions("opsc.torch", apply)
+
+
+def constant(value: Any) -> Any:
+    """For an input that has no gradient in mmcv. The operator refuses what is no tensor."""
+    return value.detach() if isinstance(value, Tensor) else value

@@ -7,22 +7,21 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from opsc.torch._functions.derived import DERIVED
+from opsc.torch._functions.derived import DERIVED, constant
 
 __all__ = ["ball_query", "dynamic_scatter", "grouping_operation", "knn", "three_nn"]
 
 
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     """`opsc.three_nn`. As in mmcv, the distances have no gradient."""
-    distances, indices = DERIVED["three_nn"](target, source)
-    return distances.detach(), indices
+    return DERIVED["three_nn"](constant(target), constant(source))
 
 
 def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
     """The indices of `opsc.knn`, as (B, k, M). `transposed` clouds are (B, D, N)."""
     clouds = [xyz, xyz if center_xyz is None else center_xyz]
     clouds = [cloud.mT if transposed else cloud for cloud in clouds]
-    return DERIVED["knn"](*clouds, k)[1].mT.contiguous()
+    return DERIVED["knn"](*map(constant, clouds), k)[1].mT.contiguous()
 
 
 def ball_query(

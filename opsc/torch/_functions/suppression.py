@@ -11,6 +11,7 @@ from torch import Tensor
 from opsc._core.checks import Real, check_shape, choice
 from opsc.torch._functions.boxes import without_scores
 from opsc.torch._functions.derived import DERIVED
+from opsc.torch._versions import is_compiling, is_exporting
 
 __all__ = ["batched_nms", "nms", "nms_match", "nms_quadri", "nms_rotated", "soft_nms"]
 
@@ -18,11 +19,35 @@ __all__ = ["batched_nms", "nms", "nms_match", "nms_quadri", "nms_rotated", "soft
 def with_scores(boxes: Tensor, scores: Tensor, keep: Tensor, fields: int = 5) -> Tensor:
     """The kept rows, each followed by its score. ``torch.cat`` refuses float16 under autocast."""
     boxes = boxes.reshape(0, fields) if boxes.ndim == 1 else boxes  # no boxes
+    if is_exporting():
+        return torch.cat([boxes[keep], scores[:, None]], 1)
     rows = boxes.new_empty(
         keep.shape[0], boxes.shape[1] + 1, dtype=torch.promote_types(boxes.dtype, scores.dtype)
     )
     rows[:, :-1], rows[:, -1] = boxes[keep], scores
     return rows
+
+
+def upright_nms(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: Real,
+    offset: int,
+    score_threshold: float,
+    max_num: int,
+    labels: Tensor | None = None,
+) -> Tensor:
+    if score_threshold > 0:
+        if not is_compiling():  # where the two sizes may depend on the data
+            check_shape("scores", scores.shape, boxes.shape[0])
+        (valid,) = torch.nonzero(scores > score_threshold, as_tuple=True)
+        groups = labels if labels is None else labels[valid]
+        keep = valid[
+            DERIVED["nms"](boxes[valid], scores[valid], iou_threshold, groups, offset=offset)
+        ]
+    else:
+        keep = DERIVED["nms"](boxes, scores, iou_threshold, labels, offset=offset)
+    return keep[:max_num] if max_num > 0 else keep
 
 
 def nms(
@@ -39,16 +64,7 @@ def nms(
 
     Where they are positive, only scores above `score_threshold` count, and at most `max_num` stay.
     """
-    if score_threshold > 0:
-        check_shape("scores", scores.shape, len(boxes))
-        (valid,) = torch.nonzero(scores > score_threshold, as_tuple=True)
-        groups = labels if labels is None else labels[valid]
-        keep = valid[
-            DERIVED["nms"](boxes[valid], scores[valid], iou_threshold, groups, offset=offset)
-        ]
-    else:
-        keep = DERIVED["nms"](boxes, scores, iou_threshold, labels, offset=offset)
-    keep = keep[:max_num] if max_num > 0 else keep
+    keep = upright_nms(boxes, scores, iou_threshold, offset, score_threshold, max_num, labels)
     return with_scores(boxes, scores[keep], keep, 4), keep
 
 
@@ -131,7 +147,8 @@ def batched_nms(
     function = choice("nms_cfg's type", options.pop("type", "nms"), BY_LABEL)
     # From this many boxes, mmcv goes class by class even if it was asked not to.
     split_from, max_num = options.pop("split_thr", 10000), options.pop("max_num", -1)
-    if not options.pop("class_agnostic", class_agnostic) or boxes.shape[0] >= split_from:
+    is_agnostic = options.pop("class_agnostic", class_agnostic)
+    if not is_agnostic or (not is_exporting() and boxes.shape[0] >= split_from):
         options["labels"] = idxs.expand(boxes.shape[0])
     dets, keep = function(boxes, scores, **options)
     return (dets[:max_num], keep[:max_num]) if max_num > 0 else (dets, keep)
