@@ -6,6 +6,7 @@ python -m opsc.mmcv export_roi_head.py
 import torch
 from detector import bright_square, build_detector
 from mmcv.ops import batched_nms
+from mmdet.models.task_modules.coders.delta_xywh_bbox_coder import delta2bbox
 from onnxruntime import InferenceSession
 from torch import Tensor
 
@@ -27,7 +28,10 @@ class RoiHead(torch.nn.Module):
         logits, deltas = box_head(pooled)
         scores = logits.softmax(1)[:, :-1]  # the last class is the background
         labels = torch.arange(scores.shape[1]).expand_as(scores).flatten()
-        boxes = box_head.bbox_coder.decode(rois[:, 1:], deltas, self.image_size).view(-1, 4)
+        coder = box_head.bbox_coder  # its own `decode` imports a missing module during an export
+        boxes = delta2bbox(rois[:, 1:], deltas, coder.means, coder.stds, self.image_size).view(
+            -1, 4
+        )
         config = self.head.test_cfg
         rule = {**config.nms, "score_threshold": config.score_thr, "max_num": config.max_per_img}
         detections, keep = batched_nms(boxes, scores.flatten(), labels, rule)

@@ -91,6 +91,8 @@ def _of_mmcv(versions: Versions) -> Conflicts:
         yield f"{present[0]} {versions[present[0]]} is refused by {', '.join(refusing)}", mend
     if present and "torch" not in versions:
         yield "mmcv.ops needs PyTorch", f"{_PIP} install torch"
+    if present and _release(versions[present[0]]) < (2,) and "torchvision" not in versions:
+        yield "mmcv 1 needs torchvision", f"{_PIP} install torchvision"
 
 
 def _of_mmrotate(versions: Versions) -> Conflicts:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from opsc._core.description import Operator
 from opsc.torch import _library
-from opsc.torch._tensors import as_array
+from opsc.torch._tensors import TO_TORCH, as_array
 
 
 class _Node(NamedTuple):
@@ -94,10 +94,12 @@ NODES: dict[str, Callable[..., Tensor]] = {
 
 
 def outputs(op: Operator, inputs: Sequence[Any]) -> Sequence[Tensor]:
-    """The operator itself gives the result's shape, and is then dropped from the graph unused."""
-    if op.static_shapes or torch.jit.is_tracing():
-        result = _library.outputs(op, inputs)[0]
-    else:  # its size would keep the operator alive, so any unknown size stands in
-        _library.symbolic_plan(op, inputs)
-        result = inputs[1].nonzero()[:, 0]
+    """A node needs an example of its result, which is then dropped from the graph unused."""
+    if torch.jit.is_tracing():
+        return [NODES[op.name](op, _library.outputs(op, inputs)[0], *inputs)]
+    plan = _library.symbolic_plan(op, inputs)  # the operator would be kept for its result's sizes
+    if op.static_shapes:
+        result = inputs[0].new_empty(plan.shapes[0], dtype=TO_TORCH[plan.dtypes[0]])
+    else:
+        result = inputs[1].nonzero()[:, 0]  # of any unknown size
     return [NODES[op.name](op, result, *inputs)]

@@ -58,6 +58,7 @@ STANDARD = {
     "batched_nms": (detections, lambda ops, *a: ops.batched_nms(*a, HALF)),
     "agnostic": (detections, lambda ops, *a: ops.batched_nms(*a, HALF | {"max_num": 7}, True)),
     "roi_align": (regions, lambda ops, *a: ops.roi_align(*a, (2, 3), 0.5)),
+    "flattened": (regions, lambda ops, *a: (y := ops.roi_align(*a, 2)).view(y.shape[0], -1)),
     "unaligned": (regions, lambda ops, *a: ops.RoIAlign(2, 0.25, 2, aligned=False)(*a)),
     "deform_conv2d": (convolution, lambda ops, x, o, _: ops.deform_conv2d(x, o, WEIGHT, *WINDOW)),
     "modulated": (

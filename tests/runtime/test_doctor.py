@@ -61,6 +61,7 @@ def test_a_working_set(examine):
         ({"mmdet": OLD_MMDET, "mmyolo": MMYOLO}, "two environments"),
         ({"mmcv": "2.1.0"}, "uninstall -y mmcv mmcv-lite"),
         ({"mmcv-lite": None}, "install mmcv-lite==2.1.0"),
+        ({"mmcv-lite": None, "mmcv": "1.7.2", "mmdet": OLD_MMDET}, "install torchvision"),
         ({"torch": None}, "install torch"),
         ({"mmengine": MMENGINE}, "setuptools<81"),
         ({"mmdet3d": "1.4.0"}, "nuscenes-devkit==1.2.0"),
