@@ -107,6 +107,26 @@ def neighbour_search(lidar: Lidar) -> Iterator[Workload]:
     yield Workload("the same, backward", backward, [yardstick("forward", forward)])
 
 
+def voxel_query(lidar: Lidar) -> Iterator[Workload]:
+    """Voxel R-CNN's levels: 6x6x6 centres in each of 128 RoIs, and 9x9x9 cells around each."""
+    low, lattice = np.float32([0, -40, -3]), (np.indices((6, 6, 6)).reshape(3, -1).T + 0.5) / 6
+    x, y, z = np.moveaxis((lattice - [0.5, 0.5, 0]) * lidar.rois[:, None, 3:6], 2, 0)
+    turned = (x + 1j * y) * np.exp(1j * lidar.rois[:, 6:])
+    places = np.stack([turned.real, turned.imag, z], 2) + lidar.rois[:, None, :3]
+    centers = places.reshape(-1, 3).astype(np.float32)
+    for stride, radius in [(2, 0.4), (4, 0.8), (8, 1.6)]:
+        size = stride * np.float32([0.05, 0.05, 0.1])
+        sites = opsc.voxelization(lidar.frame, size, [*low, 70.4, 40, 1], 1, None)[1]
+        table = np.full((1, 40 // stride, 1600 // stride, 1408 // stride), -1, np.int32)
+        table[0][tuple(sites.T)] = np.arange(len(sites))
+        points = ((sites[:, ::-1] + 0.5) * size + low).astype(np.float32)
+        cells = np.pad(((centers - low) // size)[:, ::-1].astype(np.int32), [(0, 0), (1, 0)])
+        run = partial(opsc.voxel_query, points, centers, cells, table, radius, 16, 4)
+        balls = yardstick("ball_query", partial(opsc.ball_query, points, centers, radius, 16))
+        label = f"{lidar.name}, stride {stride}, {len(centers):,} centres in {len(points):,} voxels"
+        yield Workload(label, run, [balls])
+
+
 def hard_clouds(lidar: Lidar) -> Iterator[Workload]:
     """A million points and 10,000 queries or picks, each beside an even cloud."""
     even = scenes.cloud(1_000_000, 100)[:, :3].copy()
@@ -164,4 +184,4 @@ def grouping(lidar: Lidar) -> Iterator[Workload]:
         yield Workload(f"{name}, backward", backward_of(function, *arrays, wrt=wrt), rivals)
 
 
-GROUPS = [furthest_points, neighbour_search, hard_clouds, grouping]
+GROUPS = [furthest_points, neighbour_search, voxel_query, hard_clouds, grouping]

@@ -375,6 +375,7 @@ def find_hits(
     oz: int,
     cap: int,
     z_at_centre: bool,
+    rim: float,
     most_hits: int,
     /,
 ) -> list[Array] | None: ...
@@ -439,6 +440,19 @@ def find_in_balls(
     min_radius: float,
     radius: float,
     indices: Array | None,
+    counts: Array,
+    /,
+) -> None: ...
+def voxel_query(
+    points: Array,
+    centres: Array,
+    cells: Array,
+    table: Array,
+    reach_z: int,
+    reach_y: int,
+    reach_x: int,
+    radius: float,
+    indices: Array,
     counts: Array,
     /,
 ) -> None: ...

@@ -4,6 +4,7 @@
 #include "kernels/neighbours/furthest.h"
 #include "kernels/neighbours/grouping.h"
 #include "kernels/neighbours/search.h"
+#include "kernels/neighbours/voxel_query.h"
 
 WRAPPER(furthest_points) {
     furthest_args args = {0};
@@ -48,6 +49,21 @@ WRAPPER(find_in_balls) {
     args.cap = args.indices.data ? args.indices.shape[1] : INT32_MAX;
     require(call, args.cap > 0, "room for an index");
     RUN_KERNEL(call, find_in_balls, &args);
+}
+
+WRAPPER(voxel_query) {
+    voxel_query_args args = {0};
+    args.points = take_input(call, "points", REAL, "n3");
+    args.centres = take_input(call, "centres", REAL, "m3");
+    args.cells = take_input(call, "cells", INT32, "m4");
+    args.table = take_input(call, "table", INT32, "bzyx");
+    for (int axis = 0; axis < 3; axis++)
+        args.reach[axis] = take_integer(call, "reach", 0, OPTION_LIMIT);
+    args.radius = take_double(call, "radius");
+    args.indices = take_output(call, "indices", INT32, "mk");
+    args.counts = take_output(call, "counts", INT32, "m");
+    require_int32_count(call, args.indices.shape[1]);
+    RUN_KERNEL(call, voxel_query, &args);
 }
 
 static void swap_axes_1_and_2(tensor *t) {
@@ -112,7 +128,9 @@ WRAPPER(assign_score_backward) {
 }
 
 PyMethodDef neighbours_methods[] = {
-    METHOD(furthest_points),      METHOD(furthest_by_distances), METHOD(find_nearest),
-    METHOD(find_in_balls),        METHOD(grouping_forward),      METHOD(grouping_backward),
-    METHOD(assign_score_forward), METHOD(assign_score_backward), {0},
+    METHOD(furthest_points),      METHOD(furthest_by_distances),
+    METHOD(find_nearest),         METHOD(find_in_balls),
+    METHOD(grouping_forward),     METHOD(grouping_backward),
+    METHOD(assign_score_forward), METHOD(assign_score_backward),
+    METHOD(voxel_query),          {0},
 };

@@ -31,6 +31,7 @@ WRAPPER(find_hits) {
     }
     args.cap = take_integer(call, "cap", 0, INT32_MAX);
     args.z_at_centre = take_flag(call, "z_at_centre");
+    args.rim = take_double(call, "rim");
     args.most_hits = take_integer(call, "most_hits", 0, PTRDIFF_MAX);
     require_int32_count(call, imax(args.boxes.shape[0], args.points.shape[0]));
     require(call, cells <= 0x1p62, "out_size to give at most 2**62 voxels in all");

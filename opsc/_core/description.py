@@ -59,7 +59,8 @@ class Unknown:
     """A size that depends on the data. Sizes with one name are equal."""
 
     name: str
-    room: int = 0  # in saved state: enough for usual inputs; see opsc/_core/state.py
+    # In saved state: enough for usual inputs, or None for an array that is empty there.
+    room: int | None = None
 
 
 OutputShape: TypeAlias = tuple[int | Unknown, ...]

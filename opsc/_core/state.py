@@ -2,13 +2,15 @@
 
 Its size follows from the shapes of the inputs, so that it upsets neither ``jit`` nor ``vmap``. A
 size that depends on the data is given its `room`. If the arrays outgrow that, they are left out,
-and the backward pass recovers them.
+and the backward pass recovers them. PyTorch's compiler keeps the size in its cache on disk, so a
+release must not change it.
 
 In 64-bit words: 1 if the arrays are there, all their sizes, and then each array. It is typed as
 int32, which JAX always has.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -28,8 +30,9 @@ def _words(elements: int, dtype: Dtype) -> int:
 def state_size(op: Operator, plan: Plan) -> int:
     words = 1
     for shape, dtype in _declared(op, plan):
-        elements = math.prod(size.room if isinstance(size, Unknown) else size for size in shape)
-        words += len(shape) + _words(elements, dtype)
+        sizes: list[Any] = [size.room if isinstance(size, Unknown) else size for size in shape]
+        if not any(size is None for size in sizes):
+            words += len(shape) + _words(math.prod(sizes), dtype)
     return 2 * words
 
 

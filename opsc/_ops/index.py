@@ -116,5 +116,6 @@ MODULES = {
     "three_nn_backward": "opsc._ops.neighbours.nearest",
     "tin_shift": "opsc._ops.convolution.tin_shift",
     "tin_shift_backward": "opsc._ops.convolution.tin_shift",
+    "voxel_query": "opsc._ops.neighbours.voxel_query",
     "voxelization": "opsc._ops.points.voxelization",
 }

@@ -494,6 +494,17 @@ def three_nn(target: ArrayLike, source: ArrayLike) -> tuple[Array, Array]:
 def tin_shift(input: ArrayLike, shift: ArrayLike) -> Array:
     """Move each group of channels along time by its own number of frames, and fill with zeros."""
 
+def voxel_query(
+    points: ArrayLike,
+    centers: ArrayLike,
+    center_coords: ArrayLike,
+    point_indices: ArrayLike,
+    radius: Real,
+    sample_num: Int,
+    max_range: Ints,
+) -> tuple[Array, Array]:
+    """Find the first points within `radius` of each centre, in the cells around its own."""
+
 @overload
 def voxelization(
     points: ArrayLike,

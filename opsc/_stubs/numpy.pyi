@@ -54,6 +54,7 @@ from opsc._ops.neighbours.grouping import three_interpolate as three_interpolate
 from opsc._ops.neighbours.nearest import chamfer_distance as chamfer_distance
 from opsc._ops.neighbours.nearest import knn as knn
 from opsc._ops.neighbours.nearest import three_nn as three_nn
+from opsc._ops.neighbours.voxel_query import voxel_query as voxel_query
 from opsc._ops.points.points_in_boxes import points_in_boxes_all as points_in_boxes_all
 from opsc._ops.points.points_in_boxes import points_in_boxes_part as points_in_boxes_part
 from opsc._ops.points.roiaware import Mode

@@ -329,3 +329,14 @@ def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tens
 
 def tin_shift(input: Tensor, shift: Tensor) -> Tensor:
     """Move each group of channels along time by its own number of frames, and fill with zeros."""
+
+def voxel_query(
+    points: Tensor,
+    centers: Tensor,
+    center_coords: Tensor,
+    point_indices: Tensor,
+    radius: Real,
+    sample_num: Int,
+    max_range: Ints,
+) -> tuple[Tensor, Tensor]:
+    """Find the first points within `radius` of each centre, in the cells around its own."""

@@ -20,6 +20,7 @@ _IN_GIVEN_PRECISION = {
     "knn",
     "stack_ball_query",
     "three_nn",
+    "voxel_query",
     "voxelization",
 }
 

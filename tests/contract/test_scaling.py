@@ -45,6 +45,11 @@ SPLITS = {
     "psa_mask": ((normal(1, 9, 12, 12), "collect", 3), 1, 1),
     "grouping_operation": ((normal(32, 50), RANDOM.integers(0, 50, (500, 8))), 1, 0),
     "knn": ((CLOUD, CLOUD[:100], 3), 3, 0),
+    "voxel_query": (
+        (CLOUD, CLOUD[:3000], SITES, np.zeros((9, 9, 30, 30), np.int32), 1, 4, 1),
+        1,
+        0,
+    ),
     "submanifold_neighbours": ((SITES, (9, 30, 30)), 6, 0),
     "sparse_neighbours": ((SITES, (9, 30, 30), 3, 2), 10, 0),
     "roiaware_pool3d": (([[0, 0, -2, 4, 4, 4, 0]], CLOUD, CLOUD, 4, None), 4, 3),

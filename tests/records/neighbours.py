@@ -52,6 +52,30 @@ def _search(name, samples, generate, tail_options, **more):
     )
 
 
+def _voxels(random, count, queries, grid, **options):
+    """On a lattice, where both dtypes are exact. Some cells are off the grid."""
+    table = random.integers(-2 * count - 1, count, grid).clip(-1)
+    cells = random.integers([0, -2, -2, -2], np.add(grid, [0, 2, 2, 2]), (queries, 4))
+    points, centers = (random.integers(-4, 5, (size, 3)) / 2 for size in (count, queries))
+    arrays = {"points": points, "centers": centers, "center_coords": cells, "point_indices": table}
+    return call(arrays, **{"radius": 2.5, "sample_num": 4, "max_range": (1, 2, 3)} | options)
+
+
+def _any_voxels(draw):
+    arrays, options = _voxels(
+        draw.random,
+        draw.size(30),
+        draw.size(20),
+        (draw.int(1, 3), draw.size(4), draw.size(6), draw.size(20)),
+        radius=draw.one_of(0, 1, 2.5, np.inf),
+        sample_num=draw.one_of(1, 3, 40),
+        max_range=draw.one_of(0, 1, (2, 0, 9), 2**20),
+    )
+    for name in ("points", "centers"):
+        draw.spoiled(arrays[name], AWKWARD[:3])
+    return arrays, options
+
+
 def _any_sampling(draw):
     size = draw.int(1, draw.one_of(5, 300))
     points = _any_cloud(draw, *_any_batch(draw), size, draw.int(1, 5))
@@ -219,6 +243,22 @@ RECORDS = [
         errors=[({"point_counts": [40, 41]}, "point_counts must sum to the 80")],
         static_shapes=_is_capped,
         uses_scratch=True,
+        reference_follows_dtype=True,
+    ),
+    Record(
+        "voxel_query",
+        lambda random: [
+            _voxels(random, 40, 9, (2, 3, 4, 5)),
+            _voxels(random, 300, 70, (1, 5, 9, 30), radius=1.5, sample_num=16, max_range=4),
+        ],
+        _any_voxels,
+        lambda random, n: _voxels(random, 9, n, (1, 2, 2, n), sample_num=n, max_range=n),
+        errors=[
+            ({"point_indices": np.full((2, 3, 4, 5), 40, kind)}, "point_indices must hold")
+            for kind in (np.int32, np.int64)
+        ]
+        + [({"center_coords": np.full((9, 4), 2)}, "batch indices"), ({"max_range": -1}, "max_r")],
+        emptied=lambda arrays: ["centers", "center_coords"],
         reference_follows_dtype=True,
     ),
     _grouping_record("gather_points", (21,)),

@@ -67,8 +67,9 @@ INLINE void record_hits(void *context, const point_group *group) {
     }
     const box *b = &w->job->index.set.boxes[group->box];
     const isize *grid = w->job->args->grid;
-    const dvec_int32 x = voxel_along(group->local[0] + b->w / 2, b->w, grid[0]);
-    const dvec_int32 y = voxel_along(group->local[1] + b->h / 2, b->h, grid[1]);
+    const double length = b->w - 2 * w->job->args->rim, width = b->h - 2 * w->job->args->rim;
+    const dvec_int32 x = voxel_along(group->local[0] + length / 2, length, grid[0]);
+    const dvec_int32 y = voxel_along(group->local[1] + width / 2, width, grid[1]);
     const dvec_int32 z = voxel_along(group->local[2], b->depth, grid[2]);
     // Every lane is written and only the hits are counted, which takes no branch.
     keyed *next = w->current->hits + w->current->count;

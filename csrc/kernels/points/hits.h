@@ -14,6 +14,7 @@ typedef struct {
     isize grid[3];
     isize cap; // a voxel keeps its first `cap` points
     bool z_at_centre;
+    double rim; // of a box in x and y: the grid leaves it out, and its points join the outer voxels
     isize most_hits;
     hit_list *result; // in scratch memory; left as it is if more than `most_hits` would be kept
 } find_hits_args;

@@ -24,7 +24,7 @@ class Hits(NamedTuple):
 
     @classmethod
     def in_batches(
-        cls, boxes: Array, points: Array, grid: Shape, cap: int, z_at_centre: bool
+        cls, boxes: Array, points: Array, grid: Shape, cap: int, z_at_centre: bool, rim: float = 0.0
     ) -> Iterator[tuple[slice, Hits]]:
         """Some boxes at a time, with their hits. Usually that is all at once.
 
@@ -36,7 +36,7 @@ class Hits(NamedTuple):
             size = batch.stop - batch.start
             limit = most if size > 1 else sys.maxsize
             found = _opsc.find_hits(
-                boxes[batch], points[:, :3], ox, oy, oz, cap, z_at_centre, limit
+                boxes[batch], points[:, :3], ox, oy, oz, cap, z_at_centre, rim, limit
             )
             if found is None:
                 batch = slice(batch.start, batch.start + max(size // 4, 1))

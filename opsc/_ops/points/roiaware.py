@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -66,6 +66,7 @@ class RoiawarePool3d(Operator):
     }
     outputs = {"output": Float(grad=True)}
     saved = SAVED
+    rim: ClassVar[float] = 0.0  # of each RoI in x and y, which its grid leaves out
 
     @classmethod
     def parse(
@@ -100,7 +101,7 @@ class RoiawarePool3d(Operator):
     def batches(self, rois: Array, pts: Array, saved: Arrays = ()) -> Iterable[Batch]:
         if saved and len(saved[2]) == saved[1][-1]:
             return [(slice(0, len(rois)), Hits(*saved[:3]))]
-        return Hits.in_batches(rois, pts, self.grid, self.cap, self.z_at_centre)
+        return Hits.in_batches(rois, pts, self.grid, self.cap, self.z_at_centre, self.rim)
 
     def _joined(self, found: list[Batch]) -> Hits:
         if len(found) == 1:

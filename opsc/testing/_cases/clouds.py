@@ -108,6 +108,24 @@ def ball_query(draw: Draw) -> Cases:
     yield emptied(usual, 0, 1)
 
 
+def voxel_query(draw: Draw) -> Cases:
+    table = np.full((2, 3, 4, 5), -1)
+    table.flat[draw.permutation(table.size)[:60]] = np.arange(60)
+    sites = np.argwhere(table >= 0)[table[table >= 0].argsort()]
+    points = sites[:, :0:-1].astype(np.float64)  # x first, at the cells' own coordinates
+
+    def asking(cells: Array, shift: Array | float = 0) -> tuple[Array, ...]:
+        return points, cells[:, :0:-1] + shift * 1.0, cells, table
+
+    arrays = asking(sites[:6], draw.uniform(-0.5, 0.5, 6, 3))
+    yield (usual := case("usual", *arrays, 1.5, 4, 1))
+    yield case("an oblong range", *arrays, 9.0, 20, (0, 1, 2))
+    yield case("distances equal to the radius", *asking(sites[:6]), 2.0, 30, 2)
+    beyond = np.array([[0, -1, 0, 0], [1, 1, 4, 5], [1, 9, 0, 0], [0, 1, -7, 2]])
+    yield case("cells off the grid", *asking(beyond), 3.0, 4, 2)
+    yield emptied(usual, 1, 2)
+
+
 def stack_ball_query(draw: Draw) -> Cases:
     for each in ball_query(draw):
         points, centres, *options = each.args

@@ -126,6 +126,23 @@ def stack_ball_query(
     return _padded(hits, sample_num, centers.shape[:-1])
 
 
+def voxel_query(
+    points: Array,
+    centers: Array,
+    center_coords: Array,
+    point_indices: Array,
+    radius: float,
+    sample_num: int,
+    max_range: Any,
+) -> Arrays:
+    hits, limit = [], np.square(points.dtype.type(radius))
+    for squares, (batch, *cell) in zip(_squares(centers, points), center_coords):
+        occupied = np.argwhere(point_indices[batch] >= 0)  # in row-major order
+        near = occupied[(abs(occupied - cell) <= max_range).all(1)]
+        hits.append([i for i in point_indices[batch][tuple(near.T)] if squares[i] <= limit])
+    return _padded(hits, sample_num, centers.shape[:1])
+
+
 def gather_points(features: Array, indices: Array) -> Array:
     output = np.empty(features.shape[:-1] + indices.shape[features.ndim - 2 :])
     for b in np.ndindex(features.shape[:-2]):
