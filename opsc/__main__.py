@@ -1,21 +1,28 @@
-"""usage: python -m opsc doctor
+"""usage: python -m opsc run [--cuda-as-cpu] SCRIPT | -m MODULE | -c CODE | COMMAND [ARGUMENTS]
+       python -m opsc doctor
 
-Prints opsc's configuration and the versions of OpenMMLab's packages, and then each known conflict
-among them with the command that mends it. Exits with 1 if there is one.
+run     Runs unmodified code on opsc. In this and in every Python process that it starts,
+        opsc.compat.install() holds, and opsc.mmcv.install() once mmcv is imported.
+        --cuda-as-cpu also sends .cuda() and CUDA devices to the CPU.
+doctor  Prints opsc's configuration and the versions of OpenMMLab's packages, and then each known
+        conflict among them with the command that mends it. Exits with 1 if there is one.
 """
 
+import os
 import sys
 
-from opsc import _doctor
+from opsc import _doctor, _launcher
 
 
-def _main(arguments: list[str]) -> int:
+def _main(arguments: list[str]) -> None:
     if arguments == ["doctor"]:
-        return _doctor.examine()
-    asked = arguments in (["-h"], ["--help"])
-    print(__doc__, end="", file=sys.stdout if asked else sys.stderr)
-    return 0 if asked else 2
+        sys.exit(_doctor.examine())
+    if arguments[:1] != ["run"]:
+        _launcher.exit_with_usage(__doc__, arguments[-1:] in (["-h"], ["--help"]))
+    cuda_as_cpu = arguments[1:2] == ["--cuda-as-cpu"]
+    os.environ["_OPSC_STAND_INS"] = "cuda-as-cpu" if cuda_as_cpu else "plain"
+    _launcher.launch("opsc", __doc__, arguments[1 + cuda_as_cpu :])
 
 
 if __name__ == "__main__":
-    sys.exit(_main(sys.argv[1:]))
+    _main(sys.argv[1:])

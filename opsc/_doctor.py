@@ -126,8 +126,6 @@ def _of_others(versions: Versions) -> Conflicts:
         yield "mmcv cannot print a config with this yapf", f"{_PIP} install yapf==0.40.1"
     if "mmdet3d" in versions and "nuscenes-devkit" not in versions:
         yield "mmdet3d needs nuscenes-devkit", f"{_PIP} install nuscenes-devkit==1.2.0"
-    if "mmdet3d" in versions and "spconv" in versions:
-        yield "mmdet3d prefers spconv to mmcv, and so to opsc", f"{_PIP} uninstall -y spconv"
 
 
 def examine() -> int:

@@ -1,4 +1,7 @@
-"""Steps taken on import: of our public modules, and of other packages'."""
+"""Steps taken on import: of our public modules, and of other packages'.
+
+The launcher runs this file as Python starts, so it imports nothing of opsc.
+"""
 
 import importlib.util
 import itertools
@@ -11,6 +14,8 @@ from typing import Any, NamedTuple
 
 class _Watcher:
     """Finds one module as usual, and passes it on once it has run."""
+
+    is_opscs = True
 
     def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
         self.name, self.action, self.searching = name, action, False
@@ -40,6 +45,31 @@ def when_imported(name: str, action: Callable[[ModuleType], None]) -> None:
         action(sys.modules[name])
     else:
         sys.meta_path.insert(0, _Watcher(name, action))
+
+
+class _Provider:
+    """Loads one of our files under another package's module name."""
+
+    is_opscs = True  # the launcher's copy of this class is another class
+
+    def __init__(self, name: str, file: str, yields: Callable[[], bool]) -> None:
+        self.name, self.file, self.yields = name, file, yields
+
+    def _is_installed(self, path: Any) -> bool:
+        """A bare folder of that name, such as a source tree, does not count."""
+        finders = [finder for finder in sys.meta_path if not hasattr(finder, "is_opscs")]
+        specs = (finder.find_spec(self.name, path) for finder in finders)
+        return any(spec is not None and spec.origin is not None for spec in specs)
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name != self.name or (self._is_installed(path) and self.yields()):
+            return None
+        return importlib.util.spec_from_file_location(name, self.file)
+
+
+def provide(name: str, file: str, yields: Callable[[], bool]) -> None:
+    """Makes `file` importable as `name`. An installed module of that name wins if it `yields`."""
+    sys.meta_path.insert(0, _Provider(name, file, yields))
 
 
 class Change(NamedTuple):

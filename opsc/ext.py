@@ -12,6 +12,7 @@ import numpy as _np
 from numpy.typing import ArrayLike as _ArrayLike
 
 from opsc._core import checks as _checks
+from opsc._core.arrays import fill as _fill
 from opsc._core.call import Call as _Call
 from opsc._core.checks import Array as _Array
 from opsc._core.description import float_dtype as _float_dtype
@@ -39,13 +40,6 @@ def _typed(name: str, value: object, dtype: type) -> _Array:
     if array.dtype != dtype:
         raise TypeError(f"{name} must have dtype {_np.dtype(dtype)}, got {array.dtype}")
     return array
-
-
-def _fill(**buffers_and_results: tuple[_Array, _Array]) -> None:
-    for name, (buffer, result) in buffers_and_results.items():
-        _checks.check_writable(name, buffer, result.shape, result.dtype)
-    for buffer, result in buffers_and_results.values():
-        buffer[...] = result
 
 
 def _psa_operator(
@@ -228,6 +222,40 @@ def _voxel_table(pts_idx_of_voxels: object) -> _Array:
     return table
 
 
+def _pool_into(
+    kind: type[_roiaware.RoiawarePool3d],
+    z_at_centre: bool,
+    inputs: tuple[_ArrayLike, ...],
+    argmax: _Array,
+    pts_idx_of_voxels: _Array,
+    pooled_features: _Array,
+    pool_method: int,
+) -> None:
+    table = _voxel_table(pts_idx_of_voxels)
+    average = _checks.choice("pool_method", pool_method, _roiaware.AVERAGES)
+    op = kind(table.shape[1:4], table.shape[4] - 1, average, z_at_centre)
+    call = _Call(op, *inputs)
+    pooled = call.forward()
+    winners, filled = _np.full(pooled.shape, -1, _INT32), []
+    for boxes, hits in op.batches(call.inputs[0], call.inputs[1], call.saved or ()):
+        roi, *voxel = _np.unravel_index(hits.cells, (max(len(pooled), 1), *op.grid))
+        voxels = (boxes.start + roi, *voxel)
+        winners[voxels] = hits.argmax(call.inputs[2])
+        counts = _np.diff(hits.starts)
+        rows = _np.zeros((len(counts), 1 + counts.max(initial=0)), _INT32)
+        rows[:, 0] = counts
+        rows[:, 1:][_np.arange(rows.shape[1] - 1) < counts[:, None]] = hits.points
+        filled.append((voxels, rows))
+
+    # The table is by far the largest array, so it is written in place.
+    table_shape = (*pooled.shape[:4], table.shape[4])
+    _checks.check_writable("pts_idx_of_voxels", pts_idx_of_voxels, table_shape, _INT32)
+    _fill(argmax=(argmax, winners), pooled_features=(pooled_features, pooled))
+    table[...] = 0
+    for voxels, rows in filled:
+        table[..., : rows.shape[1]][voxels] = rows
+
+
 def roiaware_pool3d_forward(
     rois: _ArrayLike,
     pts: _ArrayLike,
@@ -258,29 +286,8 @@ def roiaware_pool3d_forward(
     >>> print(pooled.ravel(), argmax.ravel(), table.ravel())
     [7.] [1] [2 0 1 0]
     """
-    table = _voxel_table(pts_idx_of_voxels)
-    average = _checks.choice("pool_method", pool_method, _roiaware.AVERAGES)
-    op = _roiaware.RoiawarePool3d(table.shape[1:4], table.shape[4] - 1, average, z_at_centre=False)
-    call = _Call(op, rois, pts, pts_feature)
-    pooled = call.forward()
-    winners, filled = _np.full(pooled.shape, -1, _INT32), []
-    for boxes, hits in op.batches(call.inputs[0], call.inputs[1], call.saved or ()):
-        roi, *voxel = _np.unravel_index(hits.cells, (max(len(pooled), 1), *op.grid))
-        voxels = (boxes.start + roi, *voxel)
-        winners[voxels] = hits.argmax(call.inputs[2])
-        counts = _np.diff(hits.starts)
-        rows = _np.zeros((len(counts), 1 + counts.max(initial=0)), _INT32)
-        rows[:, 0] = counts
-        rows[:, 1:][_np.arange(rows.shape[1] - 1) < counts[:, None]] = hits.points
-        filled.append((voxels, rows))
-
-    # The table is by far the largest array, so it is written in place.
-    table_shape = (*pooled.shape[:4], table.shape[4])
-    _checks.check_writable("pts_idx_of_voxels", pts_idx_of_voxels, table_shape, _INT32)
-    _fill(argmax=(argmax, winners), pooled_features=(pooled_features, pooled))
-    table[...] = 0
-    for voxels, rows in filled:
-        table[..., : rows.shape[1]][voxels] = rows
+    buffers = argmax, pts_idx_of_voxels, pooled_features
+    _pool_into(_roiaware.RoiawarePool3d, False, (rois, pts, pts_feature), *buffers, pool_method)
 
 
 def roiaware_pool3d_backward(

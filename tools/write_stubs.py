@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 import opsc.autograd
+import opsc.compat
 import opsc.jax
 import opsc.torch
 from opsc._core.registry import DESCRIPTIONS, all_descriptions
@@ -112,7 +113,7 @@ def tidied(text: str, path: Path) -> str:
 
 
 def public_signatures() -> Iterator[str]:
-    for module in (opsc, opsc.ext, opsc.autograd, opsc.jax, opsc.torch, opsc.testing):
+    for module in (opsc, opsc.ext, opsc.autograd, opsc.jax, opsc.torch, opsc.testing, opsc.compat):
         for name in sorted(set(module.__all__) - {"ext"}):
             parameters = inspect.signature(getattr(module, name)).parameters.values()
             bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])

@@ -7,7 +7,7 @@ from torch import Tensor
 
 import opsc
 import opsc.torch
-from opsc._core.checks import check_shape
+from opsc._core.arrays import fill
 
 
 def deformable_attention(
@@ -62,7 +62,4 @@ def ms_deform_attn_backward(
         "grad_attn_weight": grad_attn_weight,
     }
     results = opsc.multi_scale_deformable_attn_backward(grad_output, *arrays)
-    for (name, buffer), result in zip(buffers.items(), results):
-        check_shape(name, buffer.shape, *result.shape)
-    for buffer, result in zip(buffers.values(), results):
-        buffer[...] = result
+    fill(**{name: (buffer, result) for (name, buffer), result in zip(buffers.items(), results)})

@@ -11,10 +11,11 @@ from typing import Any, NoReturn
 
 import torch
 
-from opsc._imports import Change, make_changes, when_imported
-from opsc.mmcv import _batch_norm, _kitti, _late
+from opsc._imports import Change, make_changes, provide, when_imported
+from opsc.compat._table import STAND_INS
+from opsc.mmcv import _batch_norm, _late
 from opsc.mmcv._rows import Applied, Function, Replacement, without_autocast
-from opsc.mmcv._table import DOWNSTREAM, REPLACEMENTS
+from opsc.mmcv._table import DOWNSTREAM, KITTI_OVERLAPS, REPLACEMENTS
 
 
 class _StandIn:
@@ -124,6 +125,6 @@ def install_once() -> None:
     make_changes(changes)
     for name, entries in DOWNSTREAM.items():
         when_imported(name, functools.partial(_replace_downstream, entries, lite))
-    _kitti.install()
+    provide(KITTI_OVERLAPS, str(STAND_INS / "rotate_iou.py"), lambda: False)
     if lite:
         _late.retry_imports(imported_before)

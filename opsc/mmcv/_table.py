@@ -1,4 +1,4 @@
-"""What `install` replaces for CPU tensors. mmdet3d's KITTI overlaps are in `_kitti.py`.
+"""What `install` replaces for CPU tensors.
 
 The extension alone would not be enough: mmcv builds its IoU in Python, and some of its wrappers
 call CUDA whatever the device. Nor would the wrappers: downstream code calls the extension itself.
@@ -17,15 +17,15 @@ from opsc.mmcv import (
     _sparse,
     _voxelization,
 )
-from opsc.mmcv._extension import on_tensors
 from opsc.mmcv._rows import Applied, Around, Faster, Replacement
+from opsc.torch._buffers import on_tensors
 
 REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     "mmcv._ext": {
         "bbox_overlaps": Around(_boxes.bbox_overlaps),
-        "correlation_backward": on_tensors(ext.correlation_backward, "grad_input1", "grad_input2"),
-        "correlation_forward": on_tensors(ext.correlation_forward, "output"),
-        "diff_iou_rotated_sort_vertices_forward": on_tensors(
+        "correlation_backward": on_tensors("grad_input1", "grad_input2")(ext.correlation_backward),
+        "correlation_forward": on_tensors("output")(ext.correlation_forward),
+        "diff_iou_rotated_sort_vertices_forward": on_tensors()(
             ext.diff_iou_rotated_sort_vertices_forward
         ),
         "dynamic_point_to_voxel_backward": _voxelization.dynamic_point_to_voxel_backward,
@@ -36,18 +36,15 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "iou3d_nms3d_forward": _boxes.on_ranked_boxes(opsc.torch.nms3d),
         "iou3d_nms3d_normal_forward": _boxes.on_ranked_boxes(opsc.torch.nms3d_normal),
         "ms_deform_attn_backward": on_tensors(
-            _attention.ms_deform_attn_backward,
-            "grad_value",
-            "grad_sampling_loc",
-            "grad_attn_weight",
-        ),
+            "grad_value", "grad_sampling_loc", "grad_attn_weight"
+        )(_attention.ms_deform_attn_backward),
         "ms_deform_attn_forward": _attention.ms_deform_attn_forward,
         "nms": _boxes.nms,
         "nms_match": _boxes.nms_match,
-        "psamask_backward": on_tensors(ext.psamask_backward, "grad_input"),
-        "psamask_forward": on_tensors(ext.psamask_forward, "output"),
-        "roiaware_pool3d_backward": on_tensors(ext.roiaware_pool3d_backward, "grad_in"),
-        "roiaware_pool3d_forward": on_tensors(ext.roiaware_pool3d_forward, "pooled_features"),
+        "psamask_backward": on_tensors("grad_input")(ext.psamask_backward),
+        "psamask_forward": on_tensors("output")(ext.psamask_forward),
+        "roiaware_pool3d_backward": on_tensors("grad_in")(ext.roiaware_pool3d_backward),
+        "roiaware_pool3d_forward": on_tensors("pooled_features")(ext.roiaware_pool3d_forward),
         "softnms": _boxes.softnms,
     },
     "mmcv.ops.active_rotated_filter": {
@@ -159,3 +156,6 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
 DOWNSTREAM: dict[str, dict[str, Replacement]] = {
     "mmdet.models.losses.focal_loss": {"FocalLoss.forward": Faster(_layers.mmdet_focal_loss)},
 }
+
+# mmdet3d's own module cannot be imported without CUDA.
+KITTI_OVERLAPS = "mmdet3d.evaluation.functional.kitti_utils.rotate_iou"

@@ -22,7 +22,7 @@ class Neighbours(NamedTuple):
     target: tuple[Tensor, Any]
 
 
-def _geometry(layer: Any) -> list[Any]:
+def geometry_of(layer: Any) -> list[Any]:
     if layer.subm:
         return [list(layer.kernel_size), list(layer.dilation)]
     sizes = [layer.kernel_size, layer.stride, layer.padding, layer.dilation]
@@ -33,10 +33,10 @@ def _geometry(layer: Any) -> list[Any]:
     ]
 
 
-def _find(layer: Any, input: Any) -> Neighbours:
-    geometry, source = _geometry(layer), (input.indices, input.spatial_shape)
-    if len(parse_grid(input.spatial_shape)) != layer.ndim:
-        raise ValueError(f"input must have {layer.ndim} spatial axes, got {input.spatial_shape}")
+def find_neighbours(layer: Any, sites: Tensor, grid: Any) -> Neighbours:
+    geometry, source = geometry_of(layer), (sites, grid)
+    if len(parse_grid(grid)) != layer.ndim:
+        raise ValueError(f"input must have {layer.ndim} spatial axes, got {grid}")
     if layer.subm:
         return Neighbours(
             geometry, DERIVED["submanifold_neighbours"](*source, *geometry), source, source
@@ -55,12 +55,12 @@ def _shared(layer: Any, input: Any, strict: bool) -> Neighbours:
         if known is None or len(known.table) != layer.weight.shape[:-2].numel():
             raise ValueError(f"indice_key {key!r} must name an earlier layer with as many taps")
         table = DERIVED["inverse_neighbours"](known.table, len(known.source[0]))
-        known = Neighbours(_geometry(layer), table, known.target, known.source)
+        known = Neighbours(geometry_of(layer), table, known.target, known.source)
     elif known is None:
-        known = _find(layer, input)
+        known = find_neighbours(layer, input.indices, input.spatial_shape)
         if key is not None:
             input.indice_dict[key] = known
-    if strict and known.geometry != _geometry(layer):
+    if strict and known.geometry != geometry_of(layer):
         raise ValueError(f"indice_key {key!r} is taken by a layer with another kernel")
     sites = known.source[0]
     if strict and sites is not input.indices and not torch.equal(sites, input.indices):
@@ -90,7 +90,7 @@ def _is_pointwise(layer: Any, input: Any) -> bool:
     return layer.subm or (set(layer.stride), {*layer.padding, *layer.output_padding}) == ({1}, {0})
 
 
-def _check_rows(input: Any) -> None:
+def check_rows(input: Any) -> None:
     if len(input.features) != len(input.indices):
         raise ValueError(
             f"features must have a row for each of {len(input.indices)} sites, "
@@ -100,7 +100,7 @@ def _check_rows(input: Any) -> None:
 
 def convolve(layer: Any, input: Any, strict: bool = True) -> Any:
     """Unless `strict`, a key's table serves any kernel, through that kernel's first taps."""
-    _check_rows(input)
+    check_rows(input)
     weights = layer.weight.flatten(0, -3)
     if _is_pointwise(layer, input):
         features = torch.nn.functional.linear(input.features, weights[0].T, layer.bias)
@@ -114,8 +114,8 @@ def convolve(layer: Any, input: Any, strict: bool = True) -> Any:
 
 
 def max_pool(layer: Any, input: Any) -> Any:
-    _check_rows(input)
-    found = _find(layer, input)
+    check_rows(input)
+    found = find_neighbours(layer, input.indices, input.spatial_shape)
     return _following(input, DERIVED["sparse_max_pool"](input.features, found.table), *found.target)
 
 

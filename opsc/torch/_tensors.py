@@ -100,8 +100,11 @@ def check_memory(names: Sequence[str], tensors: Tensors) -> None:
             raise ValueError(f"{name} has no memory")
 
 
-def _on_torchs_threads(step: Callable[..., list[Any]], *args: object) -> list[Any]:
+def on_torchs_threads(step: Callable[..., Any], *args: object) -> Any:
     """The cap is this thread's own, so that it holds back no call from NumPy code."""
+    # A data loader's workers set one thread, so that they do not fight over the cores.
+    if get_worker_info() is not None:
+        _opsc.set_num_threads(torch.get_num_threads())
     if _runtime.threads_were_chosen:
         return step(*args)
     previous = _opsc.set_thread_cap(torch.get_num_threads())
@@ -115,14 +118,11 @@ class _TorchCall(Call):
     __slots__ = ()
 
     def outputs(self) -> list[Array]:
-        return _on_torchs_threads(super().outputs)
+        return on_torchs_threads(super().outputs)
 
     def gradients(self, grads: Sequence[object], needed: Needed | None = None) -> list[Any]:
-        return _on_torchs_threads(super().gradients, grads, needed)
+        return on_torchs_threads(super().gradients, grads, needed)
 
 
 def call_on(op: Operator, tensors: Tensors) -> Call:
-    # A data loader's workers set one thread, so that they do not fight over the cores.
-    if get_worker_info() is not None:
-        _opsc.set_num_threads(torch.get_num_threads())
     return _TorchCall(op, *map(as_array, tensors))

@@ -240,7 +240,7 @@ print("installed")
 
 @pytest.mark.parametrize("criterion", [-1, 0, 1, 2])
 def test_kitti_overlaps(ops, criterion, random):
-    from opsc.mmcv._kitti import rotate_iou_gpu_eval
+    from opsc.compat._stand_ins.rotate_iou import rotate_iou_gpu_eval
 
     boxes, queries = random_boxes(random, 4), random_boxes(random, 6)
     mirrored = [1, 1, 1, 1, -1]

@@ -69,3 +69,9 @@ def test_spconv_weights_by_the_recipe_in_the_docs(kind, stride, kernel, random):
         expected = theirs(spconv.SparseConvTensor(*arguments))
         found = ours(opsc.torch.SparseConvTensor(*arguments))
     torch.testing.assert_close(found.dense(), expected.dense())
+
+
+def test_spconv_saves_networks_that_the_stand_in_runs(python):
+    arguments = ROOT / "tests/spconv_networks.py", "saved.pt"
+    assert python(*arguments) == "25 spconv\n"
+    assert python("-m", "opsc", "run", *arguments) == "25 opsc\n"

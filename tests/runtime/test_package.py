@@ -19,6 +19,7 @@ NEEDS = {
     "opsc.autograd": ["autograd"],
     "opsc.jax": ["jax"],
     "opsc.torch": ["torch"],
+    "opsc.compat": ["torch"],
     "opsc.mmcv": ["mmcv", "torch"],
 }
 every_module = pytest.mark.parametrize("module", NEEDS, indirect=True)
@@ -68,6 +69,7 @@ def test_docstring_examples(module):
     if module.__name__ in (
         "opsc",
         "opsc.ext",
+        "opsc.compat",
         "opsc.mmcv",
         "opsc.testing",
     ):  # the others reuse opsc's docstrings

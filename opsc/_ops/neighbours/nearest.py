@@ -19,7 +19,7 @@ from opsc._ops.neighbours.clouds import Clouds, batched, check_two_clouds
 from opsc._ops.neighbours.grouping import GroupingOperation
 
 
-def _nearest(points: Array, queries: Array, k: int) -> tuple[Array, Array]:
+def nearest(points: Array, queries: Array, k: int) -> tuple[Array, Array]:
     """Squared distances and indices."""
     shape = (*queries.shape[:-1], k)
     squares, indices = np.empty(shape, points.dtype), np.empty(shape, np.int32)
@@ -62,13 +62,13 @@ class Knn(Operator):
         return [(*queries[:-1], self.k)] * 2
 
     def forward(self, call: Call, points: Array, queries: Array) -> tuple[Array, Array]:
-        squares, indices = _nearest(points, queries, self.k)
+        squares, indices = nearest(points, queries, self.k)
         return np.sqrt(squares, out=squares), indices
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         """It searches again, as stored graphs have no place for saved arrays."""
         points, queries = (batched(cloud, 2) for cloud in inputs)
-        squares, indices = (merged(array, 1) for array in _nearest(points, queries, self.k))
+        squares, indices = (merged(array, 1) for array in nearest(points, queries, self.k))
         matches = np.where((squares > 0) & (squares < np.inf), indices, -1)
         with np.errstate(all="ignore"):
             by_square = grads[0].reshape(squares.shape) / (2 * np.sqrt(squares))
@@ -137,7 +137,7 @@ class ChamferDistance(Operator):
         return [points1[:-1], points2[:-1]] * 3
 
     def forward(self, call: Call, points1: Array, points2: Array) -> tuple[Array, ...]:
-        both = _nearest(points2, points1, 1), _nearest(points1, points2, 1)
+        both = nearest(points2, points1, 1), nearest(points1, points2, 1)
         squares, indices = ([array[..., 0] for array in pair] for pair in zip(*both))
         return *squares, *indices, *[np.where(s < np.inf, i, -1) for s, i in zip(squares, indices)]
 

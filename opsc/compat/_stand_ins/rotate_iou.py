@@ -1,15 +1,9 @@
-"""The overlaps of mmdet3d's KITTI metric, whose own module cannot be imported without CUDA."""
-
-import importlib.util
-import sys
-from importlib.machinery import ModuleSpec
+"""The overlaps of the KITTI metric in mmdet3d and OpenPCDet, whose own are numba's CUDA."""
 
 import numpy as np
 
 import opsc
 from opsc._core.checks import Array
-
-_MODULE = "mmdet3d.evaluation.functional.kitti_utils.rotate_iou"
 
 
 def rotate_iou_gpu_eval(
@@ -30,11 +24,3 @@ def rotate_iou_gpu_eval(
     if criterion not in (-1, 1):
         overlap = overlap * boxes[:, 2:3] * boxes[:, 3:4]
     return overlap.astype(np.float32)
-
-
-def install() -> None:
-    """mmdet3d imports the module only when it evaluates, and then finds this one."""
-    module = sys.modules.setdefault(
-        _MODULE, importlib.util.module_from_spec(ModuleSpec(_MODULE, None))
-    )
-    vars(module)["rotate_iou_gpu_eval"] = rotate_iou_gpu_eval

@@ -1,0 +1,91 @@
+"""Sparse layers on sites that spconv accepts and opsc's tables refuse: repeated, or off the grid.
+
+Such sites are first made distinct, and moved onto a larger grid.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from opsc.torch._functions.derived import DERIVED
+from opsc.torch._sparse import Neighbours, find_neighbours, geometry_of
+
+
+class Pairs(NamedTuple):
+    """What a layer leaves under its key."""
+
+    neighbours: Neighbours  # its table is of the distinct sites
+    places: Tensor | None = None  # each input row's distinct site, unless the rows are those
+
+
+def _is_on_grid(sites: Tensor, grid: Any) -> Tensor:
+    return ((sites[:, 1:] >= 0) & (sites[:, 1:] < torch.tensor(grid))).all(1)
+
+
+def _moved(sites: Tensor, by: Tensor) -> Tensor:
+    return torch.cat([sites[:, :1], sites[:, 1:] + by], 1).int()
+
+
+def _of_any_sites(layer: Any, sites: Tensor, grid: list[int]) -> Pairs:
+    grid_out = find_neighbours(layer, sites[:0], grid).target[1]
+    distinct, places = sites.unique(dim=0, return_inverse=True)
+    # Outputs move by whole steps if a strided layer's inputs move by whole strides.
+    stride, beyond = torch.tensor(layer.stride), (-distinct[:, 1:].amin(0)).clamp(min=0)
+    if getattr(layer, "transposed", False):
+        shift, shift_out = beyond, beyond * stride
+    else:
+        shift, shift_out = beyond * stride, beyond
+    larger = torch.maximum(distinct[:, 1:].amax(0) + 1, torch.tensor(grid)) + shift
+    found = find_neighbours(layer, _moved(distinct, shift), larger.tolist())
+    table, targets = found.table, sites
+    if not layer.subm:
+        targets = _moved(found.target[0], -shift_out)
+        kept = _is_on_grid(targets, grid_out)
+        table, targets = table[:, kept], targets[kept]
+    return Pairs(Neighbours(found.geometry, table, (sites, grid), (targets, grid_out)), places)
+
+
+def pairs_of(layer: Any, input: Any) -> Pairs:
+    """Reuses those of the layer's key, or finds them."""
+    known: Pairs | None = input.find_indice_pair(layer.indice_key)
+    if known is None:
+        try:
+            return Pairs(find_neighbours(layer, input.indices, input.spatial_shape))
+        except ValueError:
+            if not len(input.indices):
+                raise
+        return _of_any_sites(layer, input.indices, input.spatial_shape)
+    sites, grid = known.neighbours.source
+    if not layer.subm or known.neighbours.geometry != geometry_of(layer):
+        raise ValueError(f"indice_key {layer.indice_key!r} is taken by a layer with another kernel")
+    if (len(sites), grid) != (len(input.indices), input.spatial_shape):
+        raise ValueError(f"indice_key {layer.indice_key!r} is taken by a layer on other sites")
+    return known
+
+
+def merged(features: Tensor, pairs: Pairs, reduction: str) -> Tensor:
+    if pairs.places is None:
+        return features
+    return DERIVED["dynamic_scatter"](features, pairs.places[:, None], reduction)[0]
+
+
+def submanifold(features: Tensor, pairs: Pairs, weights: Tensor) -> Tensor:
+    """For irregular sites. spconv looks up half the taps, and mirrors each pair that it finds.
+
+    A lookup finds only the first row of a site, and none off the grid. So the earlier taps bring
+    all rows to those first ones, and the later taps bring the first ones to all rows.
+    """
+    assert pairs.places is not None
+    table, centre, rows = pairs.neighbours.table, len(weights) // 2, torch.arange(len(features))
+    firsts = rows.new_zeros(table.shape[1]).scatter_reduce(
+        0, pairs.places, rows, "amin", include_self=False
+    )
+    is_found = ((firsts[pairs.places] == rows) & _is_on_grid(*pairs.neighbours.source))[:, None]
+    earlier = DERIVED["sparse_conv"](
+        merged(features, pairs, "sum"), table[:centre], weights[:centre]
+    )
+    later = DERIVED["sparse_conv"](
+        (features * is_found)[firsts], table[centre + 1 :], weights[centre + 1 :]
+    )
+    return features @ weights[centre] + earlier[pairs.places] * is_found + later[pairs.places]

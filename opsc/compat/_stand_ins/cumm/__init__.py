@@ -1,0 +1,3 @@
+"""The little of cumm that spconv's callers use."""
+
+from . import tensorview as tensorview

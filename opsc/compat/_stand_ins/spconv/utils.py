@@ -1,0 +1,45 @@
+"""The voxel generator for arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import opsc
+from opsc._core.checks import Array, check_shape, numbers_per_axis
+from opsc.compat._stand_ins.cumm import tensorview
+from opsc.torch._tensors import on_torchs_threads
+
+
+class Point2VoxelCPU3d:
+    def __init__(
+        self,
+        vsize_xyz: Sequence[float],
+        coors_range_xyz: Sequence[float],
+        num_point_features: int,
+        max_num_voxels: int,
+        max_num_points_per_voxel: int,
+    ) -> None:
+        size = numbers_per_axis("vsize_xyz", vsize_xyz, 3)
+        limits = numbers_per_axis("coors_range_xyz", coors_range_xyz, 6)
+        self._grid, self._caps = (size, limits), (max_num_points_per_voxel, max_num_voxels)
+        self.num_point_features = num_point_features
+        cells = (np.array(limits[3:]) - limits[:3]) / size
+        self.grid_size = np.floor(cells + 0.5).astype(int).tolist()[::-1]  # z first
+
+    def _voxels(self, points: Array, empty_mean: bool) -> tuple[Array, Array, Array]:
+        check_shape("points", points.shape, "N", self.num_point_features)
+        voxels, coors, counts = on_torchs_threads(
+            opsc.voxelization, points, *self._grid, *self._caps
+        )
+        if empty_mean:
+            means = voxels.sum(1, keepdims=True) / counts[:, None, None].astype(voxels.dtype)
+            is_empty = np.arange(voxels.shape[1]) >= counts[:, None]
+            voxels = np.where(is_empty[..., None], means, voxels)
+        return voxels, coors, counts
+
+    def point_to_voxel(self, points: Any, clear_voxels: bool = True) -> tuple[Any, ...]:
+        return tuple(map(tensorview.Tensor, self._voxels(points.numpy_view(), False)))
+
+    def point_to_voxel_empty_mean(self, points: Any, clear_voxels: bool = True) -> tuple[Any, ...]:
+        return tuple(map(tensorview.Tensor, self._voxels(points.numpy_view(), True)))
