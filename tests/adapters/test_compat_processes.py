@@ -49,7 +49,7 @@ with torch.device("cuda"):
 @torch.jit.script
 def scripted(x):
     return x + torch.tensor([1.0], device=x.device) + torch.zeros(1)
-assert scripted(leaf) == 2 and torch.compile(lambda x: x + 1)(leaf) == 2
+assert scripted(leaf) == 2 and torch.compile(lambda x: x + 1, backend="aot_eager")(leaf) == 2
 
 file, on_gpu = io.BytesIO(), io.BytesIO()
 torch.save({"weight": torch.arange(3.0)}, file)

@@ -79,3 +79,25 @@ def test_seconds_loss_falls(part, share_left, torch, data):
         losses.append(loss.item())
     print(f"SECOND's loss went from {losses[0]:.2f} to {losses[-1]:.2f}")
     assert losses[-1] < share_left * losses[0]
+
+
+ENCODER = """
+import os, torch
+from mmdet3d.models.middle_encoders import SparseEncoder
+from mmengine import init_default_scope
+
+init_default_scope("mmdet3d")
+encoder, sites = SparseEncoder(4, [41, 32, 32]), torch.randint(32, (900, 4)).unique(dim=0).int()
+given = torch.randn(len(sites), 4), sites, 32
+if not os.path.exists("saved.pt"):
+    torch.save([encoder.state_dict(), given, encoder(*given)], "saved.pt")
+weights, given, expected = torch.load("saved.pt")
+encoder.load_state_dict(weights)
+torch.testing.assert_close(encoder(*given), expected, atol=1e-4, rtol=1e-4)
+print(type(encoder.conv_out[0]).__module__)
+"""
+
+
+def test_mmdet3d_takes_the_stand_in_for_spconv_and_converts_mmcvs_weights(python):
+    assert python("-m", "opsc.mmcv", "-c", ENCODER).endswith("mmcv.ops.sparse_conv\n")
+    assert python("-m", "opsc", "run", "-c", ENCODER).endswith("spconv.pytorch.conv\n")
