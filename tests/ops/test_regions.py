@@ -101,3 +101,11 @@ def test_a_region_from_far_away_ends_where_it_says(far):
     assert_allclose(far * opsc.prroi_pool(np.ones((1, 1, 5, 6)), [[0, -far, 1, 3, 2]], 1), 3.5)
     sides = opsc.border_align(np.tile(image, (1, 4, 1, 1)), [[[-far, 1, 3, 2]]], 4)
     assert sides[0, 0, 0, 0] == 10
+
+
+@pytest.mark.parametrize("value", [-np.inf, np.inf])
+def test_an_infinite_pixel_on_the_edge_stays_infinite(value):
+    image, roi = np.array([[[[3.0, 2, 1, value]]]]), [[0, 0.25, 0, 4.25, 1]]
+    assert opsc.roi_align(image, roi, 1) == value
+    assert opsc.roi_align_rotated(image, [[0, 2.25, 0.5, 4, 1, 0]], 1) == value
+    assert opsc.roi_align(image, roi, 1, pool_mode="max") == max(value, 2.75)

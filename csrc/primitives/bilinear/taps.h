@@ -128,10 +128,11 @@ typedef struct {
 INLINE clamped_sample clamp_sample(double coordinate, isize size) {
     if (!(coordinate >= -1 && coordinate <= (double)size) || size == 0)
         return (clamped_sample){-1, -1};
+    // An edge takes both taps, half each: a weight of 0 would turn an infinite pixel into NaN.
     if (coordinate >= (double)(size - 1))
-        return (clamped_sample){(int32_t)size - 1, (int32_t)size - 1};
+        return (clamped_sample){(int32_t)size - 1, (int32_t)size - 1, 0.5};
     if (coordinate < 0)
-        return (clamped_sample){0, 0};
+        return (clamped_sample){0, 0, 0.5};
     const int32_t low = (int32_t)coordinate;
     return (clamped_sample){low, low + 1, coordinate - low, true};
 }
