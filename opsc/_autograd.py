@@ -13,9 +13,9 @@ from opsc._core.checks import Dtype
 from opsc._core.description import Operator
 
 # The primitives ignore their array arguments, which are there for autograd to trace. The Call
-# already holds their values. `position` is that of an output, and that of an input.
+# already holds their values. A gradient has the positions of its output and of its input.
 _output = extend.primitive(lambda value, call, position, *arrays: value)
-_gradient = extend.primitive(lambda value, call, position, *arrays_and_grad: value)
+_gradient = extend.primitive(lambda value, call, positions, *arrays_and_grad: value)
 _FIRST_ARRAY = 3
 _STOPPER = "autograd.tracer.getval"
 
@@ -55,18 +55,19 @@ def _positions(argnums: Sequence[int]) -> list[int]:
     return [argnum - _FIRST_ARRAY for argnum in argnums]
 
 
+def _gradients(
+    call: Call, output: int, arrays: Sequence[Any], grad: Any, inputs: Sequence[int]
+) -> list[Any]:
+    tangents.require_gradients(call.op, output, inputs, _STOPPER)
+    value = tracer.getval(grad)
+    grads = [value if i == output else None for i in call.op.differentiable_outputs]
+    gradients = call.gradients(grads, [i in inputs for i in range(len(arrays))])
+    return [_gradient(gradients[i], call, (output, i), *arrays, grad) for i in inputs]
+
+
 def _output_vjp(argnums: Sequence[int], _: Any, args: Any, __: Any) -> Callable[[Any], list[Any]]:
     _, call, position, *arrays = args
-    traced = _positions(argnums)
-
-    def vjp(grad: Any) -> list[Any]:
-        tangents.require_gradients(call.op, position, traced, _STOPPER)
-        value = tracer.getval(grad)
-        grads = [value if i == position else None for i in call.op.differentiable_outputs]
-        gradients = call.gradients(grads, [i in traced for i in range(len(arrays))])
-        return [_gradient(gradients[i], call, i, *arrays, grad) for i in traced]
-
-    return vjp
+    return lambda grad: _gradients(call, position, arrays, grad, _positions(argnums))
 
 
 def _output_jvp(argnums: Sequence[int], changes: Sequence[Any], _: Any, args: Any, __: Any) -> Any:
@@ -77,7 +78,7 @@ def _output_jvp(argnums: Sequence[int], changes: Sequence[Any], _: Any, args: An
 
 
 def _gradient_vjp(argnums: Sequence[int], _: Any, args: Any, __: Any) -> Callable[[Any], list[Any]]:
-    _, call, position, *arrays, grad = args
+    _, call, (_, position), *arrays, grad = args
     traced = _positions(argnums)
     inputs = [i for i in traced if i < len(arrays)]
 
@@ -91,9 +92,24 @@ def _gradient_vjp(argnums: Sequence[int], _: Any, args: Any, __: Any) -> Callabl
     return vjp
 
 
+def _gradient_jvp(
+    argnums: Sequence[int], changes: Sequence[Any], value: Any, args: Any, _: Any
+) -> Any:
+    _, call, (output, position), *arrays, grad = args
+    moving, total = dict(zip(_positions(argnums), changes)), np.zeros_like(tracer.getval(value))
+    if len(arrays) in moving:
+        total = _gradients(call, output, arrays, moving.pop(len(arrays)), [position])[0]
+    if not moving:
+        return total
+    tangents.require_gradients(call.op, output, moving, _STOPPER)
+    _, found = tangents.tangent_and_curvature(_AUTOGRAD, call.op, arrays, moving, grad, [position])
+    return total + found.get(position, 0)
+
+
 extend.defvjp_argnums(_output, _output_vjp)
 extend.defjvp_argnums(_output, _output_jvp)
 extend.defvjp_argnums(_gradient, _gradient_vjp)
+extend.defjvp_argnums(_gradient, _gradient_jvp)
 
 
 def apply(op: Operator, values: list[Any]) -> Any:

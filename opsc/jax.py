@@ -18,7 +18,7 @@ from opsc._imports import publish as _publish
 
 _extras.require("jax", "jax")
 
-from opsc._jax.apply import apply as _apply  # noqa: E402
+from opsc._jax import apply as _apply  # noqa: E402
 
 if _t.TYPE_CHECKING:
     from opsc._stubs.jax import *  # noqa: F403

@@ -42,6 +42,7 @@ def networks():
         "strided": spconv.SparseConv3d(4, 3, 3, (1, 2, 3), (1, 2, 0)),
         "strided point": spconv.SparseConv3d(4, 3, 1, 2),
         "transposed": spconv.SparseConvTranspose3d(4, 3, 3, 2, 1),
+        "dilated transposed": spconv.SparseConvTranspose3d(4, 3, 3, 2, 1, (1, 2, 3)),
         "pooling": spconv.SparseMaxPool3d(3, 2, 1),
     }
 

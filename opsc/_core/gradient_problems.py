@@ -147,16 +147,17 @@ def _of_traced(function: AnyFunction, args: Sequence[Any], kwargs: dict[str, Any
             return sum(autograd.numpy.sum(w * part) for w, part in zip(_parts(grad), floats))
 
         results: list[Any] = [None] * len(values)
-        refusal: Exception | None = None
         for i in [i for i, value in enumerate(values) if is_float_array(value)]:
             try:
                 results[i] = autograd.grad(weighted, i)(*values)
-            except MissingGradient as error:  # left out, as it is for the operator itself
-                refusal = error
+            except MissingGradient as error:
+                if i < given.count:
+                    advice = "To leave a constant array out, pass it by keyword"
+                    raise TypeError(
+                        f"{given.names[i]} cannot be checked: {error}. {advice}."
+                    ) from error
             except (TypeError, NotImplementedError) as error:
                 raise TypeError(f"{_NO_GRADIENTS}: {clipped(error)}") from error
-        if refusal and all(result is None for result in results):
-            raise TypeError(f"{_NO_GRADIENTS}: {clipped(refusal)}") from refusal
         return results
 
     return Problem(given.names, given.values, lambda *v: given.call(function, v), gradients)

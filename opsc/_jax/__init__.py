@@ -1,1 +1,138 @@
-"""The adapter behind `opsc.jax`."""
+"""Runs an operator on JAX arrays, and gives it its derivatives."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from opsc._core import tangents
+from opsc._core.call import Call
+from opsc._core.checks import Array, as_array
+from opsc._core.description import Float, Geometry, Needed, Operator, make_plan
+from opsc._core.state import pack_state, restore_state, state_size
+from opsc._jax.host import Arrays, on_host
+from opsc._jax.primitive import Rules, bind, linear_map
+
+_STOPPER = "jax.lax.stop_gradient"
+
+
+def _present(arrays: Arrays) -> dict[int, Any]:
+    return {position: array for position, array in enumerate(arrays) if array is not None}
+
+
+def _outputs(op: Operator, arrays: Arrays, with_state: bool = False) -> list[Any]:
+    plan = make_plan(op, *[a if a is None else (a.shape, a.dtype) for a in arrays])
+    declared: list[Any] = list(zip(plan.shapes, plan.dtypes))[: len(op.outputs)]
+    declared += [((state_size(op, plan),), np.int32)] * with_state
+    shapes = [jax.ShapeDtypeStruct(s, jax.dtypes.canonicalize_dtype(d)) for s, d in declared]
+
+    def run(*inputs: Array) -> Arrays:
+        call = Call(op, *inputs)
+        return call.outputs() + ([pack_state(call)] if with_state else [])
+
+    def push(held: Arrays, changes: Arrays) -> Arrays:
+        first = next(i for i, shape in enumerate(shapes) if shape.dtype.kind == "f")
+        tangents.require_gradients(op, first, _present(changes), _STOPPER)
+        tangent = tangents.tangent(_JAX, op, held[1:], _present(changes))
+        return [tangent if position == first else None for position in range(len(shapes))]
+
+    def jvp(inputs: Arrays, changes: Arrays) -> tuple[Arrays, Arrays]:
+        needed, moving = [change is not None for change in changes], list(_present(changes))
+
+        def pull(held: Arrays, cotangents: Arrays) -> Arrays:
+            for position in _present(cotangents):
+                tangents.require_gradients(op, position, moving, _STOPPER)
+            return _gradients(
+                op, needed, [*held, *[cotangents[i] for i in op.differentiable_outputs]]
+            )
+
+        results = _outputs(op, inputs, bool(op.saved))
+        state, results = results[-1] if op.saved else None, results[: len(shapes)]
+        return results, linear_map(push, pull, [state, *inputs], changes, results)
+
+    return bind(Rules(lambda inputs: on_host(run, shapes, inputs), jvp), arrays, shapes)
+
+
+def _gradients(op: Operator, needed: Needed, operands: Arrays) -> list[Any]:
+    """An entry for each input, from the state, the inputs and the outputs' gradients."""
+    inputs, grads = slice(1, 1 + len(needed)), slice(1 + len(needed), None)
+    owners = [position for position, is_needed in enumerate(needed) if is_needed]
+    shapes = [jax.ShapeDtypeStruct(operands[1 + i].shape, operands[1 + i].dtype) for i in owners]
+
+    def run(*given: Any) -> Arrays:
+        call = Call(op, *given[inputs])
+        if given[0] is not None:
+            restore_state(call, given[0])
+        return [g for g in call.gradients(given[grads], needed) if g is not None]
+
+    def push(held: Arrays, changes: Arrays) -> Arrays:
+        totals = [jnp.zeros(shape.shape, shape.dtype) for shape in shapes]
+        if _present(changes[grads]):
+            totals = jax.tree.leaves(
+                _gradients(op, needed, [*held[: grads.start], *changes[grads]])
+            )
+        if not (moving := _present(changes[inputs])):
+            return totals
+        tangents.require_gradients(op, op.differentiable_outputs[0], moving, _STOPPER)
+        _, found = tangents.tangent_and_curvature(_JAX, op, held[inputs], moving, held[-1], owners)
+        return [total + found.get(position, 0) for position, total in zip(owners, totals)]
+
+    def jvp(given: Arrays, changes: Arrays) -> tuple[Arrays, Arrays]:
+        moving = list(_present(changes[inputs]))
+
+        def pull(held: Arrays, cotangents: Arrays) -> Arrays:
+            arrived = {owners[k]: cotangent for k, cotangent in _present(cotangents).items()}
+            by_grad, found = tangents.tangent_and_curvature(
+                _JAX, op, held[inputs], arrived, held[-1], moving
+            )
+            return [None, *map(found.get, range(len(needed))), by_grad]
+
+        results = jax.tree.leaves(_gradients(op, needed, given))
+        return results, linear_map(push, pull, given, changes, results)
+
+    results = bind(Rules(lambda given: on_host(run, shapes, given), jvp), operands, shapes)
+    return [*map(dict(zip(owners, results)).get, range(len(needed)))]
+
+
+@functools.partial(jax.jit, static_argnums=0)  # or each eager call would compile its callback
+def _traced(op: Operator, *arrays: Any) -> Arrays:
+    inputs: list[Any] = []
+    narrow = True
+    for position, (array, spec) in enumerate(zip(arrays, op.inputs.values())):
+        if array is None:
+            inputs.append(None)
+            continue
+        narrow &= array.dtype == jnp.bfloat16 or not isinstance(spec, Float)
+        if array.dtype == jnp.bfloat16:
+            array = array.astype(jnp.float32)
+        elif isinstance(spec, (Float, Geometry)) and array.dtype.kind != "f":
+            array = array.astype(float)  # JAX's default float, since float64 may be disabled
+        inputs.append(array if tangents.has_slope(op, position) else jax.lax.stop_gradient(array))
+    outputs = _outputs(op, inputs)
+    return [o.astype(jnp.bfloat16) if narrow and o.dtype.kind == "f" else o for o in outputs]
+
+
+_JAX: tangents.Framework = tangents.Framework(
+    numpy=jnp,
+    outputs=lambda op, arrays: _traced(op, *arrays),
+    dtype_of=lambda array: array.dtype,
+    cast=jnp.asarray,
+    vjp=lambda function, arrays: jax.vjp(lambda *a: function(a), *arrays),
+)
+
+
+def apply(op: Operator, values: list[Any]) -> Any:
+    if not op.static_shapes:
+        raise ValueError(
+            "JAX needs static shapes, and with these options the shape depends on the data"
+        )
+
+    def converted(name: str, value: Any) -> Any:
+        absent = value is None and op.inputs[name].optional
+        usable = isinstance(value, jax.Array) and not jnp.iscomplexobj(value)
+        return value if absent or usable else as_array(name, value)
+
+    outputs = _traced(op, *map(converted, op.inputs, values))
+    return tuple(outputs) if len(outputs) > 1 else outputs[0]

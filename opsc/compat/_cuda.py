@@ -8,6 +8,7 @@ would break TorchScript. PyTorch keeps such a mode for one thread, and turns it 
 import contextlib
 import functools
 import inspect
+import numbers
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -26,10 +27,14 @@ _TAKE_A_DEVICE = {torch.Tensor.to: 1, torch._C._nn._parse_to: 0}  # at this posi
 
 def _on_cpu(device: Any) -> Any:
     """A bare number is a GPU's."""
-    is_cuda = type(device) is int or (
+    is_cuda = (isinstance(device, numbers.Integral) and not isinstance(device, bool)) or (
         isinstance(device, str | torch.device) and str(device).startswith("cuda")
     )
     return _CPU if is_cuda else device
+
+
+def _cpu_type(name: Any) -> Any:
+    return name.replace("torch.cuda.", "torch.") if isinstance(name, str) else name
 
 
 class _CudaAsCpu(TorchFunctionMode):
@@ -44,7 +49,7 @@ class _CudaAsCpu(TorchFunctionMode):
         if (position := _TAKE_A_DEVICE.get(func)) is not None:
             args = [_on_cpu(arg) if i == position else arg for i, arg in enumerate(args)]
         if func is torch.Tensor.type:
-            args = [a.replace("torch.cuda.", "torch.") if isinstance(a, str) else a for a in args]
+            args, kwargs = [*map(_cpu_type, args)], {k: _cpu_type(a) for k, a in kwargs.items()}
         return func(*args, **kwargs)
 
 

@@ -27,23 +27,34 @@ def _moved(sites: Tensor, by: Tensor) -> Tensor:
     return torch.cat([sites[:, :1], sites[:, 1:] + by], 1).int()
 
 
+def _within(found: Neighbours, grid: list[int]) -> Neighbours:
+    kept = _is_on_grid(found.target[0], grid)
+    return found._replace(table=found.table[:, kept], target=(found.target[0][kept], grid))
+
+
+def _find(layer: Any, sites: Tensor, grid: list[int]) -> Neighbours:
+    """spconv leaves the dilation out of a transposed layer's size, and drops what lies beyond."""
+    found = find_neighbours(layer, sites, grid)
+    if not layer.transposed or set(layer.dilation) == {1}:
+        return found
+    axes = zip(found.target[1], layer.kernel_size, layer.dilation)
+    return _within(found, [size - (step - 1) * (kernel - 1) for size, kernel, step in axes])
+
+
 def _of_any_sites(layer: Any, sites: Tensor, grid: list[int]) -> Pairs:
-    grid_out = find_neighbours(layer, sites[:0], grid).target[1]
+    grid_out = _find(layer, sites[:0], grid).target[1]
     distinct, places = sites.unique(dim=0, return_inverse=True)
     # Outputs move by whole steps if a strided layer's inputs move by whole strides.
     stride, beyond = torch.tensor(layer.stride), (-distinct[:, 1:].amin(0)).clamp(min=0)
-    if getattr(layer, "transposed", False):
+    if layer.transposed:
         shift, shift_out = beyond, beyond * stride
     else:
         shift, shift_out = beyond * stride, beyond
     larger = torch.maximum(distinct[:, 1:].amax(0) + 1, torch.tensor(grid)) + shift
     found = find_neighbours(layer, _moved(distinct, shift), larger.tolist())
-    table, targets = found.table, sites
-    if not layer.subm:
-        targets = _moved(found.target[0], -shift_out)
-        kept = _is_on_grid(targets, grid_out)
-        table, targets = table[:, kept], targets[kept]
-    return Pairs(Neighbours(found.geometry, table, (sites, grid), (targets, grid_out)), places)
+    targets = sites if layer.subm else _moved(found.target[0], -shift_out)
+    found = found._replace(source=(sites, grid), target=(targets, grid_out))
+    return Pairs(found if layer.subm else _within(found, grid_out), places)
 
 
 def pairs_of(layer: Any, input: Any) -> Pairs:
@@ -51,7 +62,7 @@ def pairs_of(layer: Any, input: Any) -> Pairs:
     known: Pairs | None = input.find_indice_pair(layer.indice_key)
     if known is None:
         try:
-            return Pairs(find_neighbours(layer, input.indices, input.spatial_shape))
+            return Pairs(_find(layer, input.indices, input.spatial_shape))
         except ValueError:
             if not len(input.indices):
                 raise

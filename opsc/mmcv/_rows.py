@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
+from opsc.torch._apply import is_eager
 from opsc.torch._versions import is_autocast_on, is_exporting
 
 Function: TypeAlias = Callable[..., Any]
@@ -42,11 +43,12 @@ class Faster(NamedTuple):
     """Replaces plain PyTorch, which still runs for ONNX and for any call that opsc refuses."""
 
     function: Function
+    in_graphs: bool = True  # False if it refuses some values, which a graph sees only as it runs
 
     def made(self, theirs: Function) -> Function:
         @functools.wraps(theirs)
         def run(*args: Any, **kwargs: Any) -> Any:
-            if not is_exporting():
+            if not is_exporting() and (self.in_graphs or is_eager([])):
                 try:
                     return self.function(*args, **kwargs)
                 except (TypeError, ValueError):

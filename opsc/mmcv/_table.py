@@ -142,7 +142,7 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     "mmcv.ops.sparse_conv": {"SparseConvolution.forward": Around(_sparse.convolve)},
     "mmcv.ops.sparse_modules": {"SparseSequential.fused": Around(_sparse.fused)},
     "mmcv.ops.sparse_pool": {"SparseMaxPool.forward": Around(_sparse.max_pool)},
-    "mmcv.ops.sparse_structure": {"SparseConvTensor.dense": Faster(_sparse.dense)},
+    "mmcv.ops.sparse_structure": {"SparseConvTensor.dense": Faster(_sparse.dense, in_graphs=False)},
     "mmcv.ops.sync_bn": {"SyncBatchNormFunction.apply": Applied(_batch_norm.sync_batch_norm)},
     "mmcv.ops.three_interpolate": {
         "three_interpolate": Applied(_layers.with_constant(opsc.torch.three_interpolate, 2))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from opsc._core.description import Float, Operator, Spec
 from opsc.torch import _eager, _library, _onnx
-from opsc.torch._tensors import TO_NUMPY, can_read_directly
+from opsc.torch._tensors import TO_NUMPY, Tensors, can_read_directly
 from opsc.torch._versions import is_autocast_on, is_exporting, traced_if_it_compiles
 
 
@@ -37,11 +37,15 @@ def _is_bfloat16(op: Operator, tensors: list[Any]) -> bool:
     return not is_autocast_on()
 
 
+def is_eager(tensors: Tensors) -> bool:
+    return can_read_directly(tensors) and not _library.is_transforming()
+
+
 @traced_if_it_compiles
 def apply(op: Operator, tensors: list[Any]) -> Any:
     inputs = [_prepared(name, spec, t) for (name, spec), t in zip(op.inputs.items(), tensors)]
     outputs: Sequence[Tensor]
-    if can_read_directly(inputs) and not _library.is_transforming():
+    if is_eager(inputs):
         outputs = _eager.outputs(op, inputs)
     elif op.name in _onnx.NODES and is_exporting():
         outputs = _onnx.outputs(op, inputs)

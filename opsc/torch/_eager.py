@@ -59,7 +59,7 @@ class _Recorded(torch.autograd.Function):
 @never_traced
 def outputs(op: Operator, inputs: Tensors) -> list[Tensor]:
     differentiable = [inputs[position] for position in op.differentiable_inputs]
-    if has_tangent(differentiable):
+    if differentiable and has_tangent(inputs):
         return _library.outputs(op, inputs)
     if torch.is_grad_enabled():
         for tensor in differentiable:

@@ -65,6 +65,8 @@ def _item_by_item(function: Any, batch: Any, axes: Sequence[Any], *args: Any) ->
     def item(index: int) -> list[Any]:
         return [a.select(axis, index) if type(axis) is int else a for a, axis in zip(args, axes)]
 
+    if batch.batch_size == 0:
+        raise ValueError("opsc operators cannot be mapped over an empty batch")
     items = [function(*item(index)) for index in range(batch.batch_size)]
     return unless_single([torch.stack(parts) for parts in zip(*map(_as_tuple, items))]), 0
 
@@ -81,11 +83,11 @@ def _define(name: str, arguments: list[str], results: int, run: Any, fake: Any) 
     return overload
 
 
-def _add_autograd(overload: Any, recorded: Callable[..., Any]) -> None:
+def _add_autograd(overload: Any, recorded: Callable[..., Any], moving: Sequence[int]) -> None:
     """``torch.library.register_autograd`` would let a forward-mode tangent pass unseen."""
 
     def kernel(*args: Any) -> Any:
-        tensors = [arg for arg in args if isinstance(arg, Tensor)]
+        tensors = [args[position] for position in moving if args[position] is not None]
         is_recorded = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
         if is_recorded or has_tangent(tensors):
             return recorded(*args)
@@ -127,7 +129,9 @@ class Registration:
         results = len(operator.outputs) + bool(operator.saved)
         self.forward_op = _define(operator.name, arguments, results, self._run, self._fake)
         _add_autograd(
-            self.forward_op, lambda *args: _Forward.apply(self.bound(args), *args[: self.count])
+            self.forward_op,
+            lambda *args: _recorded(self.bound(args), args[: self.count]),
+            operator.differentiable_inputs,
         )
         if not graded:
             return
@@ -140,7 +144,11 @@ class Registration:
             self._run_backward,
             self._fake_backward,
         )
-        _add_autograd(self.backward_op, self._record_backward)
+        moving = [
+            *range(len(graded)),
+            *[len(graded) + 2 + i for i in operator.differentiable_inputs],
+        ]
+        _add_autograd(self.backward_op, self._record_backward, moving)
 
     def bound(self, args: Sequence[Any]) -> Operator:
         """The operator for these inputs and options."""
@@ -219,10 +227,16 @@ def is_transforming() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
+def _recorded(op: Operator, inputs: Tensors) -> Any:
+    """As in mmcv, an input without a gradient counts as constant, in forward mode too."""
+    pairs = zip(inputs, op.inputs.values())
+    return _Forward.apply(op, *[t if t is None or spec.grad else t.detach() for t, spec in pairs])
+
+
 def outputs(op: Operator, inputs: Tensors) -> list[Tensor]:
     registration = REGISTRATIONS[op.name]
     if op.differentiable_inputs and is_transforming():
-        results = _as_tuple(_Forward.apply(op, *inputs))
+        results = _as_tuple(_recorded(op, inputs))
     else:
         results = _as_tuple(registration.forward_op(*inputs, *registration.option_values(op)))
     return [results[registration.order.index(i)] for i in range(len(op.outputs))]
@@ -256,7 +270,6 @@ _TORCH = tangents.Framework(
 
 
 def _moving(op: Operator, changes: Tensors) -> dict[int, Tensor]:
-    """As in mmcv, an input without a gradient counts as constant."""
     return {i: change for i in op.differentiable_inputs if (change := changes[i]) is not None}
 
 

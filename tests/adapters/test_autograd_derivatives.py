@@ -42,6 +42,15 @@ def test_forward_mode_and_the_gradient_of_a_gradient(moving):
         by_grad, by_point = autograd.grad(slope)((moving.case.grad, moving.point))
     moving.check([by_grad, *by_point], [moving.tangent, *moving.curvature])
 
+    def gradients(step):
+        point = [x + step * change for x, change in zip(moving.point, moving.changes)]
+        pullback = autograd.make_vjp(lambda a: function(*a))(autograd.builtins.list(point))[0]
+        found = pullback((1 + step) * moving.case.grad)
+        return anp.concatenate([anp.ravel(found[i]) for i in range(len(point))])
+
+    first, change = autograd.make_jvp(gradients)(0.0)(1.0)
+    moving.check([change - first], [np.concatenate([*map(np.ravel, moving.curvature)])])
+
 
 @pytest.mark.parametrize("record", [r for r in RECORDS.values() if r.tangents], ids=repr)
 def test_both_modes_choose_the_same_slope_at_a_kink(record, random):
@@ -129,8 +138,11 @@ def test_a_point_network_starts_with_a_search(random):
     assert opsc.gradcheck(network, random.standard_normal((9, 3)), random.standard_normal((2, 9)))
 
 
-def test_gradcheck_leaves_out_an_input_without_a_gradient(random):
+def test_gradcheck_leaves_out_an_input_without_a_gradient_only_by_keyword(random):
+    def pooled(image, rois):
+        return 2 * opsc.autograd.roi_align(image, rois, 2)
+
     image, rois = random.standard_normal((1, 1, 4, 4)), np.array([[0, 0.3, 0.4, 2.2, 3.1]])
-    assert opsc.gradcheck(lambda *a: 2 * opsc.autograd.roi_align(*a, 2), image, rois)
-    with pytest.raises(TypeError, match="no gradient in rois"):
-        opsc.gradcheck(lambda rois: opsc.autograd.roi_align(image, rois, 2), rois)
+    assert opsc.gradcheck(pooled, image, rois=rois)
+    with pytest.raises(TypeError, match=r"argument 1 .* no gradient in rois.* by keyword"):
+        opsc.gradcheck(pooled, image, rois)

@@ -29,6 +29,7 @@ def made():
         x.cuda(), x.cuda(0, non_blocking=True), x.to("cuda"), x.to(0), x.to("cuda:1", torch.half),
         x.to(device=torch.device("cuda", 1)), x.new_zeros(2, device="cuda"), x.pin_memory(),
         x.type(torch.cuda.FloatTensor), x.type("torch.cuda.LongTensor"),
+        x.type(dtype="torch.cuda.IntTensor"),
         torch.tensor([1], device=0), torch.empty(1, pin_memory=True),
         torch.cuda.FloatTensor(2, 3), torch.cuda.IntTensor(x.shape),
         torch.nn.Linear(1, 1).cuda().to("cuda").weight, torch.nn.Linear(1, 1, device="cuda").weight,

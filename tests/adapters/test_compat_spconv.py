@@ -89,3 +89,8 @@ def test_a_full_voxel_still_names_its_points(spconv):
     voxels, coors, counts, ids = generator.generate_voxel_with_id(points)
     assert voxels[:, 0, 0].tolist() == [2.5, 0.5] and coors.tolist() == [[0, 0, 2], [0, 0, 0]]
     assert counts.tolist() == [1, 1] and ids.tolist() == [0, 1, 0, -1, -1]
+    assert spconv.utils.PointToVoxel([0.1] * 3, [0, 0, 0, 1, 2, 0.35], 3, 2, 1).grid_size == [
+        4,
+        20,
+        10,
+    ]

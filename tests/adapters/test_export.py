@@ -57,6 +57,7 @@ STANDARD = {
     "nms with options": (detections, lambda ops, b, s, _: ops.nms(b, s, 0.5, 1, 0.25, 9)),
     "batched_nms": (detections, lambda ops, *a: ops.batched_nms(*a, HALF)),
     "agnostic": (detections, lambda ops, *a: ops.batched_nms(*a, HALF | {"max_num": 7}, True)),
+    "split": (detections, lambda ops, *a: ops.batched_nms(*a, HALF | {"split_thr": 99}, True)),
     "roi_align": (regions, lambda ops, *a: ops.roi_align(*a, (2, 3), 0.5)),
     "flattened": (regions, lambda ops, *a: (y := ops.roi_align(*a, 2)).view(y.shape[0], -1)),
     "unaligned": (regions, lambda ops, *a: ops.RoIAlign(2, 0.25, 2, aligned=False)(*a)),
@@ -187,3 +188,14 @@ def test_an_alias_is_bound_to_mmcvs_class_as_mmdeploy_expects(installed, name):
     assert alias.__self__ is getattr(module, alias.__self__.__name__)
     given = torch.ones(1, 1, 4, 4), torch.tensor([[0, 1, 1, 2, 2, 0.0]])[:, : 5 + ("rot" in name)]
     assert pickle.loads(pickle.dumps(alias))(*given, 1, 1.0).item() == 1
+
+
+@needs_a_compiler
+def test_dense_takes_repeated_sites_in_a_graph(installed):
+    def dense(features, sites):
+        return installed.SparseConvTensor(features, sites, [3], 1).dense()
+
+    distinct, repeated = torch.tensor([[[0, 0], [0, 1]], [[0, -1], [0, 2]]]).int()
+    traced = torch.jit.trace(dense, (torch.ones(2, 1), distinct))
+    for graph in (traced, torch.compile(dense, fullgraph=True, backend="aot_eager")):
+        assert graph(torch.ones(2, 1), repeated).flatten().tolist() == [0, 0, 1]

@@ -117,8 +117,11 @@ def test_a_late_install_mends_what_it_can(python, tmp_path):
 
 def test_a_late_install_warns_of_the_rest(python, tmp_path):
     (tmp_path / "flagged.py").write_text("try: import mmcv.ops\nexcept ImportError: SLOW = True")
-    warned, lite = python("-c", LATE.format("import flagged") + "print(lite)").split("\n")[:2]
-    assert warned == ("flagged" if lite == "True" else "")
+    attempt = "try: from mmcv import ops\nexcept ImportError: ops = None\n"
+    (tmp_path / "derived.py").write_text(attempt + "FAST = ops is not None")
+    script = LATE.format(attempt + "import flagged, derived") + "print(lite, ops.__name__)\n"
+    (tmp_path / "script.py").write_text(script + attempt + "FAST = bool(ops)")
+    assert python("script.py") in ("flagged derived\nTrue mmcv.ops\n", "\nFalse mmcv.ops\n")
     assert python("-c", LATE.format("")) == "\n"
 
 

@@ -131,3 +131,21 @@ def test_a_third_derivative():
 
     for first, second, third in itertools.product([torch.func.jacfwd, torch.func.jacrev], repeat=3):
         assert third(second(first(cube)))(torch.tensor(2.0)) == 6
+
+
+@pytest.mark.parametrize("case", ONE_EACH, ids=repr)
+def test_an_input_without_a_gradient_is_constant_in_forward_mode(case):
+    inputs = tensors(case)
+    for position, x in enumerate(inputs):
+        if x.is_floating_point() and position not in case.positions:
+            run = case.moving(lambda *a: adapter(case)(*a)[-1].sum(), inputs, [position])
+            if not run(x.clone().requires_grad_()).grad_fn or case.differentiable:
+                tangent = torch.func.jvp(lambda x, run=run: run(x) + x.sum(), (x,), (x,))[1]
+                with forward_ad.dual_level():
+                    assert forward_ad.unpack_dual(run(forward_ad.make_dual(x, x))).tangent is None
+                assert tangent == x.sum()
+
+
+def test_vmap_over_nothing_says_so():
+    with pytest.raises(ValueError, match="empty batch"):
+        torch.vmap(opsc.torch.boxes_to_corners)(torch.ones(0, 5))

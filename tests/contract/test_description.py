@@ -151,7 +151,7 @@ def test_torch(way, values, bias, in_torch):
 @pytest.mark.parametrize(("values", "forwards"), [(FEW, 1), (MANY, 2)], ids=["few", "many"])
 def test_jax(values, forwards):
     jax = pytest.importorskip("jax")
-    function = DESCRIPTION.adapt("opsc.jax", importlib.import_module("opsc._jax.apply").apply)
+    function = DESCRIPTION.adapt("opsc.jax", importlib.import_module("opsc._jax").apply)
     gradient = jax.jit(jax.grad(lambda bias: loss(function, values, INDICES, bias)))(BIAS)
     assert_matches([np.asarray(gradient)], slopes(values, BIAS)[1:], np.float32)
     assert ["forward"] * forwards + [[False, False, True]] == EVENTS

@@ -73,5 +73,5 @@ def test_spconv_weights_by_the_recipe_in_the_docs(kind, stride, kernel, random):
 
 def test_spconv_saves_networks_that_the_stand_in_runs(python):
     arguments = ROOT / "tests/spconv_networks.py", "saved.pt"
-    assert python(*arguments) == "25 spconv\n"
-    assert python("-m", "opsc", "run", *arguments) == "25 opsc\n"
+    assert python(*arguments) == "29 spconv\n"
+    assert python("-m", "opsc", "run", *arguments) == "29 opsc\n"

@@ -148,7 +148,9 @@ def batched_nms(
     # From this many boxes, mmcv goes class by class even if it was asked not to.
     split_from, max_num = options.pop("split_thr", 10000), options.pop("max_num", -1)
     is_agnostic = options.pop("class_agnostic", class_agnostic)
-    if not is_agnostic or (not is_exporting() and boxes.shape[0] >= split_from):
+    if is_agnostic and is_exporting():  # the graph must count the boxes itself
+        options["labels"] = idxs * (torch.ones_like(scores, dtype=torch.long).sum() >= split_from)
+    elif not is_agnostic or boxes.shape[0] >= split_from:
         options["labels"] = idxs.expand(boxes.shape[0])
     dets, keep = function(boxes, scores, **options)
     return (dets[:max_num], keep[:max_num]) if max_num > 0 else (dets, keep)

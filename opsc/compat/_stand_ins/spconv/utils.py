@@ -7,6 +7,7 @@ import numpy as np
 
 import opsc
 from opsc._core.checks import Array, check_shape, numbers_per_axis
+from opsc._ops.points.voxelization import count_cells
 from opsc.compat._stand_ins.cumm import tensorview
 from opsc.torch._tensors import on_torchs_threads
 
@@ -24,8 +25,7 @@ class Point2VoxelCPU3d:
         limits = numbers_per_axis("coors_range_xyz", coors_range_xyz, 6)
         self._grid, self._caps = (size, limits), (max_num_points_per_voxel, max_num_voxels)
         self.num_point_features = num_point_features
-        cells = (np.array(limits[3:]) - limits[:3]) / size
-        self.grid_size = np.floor(cells + 0.5).astype(int).tolist()[::-1]  # z first
+        self.grid_size = count_cells(size, limits, np.dtype(np.float32))[::-1]  # z first
 
     def _voxels(self, points: Array, empty_mean: bool) -> tuple[Array, Array, Array]:
         check_shape("points", points.shape, "N", self.num_point_features)

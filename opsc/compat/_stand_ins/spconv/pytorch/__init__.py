@@ -8,3 +8,4 @@ from .conv import *  # noqa: F403
 from .core import SparseConvTensor as SparseConvTensor
 from .modules import *  # noqa: F403
 from .pool import *  # noqa: F403
+from .tables import *  # noqa: F403

@@ -74,22 +74,3 @@ class SparseSequential(SparseModule):
 class ToDense(SparseModule):
     def forward(self, input: SparseConvTensor) -> torch.Tensor:
         return input.dense()
-
-
-class AddTable(SparseModule):
-    def forward(self, input: list[SparseConvTensor]) -> SparseConvTensor:
-        return sum(input[1:], input[0])
-
-
-class JoinTable(SparseModule):
-    def forward(self, input: list[SparseConvTensor]) -> SparseConvTensor:
-        return input[0].replace_feature(torch.cat([part.features for part in input], 1))
-
-
-class ConcatTable(SparseModule):
-    def add(self, module: nn.Module) -> "ConcatTable":
-        self.add_module(str(len(self._modules)), module)
-        return self
-
-    def forward(self, input: Any) -> list[Any]:
-        return [module(input) for module in self._modules.values() if module is not None]

@@ -1,0 +1,28 @@
+"""Layers that split into several sparse tensors, or join them."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from .core import SparseConvTensor
+from .modules import SparseModule
+
+
+class AddTable(SparseModule):
+    def forward(self, input: list[SparseConvTensor]) -> SparseConvTensor:
+        return sum(input[1:], input[0])
+
+
+class JoinTable(SparseModule):
+    def forward(self, input: list[SparseConvTensor]) -> SparseConvTensor:
+        return input[0].replace_feature(torch.cat([part.features for part in input], 1))
+
+
+class ConcatTable(SparseModule):
+    def add(self, module: nn.Module) -> "ConcatTable":
+        self.add_module(str(len(self._modules)), module)
+        return self
+
+    def forward(self, input: Any) -> list[Any]:
+        return [module(input) for module in self._modules.values() if module is not None]
