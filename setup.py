@@ -3,8 +3,10 @@
 import hashlib
 import os
 import re
+import runpy
 import shlex
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -31,7 +33,8 @@ VARIANTS = {
 # Contraction is off because a fused a*b - c*d of equal products is not 0.
 FLAGS = ["-std=c11", "-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "-pthread", "-Icsrc"]
 STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")  # free-threaded Python has none
-BUILDERS_FLAGS = shlex.split(os.environ.get("CFLAGS", ""))  # given last, so that they win
+# Given last, so that they win. shlex would take Windows' separator for an escape.
+BUILDERS_FLAGS = shlex.split(os.environ.get("CFLAGS", "").replace(os.sep, "/"))
 KERNELS = sorted(glob("csrc/kernels/*/*.c") + glob("csrc/primitives/**/*.c", recursive=True))
 MODULE = sorted(glob("csrc/python/*.c") + glob("csrc/runtime/*.c"))
 
@@ -52,8 +55,8 @@ def flags_by_instruction_set(compiler: list[str]) -> dict[str, list[str]]:
 
 def variants_of(source: str, isas: dict[str, list[str]]) -> Iterator[tuple[str, list[str]]]:
     """The name and flags of each copy that the source's own header asks for."""
-    header = Path("csrc", re.findall(r'#include "(.*)"', Path(source).read_text())[0])
-    (asked,) = set(re.findall(rf"({'|'.join(VARIANTS)})\);", header.read_text()))
+    header = Path("csrc", re.findall(r'#include "(.*)"', Path(source).read_text("utf-8"))[0])
+    (asked,) = set(re.findall(rf"({'|'.join(VARIANTS)})\);", header.read_text("utf-8")))
     largest, dtypes = VARIANTS[asked]
     for isa, flags in isas.items():
         size = INSTRUCTION_SETS[isa][0]
@@ -68,21 +71,31 @@ def variants_of(source: str, isas: dict[str, list[str]]) -> Iterator[tuple[str, 
 def compile_if_stale(command: list[str], source: str, target: Path) -> str:
     """An object is current if it came from this command, and after all the files that it read."""
     record, rule = target.with_suffix(".command"), target.with_suffix(".d")
-    if target.exists() and record.exists() and record.read_text() == shlex.join(command):
-        read = [Path(name) for name in shlex.split(rule.read_text().replace("\\\n", ""))[1:]]
+    if target.exists() and record.exists() and record.read_text("ascii") == ascii(command):
+        names = re.findall(r"(?:\\ |\S)+", os.fsdecode(rule.read_bytes()))[1:]
+        read = [Path(name.replace("\\ ", " ")) for name in names if name != "\\"]
         if all(path.exists() and path.stat().st_mtime < target.stat().st_mtime for path in read):
             return str(target)
-    print("compiling", target, flush=True)
+    print(f"compiling {target}\n", end="", flush=True)  # in one piece, as threads share it
     target.parent.mkdir(parents=True, exist_ok=True)
     record.unlink(missing_ok=True)
     subprocess.run([*command, "-MMD", "-c", source, "-o", target], check=True)
-    record.write_text(shlex.join(command))
+    record.write_text(ascii(command), "ascii")
     return str(target)
 
 
 class BuildVariants(build_ext):
     def build_extension(self, ext: Extension) -> None:
-        compiler = [*self.compiler.compiler_so, *FLAGS]
+        if sys.platform == "win32":
+            windows = runpy.run_path("tools/windows_build.py")
+            objects = self.compile_all([*windows["compiler"](), *FLAGS])
+            windows["link"](objects, self.library_dirs, Path(self.get_ext_fullpath(ext.name)))
+        else:
+            ext.extra_objects = self.compile_all([*self.compiler.compiler_so, *FLAGS])
+            self.force = True  # only the link is left, and the objects may be another compiler's
+            super().build_extension(ext)
+
+    def compile_all(self, compiler: list[str]) -> list[str]:
         isas = flags_by_instruction_set(compiler)
         python = [f"-I{folder}" for folder in self.include_dirs]
         python += ["-isystem", numpy.get_include()]
@@ -98,9 +111,7 @@ class BuildVariants(build_ext):
             return compile_if_stale([*compiler, *flags, *BUILDERS_FLAGS], source, target)
 
         with ThreadPoolExecutor(self.parallel or os.cpu_count()) as pool:
-            ext.extra_objects = list(pool.map(build, jobs))
-        self.force = True  # only the link is left, and the objects may be another compiler's
-        super().build_extension(ext)
+            return list(pool.map(build, jobs))
 
 
 if __name__ == "__main__":

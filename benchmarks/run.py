@@ -74,7 +74,7 @@ def save_chart(folder: Path) -> None:
 
     leads: dict[str, tuple[float, str]] = {}
     for family in FAMILIES:
-        page = (folder / f"{family.__name__}.md").read_text()
+        page = (folder / f"{family.__name__}.md").read_text("utf-8")
         for group, rows in re.findall(r"(?ms)^## (\w+)$(.*?)(?=^##|\Z)", page):
             for work, cells in re.findall(r"(?m)^\| (.*?) \| \S+ \| (.*) \|$", rows):
                 found = re.findall(r"([^>]+): ([\d,.]+)x the speed", cells)

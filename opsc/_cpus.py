@@ -1,5 +1,6 @@
 """How many CPUs this process is allowed to keep busy."""
 
+import ctypes
 import math
 import os
 import sys
@@ -49,10 +50,20 @@ def quota(root: Path = Path("/")) -> float:
     return least
 
 
+def _count_by_affinity() -> int | None:
+    if sys.platform == "win32":
+        own, whole, this_process = ctypes.c_size_t(), ctypes.c_size_t(), ctypes.c_void_p(-1)
+        ctypes.windll.kernel32.GetProcessAffinityMask(
+            this_process, *map(ctypes.byref, (own, whole))
+        )
+        if own.value != whole.value:  # equal masks say nothing, as they hold only 64 CPUs
+            return own.value.bit_count()
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
 def count_allowed() -> int:
     # Python reads these two from 3.13 on, and lets them override all that it detects.
     told = str(sys._xoptions.get("cpu_count", os.environ.get("PYTHON_CPU_COUNT", "")))
     if count := positive(told):
         return count
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(cpus or 1, quota()))
+    return math.ceil(min(_count_by_affinity() or 1, quota()))

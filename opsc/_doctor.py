@@ -4,6 +4,7 @@ import importlib.metadata
 import importlib.util
 import re
 import shlex
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,7 +28,8 @@ _FORKS = "onedl-mmengine", "onedl-mmdetection", "onedl-mmrotate", "onedl-mmsegme
 _AROUND = "torch", "torchvision", "spconv", "setuptools", "yapf", "e2cnn", "nuscenes-devkit"
 # Builds without an extension, in the order that they are recommended.
 _BUILDS = {"2.1.0": "mmcv-lite==2.1.0", "2.0.1": "mmcv-lite==2.0.1", "1.7.2": "mmcv==1.7.2"}
-_PIP = shlex.join([sys.executable, "-m", "pip"])
+_for_the_shell = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+_PIP = _for_the_shell([sys.executable, "-m", "pip"])
 
 
 def _installed() -> Versions:
@@ -68,7 +70,11 @@ def _accepts(package: str, other: str, version: str) -> bool:
 
 
 def _edit(path: Path | None, pattern: str, replacement: str) -> str:
-    return shlex.join(["sed", "-i.old", f"s/{pattern}/{replacement}/", str(path)])
+    code = (
+        "import pathlib, re, sys; file = pathlib.Path(sys.argv[1]); "
+        "file.write_text(re.sub(*sys.argv[2:], file.read_text('utf-8')), 'utf-8')"
+    )
+    return _for_the_shell([sys.executable, "-c", code, str(path), pattern, replacement])
 
 
 def _of_mmcv(versions: Versions) -> Conflicts:
@@ -101,7 +107,7 @@ def _of_mmrotate(versions: Versions) -> Conflicts:
     if "mmdet" in versions and not _accepts("mmrotate", "mmdet", versions["mmdet"]):
         bound = f'mmdet_maximum_version = "{_release(versions["mmdet"])[0]}.99.0"'
         same_series = _release(versions["mmdet"])[0] == 2 + _release(versions["mmrotate"])[0]
-        edit = _edit(_file("mmrotate", "__init__.py"), "^mmdet_maximum_version = .*", bound)
+        edit = _edit(_file("mmrotate", "__init__.py"), "(?m)^mmdet_maximum_version = .*", bound)
         other = "mmdet==2.28.2" if _release(versions["mmrotate"]) < (1,) else "mmdet==3.1.0"
         mend = edit if same_series else f"{_PIP} install {other}"
         yield f"mmdet {versions['mmdet']} is refused by mmrotate", mend
@@ -120,7 +126,7 @@ def _of_others(versions: Versions) -> Conflicts:
         and not importlib.util.find_spec("pkg_resources")
     ):
         why = "mmengine needs pkg_resources for a config that inherits from another package"
-        yield why, f"{_PIP} install 'setuptools<81'"
+        yield why, f'{_PIP} install "setuptools<81"'
     needs_verify = "verify=True" in _source("mmcv", "utils/config.py")
     if needs_verify and _release(versions.get("yapf", "0")) > (0, 40, 1):
         yield "mmcv cannot print a config with this yapf", f"{_PIP} install yapf==0.40.1"

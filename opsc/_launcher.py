@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import signal
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -26,9 +28,18 @@ def _command(package: str, arguments: list[str]) -> list[str]:
     first = Path(arguments[0])
     if not (arguments[0].startswith("-") or first.is_file() or (first / "__main__.py").is_file()):
         folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-        if program := shutil.which(first, path=folders):
-            return [str(program), *arguments[1:]]
+        if program := shutil.which(arguments[0], path=folders):
+            return [program, *arguments[1:]]
     return [sys.executable, *_pythons_options(package), *arguments]
+
+
+def _become(command: list[str]) -> NoReturn:
+    if sys.platform != "win32":
+        os.execv(command[0], command)
+    else:  # whose execv neither quotes, nor waits, nor passes the status on
+        signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the child, which decides
+        status = subprocess.call(command)
+        sys.exit(status - 2**32 * (status >= 2**31))  # Python exits with a signed number
 
 
 def launch(package: str, usage: str | None, arguments: list[str]) -> NoReturn:
@@ -40,5 +51,4 @@ def launch(package: str, usage: str | None, arguments: list[str]) -> NoReturn:
     _extras.require("torch", "torch")
     paths = [str(Path(__file__).with_name("_startup")), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    command = _command(package, arguments)
-    os.execv(command[0], command)
+    _become(_command(package, arguments))

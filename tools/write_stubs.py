@@ -148,7 +148,7 @@ def files() -> Iterator[tuple[Path, str]]:
     pinned = {"public_api.txt": public_signatures(), "stored/schemas.txt": library_schemas()}
     for name, lines in pinned.items():
         path = ROOT / "tests" / name
-        yield path, "\n".join(dict.fromkeys([*path.read_text().splitlines(), *lines])) + "\n"
+        yield path, "\n".join(dict.fromkeys([*path.read_text("utf-8").splitlines(), *lines])) + "\n"
 
 
 def main() -> None:
@@ -157,8 +157,8 @@ def main() -> None:
     check = parser.parse_args().check
     for path, text in files():
         if not check:
-            path.write_text(text)
-        elif path.read_text() != text:
+            path.write_text(text, "utf-8", newline="\n")
+        elif path.read_text("utf-8") != text:
             sys.exit(f"{path} is out of date: run python tools/write_stubs.py")
 
 

@@ -51,7 +51,7 @@ def config_of(family: str) -> Path | None:
     folder = configs_of(package) / name
     listed = [CHOSEN[family]] if family in CHOSEN else []
     for metafile in folder.glob("metafile.y*ml"):
-        listed += re.findall(r"Config: *\S*/(\S+\.py)", metafile.read_text())
+        listed += re.findall(r"Config: *\S*/(\S+\.py)", metafile.read_text("utf-8"))
     present = {path.name: path for path in sorted(folder.rglob("*.py"))}
     return next((present[name] for name in [*listed, *present] if name in present), None)
 
@@ -131,7 +131,7 @@ def main() -> None:
         for name in names
         if name.split("/")[1] not in NOT_FAMILIES and any(f in name for f in arguments.filters)
     ]
-    results = json.loads(arguments.results.read_text()) if arguments.results.exists() else {}
+    results = json.loads(arguments.results.read_text("utf-8")) if arguments.results.exists() else {}
     done = {name for name in results if results[name] == "ok" or not arguments.retry}
     for family in (progress := tqdm([f for f in families if f not in done], unit="family")):
         progress.set_description(family)

@@ -7,6 +7,7 @@
 #include "kernels/points/pool.h"
 #include "kernels/points/voxelize.h"
 #include "kernels/regions/roi_pool.h"
+#include "runtime/parallel.h"
 
 #define CONSTANT(name) {#name, name}
 
@@ -14,7 +15,7 @@
 // only grow at its end.
 static const struct {
     const char *name;
-    long value;
+    int value; // so that the compiler objects to one that Windows' long cannot hold
 } constants[] = {
     CONSTANT(OPTION_LIMIT),     CONSTANT(MOST_SAMPLING_RATIO), CONSTANT(MAX_GRID_CELLS),
     CONSTANT(POOL_SAMPLE_MEAN), CONSTANT(POOL_SAMPLE_MAX),     CONSTANT(POOL_PIXEL_MAX),
@@ -28,8 +29,10 @@ static const struct {
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "opsc._opsc", .m_size = -1};
 
-__attribute__((visibility("default"))) PyObject *PyInit__opsc(void) {
+PyMODINIT_FUNC PyInit__opsc(void) {
     import_array();
+    if (!parallel_init())
+        return PyErr_Format(PyExc_ImportError, "opsc could not set up its thread pool");
     PyMethodDef *families[] = {runtime_methods,
                                attention_methods,
                                matching_methods,

@@ -9,15 +9,14 @@
 
 #include "runtime/parallel.h"
 
-#include <fenv.h>
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
+#include "runtime/threads.h"
+
 #include <stdatomic.h>
-#include <time.h>
+
+enum { MAX_SHARES = 64 };
 
 // Long enough to bridge the serial steps between a kernel's loops; a sleep costs as much.
-enum { SPIN_NANOSECONDS = 100000, MAX_SHARES = 64 };
+static const double spin_seconds = 100e-6;
 
 typedef struct {
     _Alignas(CACHE_LINE) _Atomic isize next;
@@ -29,49 +28,47 @@ typedef struct {
     const void *context;
     share *shares;
     int workers, share_count;
-    fenv_t environment; // the caller's rounding and flush-to-zero modes, which affect the bits
+    float_modes modes; // the caller's rounding and flush-to-zero modes, which affect the bits
     int joined;
     _Atomic bool all_claimed;
     _Atomic unsigned helping;
 } job;
 
 static struct {
-    pthread_mutex_t lock;
-    pthread_cond_t job_posted, helper_left;
+    mutex lock;
+    condition job_posted, helper_left;
     job *open_job;
     int helpers;
     _Atomic unsigned jobs_posted;
 } pool;
 
 static _Atomic int thread_limit = 1;
-static _Thread_local int thread_cap = MAX_THREADS;
-static _Thread_local isize wide_loops;
+static thread_slot thread_cap; // 0 until the thread sets one
+static _Atomic isize wide_loops;
 static _Atomic isize grain = 25000;
 
 // Also runs in a forked child, which inherits the pool's state but none of its threads.
 static void reset_pool(void) {
-    pthread_mutex_init(&pool.lock, NULL);
-    pthread_cond_init(&pool.job_posted, NULL);
-    pthread_cond_init(&pool.helper_left, NULL);
+    mutex_init(&pool.lock);
+    condition_init(&pool.job_posted);
+    condition_init(&pool.helper_left);
     pool.open_job = NULL;
     pool.helpers = 0;
 }
 
-__attribute__((constructor)) static void create_pool(void) {
-    reset_pool();
-    pthread_atfork(NULL, NULL, reset_pool);
-}
-
-static int64_t now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+bool parallel_init(void) {
+    static bool is_ready; // Python runs a module's initialisation again in a new interpreter
+    if (!is_ready) {
+        reset_pool();
+        is_ready = thread_slot_init(&thread_cap) && call_after_fork(reset_pool);
+    }
+    return is_ready;
 }
 
 static void spin_briefly_until(const _Atomic unsigned *counter, unsigned value) {
-    const int64_t deadline = now() + SPIN_NANOSECONDS;
-    while (*counter != value && now() < deadline)
-        sched_yield();
+    const double deadline = seconds_now() + spin_seconds;
+    while (*counter != value && seconds_now() < deadline)
+        thread_yield();
 }
 
 // Claims shrink as a share runs out, so that the threads end together.
@@ -94,68 +91,54 @@ static bool needs_help(const job *job) {
     return job && job->joined < job->workers && !job->all_claimed;
 }
 
-static void *run_helper(void *unused) {
+_Noreturn static thread_result run_helper(void *unused) {
     for (;;) {
-        pthread_mutex_lock(&pool.lock);
+        mutex_lock(&pool.lock);
         while (!needs_help(pool.open_job))
-            pthread_cond_wait(&pool.job_posted, &pool.lock);
+            condition_wait(&pool.job_posted, &pool.lock);
         job *job = pool.open_job;
         const int worker = job->joined++;
         job->helping++;
-        pthread_mutex_unlock(&pool.lock);
+        mutex_unlock(&pool.lock);
 
-        fesetenv(&job->environment);
+        float_modes_set(&job->modes);
         work_on(job, worker);
 
         const unsigned next_job = pool.jobs_posted + 1;
         if (--job->helping == 0) { // the job may be gone from here on
-            pthread_mutex_lock(&pool.lock);
-            pthread_cond_broadcast(&pool.helper_left);
-            pthread_mutex_unlock(&pool.lock);
+            mutex_lock(&pool.lock);
+            condition_wake_all(&pool.helper_left);
+            mutex_unlock(&pool.lock);
         }
         spin_briefly_until(&pool.jobs_posted, next_job);
     }
-    return unused;
-}
-
-// Helpers block every signal, so that Ctrl-C reaches a thread that Python knows.
-static void start_helpers(int wanted) {
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    pthread_t thread;
-    while (pool.helpers < wanted && pthread_create(&thread, NULL, run_helper, NULL) == 0) {
-        pthread_detach(thread);
-        pool.helpers++;
-    }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
 static bool post(job *job) {
-    fegetenv(&job->environment);
-    pthread_mutex_lock(&pool.lock);
+    float_modes_get(&job->modes);
+    mutex_lock(&pool.lock);
     const bool idle = !pool.open_job;
     if (idle) {
         pool.open_job = job;
-        if (pool.helpers < job->workers - 1)
-            start_helpers(job->workers - 1);
+        while (pool.helpers < job->workers - 1 && thread_start(run_helper))
+            pool.helpers++;
     }
-    pthread_mutex_unlock(&pool.lock);
+    mutex_unlock(&pool.lock);
     if (idle) {
         pool.jobs_posted++;
         for (int helper = 1; helper < job->workers; helper++)
-            pthread_cond_signal(&pool.job_posted);
+            condition_wake_one(&pool.job_posted);
     }
     return idle;
 }
 
 static void finish(job *job) {
     spin_briefly_until(&job->helping, 0);
-    pthread_mutex_lock(&pool.lock);
+    mutex_lock(&pool.lock);
     pool.open_job = NULL;
     while (job->helping > 0)
-        pthread_cond_wait(&pool.helper_left, &pool.lock);
-    pthread_mutex_unlock(&pool.lock);
+        condition_wait(&pool.helper_left, &pool.lock);
+    mutex_unlock(&pool.lock);
 }
 
 void parallel_for(int workers, isize count, parallel_body *body, const void *context) {
@@ -170,7 +153,8 @@ void parallel_for(int workers, isize count, parallel_body *body, const void *con
         shares[i].least_claim = imax(count / 64 / job.workers, 1);
     }
     if (job.workers > 1 && post(&job)) {
-        wide_loops += job.workers >= WIDE_LOOP;
+        if (job.workers >= WIDE_LOOP)
+            wide_loops++;
         work_on(&job, 0);
         finish(&job);
     } else if (count > 0) {
@@ -178,8 +162,13 @@ void parallel_for(int workers, isize count, parallel_body *body, const void *con
     }
 }
 
+static int own_cap(void) {
+    const intptr_t cap = (intptr_t)thread_slot_get(thread_cap);
+    return cap ? (int)cap : MAX_THREADS;
+}
+
 int parallel_most_workers(void) {
-    return (int)imin(thread_limit, thread_cap);
+    return (int)imin(thread_limit, own_cap());
 }
 
 int parallel_workers(double nanoseconds) {
@@ -197,8 +186,9 @@ void parallel_set_threads(int threads) {
 }
 
 int parallel_set_cap(int threads) {
-    const int previous = thread_cap;
-    thread_cap = (int)iclamp(threads, 1, MAX_THREADS);
+    const int previous = own_cap();
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a slot holds a pointer
+    thread_slot_set(thread_cap, (void *)iclamp(threads, 1, MAX_THREADS));
     return previous;
 }
 
@@ -207,7 +197,5 @@ isize parallel_set_grain(isize nanoseconds) {
 }
 
 isize parallel_read_wide_loops(void) {
-    const isize count = wide_loops;
-    wide_loops = 0;
-    return count;
+    return atomic_exchange(&wide_loops, 0);
 }

@@ -9,6 +9,9 @@ enum { MAX_THREADS = 1024 };
 // Results must not depend on where the ranges are cut: that varies from call to call.
 typedef void parallel_body(const void *context, range items, int worker);
 
+// Must succeed before any of the others is called.
+bool parallel_init(void);
+
 // How many threads repay waking for a job that takes one thread about this long.
 int parallel_workers(double nanoseconds);
 int parallel_most_workers(void);
@@ -30,7 +33,6 @@ int parallel_set_cap(int threads);
 // Returns the previous value.
 isize parallel_set_grain(isize nanoseconds);
 
-// For tests: how many of this thread's loops, since the previous reading, had work for WIDE_LOOP
-// threads.
+// For tests: how many loops, since the previous reading, had work for WIDE_LOOP threads.
 enum { WIDE_LOOP = 64 };
 isize parallel_read_wide_loops(void);

@@ -1,6 +1,9 @@
 """`python -m opsc.mmcv`, a late or failed install(), and SyncBatchNorm in a process group."""
 
+import ctypes
 import os
+import subprocess
+import sys
 import venv
 from pathlib import Path
 
@@ -68,7 +71,7 @@ def test_the_command_keeps_pythons_options_and_the_users_sitecustomize(python, t
     (tmp_path / "script.py").write_text(
         "import sitecustomize; print(sitecustomize.OWNER, __debug__)"
     )
-    path = f"site:{Path(opsc.__file__).parents[1]}"
+    path = f"site{os.pathsep}{Path(opsc.__file__).parents[1]}"
     for options in ("-O -m opsc.mmcv", "-Om opsc.mmcv", "-W ignore -Omopsc.mmcv", "-O -mopsc.mmcv"):
         assert python(*options.split(), "-m", "script", PYTHONPATH=path) == "the user False\n"
 
@@ -82,15 +85,16 @@ def test_the_command_runs_a_console_script_by_name(python, tmp_path):
 
 def test_the_command_leaves_an_interpreter_without_opsc_alone(python, tmp_path):
     """`OPSC_TEST_OLD_PYTHON` may name one that is too old for opsc."""
-    venv.create(tmp_path / "other", symlinks=True)
+    venv.create(tmp_path / "other", symlinks=os.name != "nt")
+    bare = str(next(tmp_path.glob("other/*/python.exe" if os.name == "nt" else "other/bin/python")))
     for name in ("mmcv", "torch", "sitecustomize"):
         (tmp_path / f"site/{name}").mkdir(parents=True)
         (tmp_path / f"site/{name}/__init__.py").write_text(f"NAME = '{name}'")
     inner = "import mmcv, sitecustomize; print(mmcv.NAME, sitecustomize.NAME)"
-    for other in filter(None, ["other/bin/python", os.environ.get("OPSC_TEST_OLD_PYTHON")]):
+    for other in filter(None, [bare, os.environ.get("OPSC_TEST_OLD_PYTHON")]):
         script = f"""
 import os, subprocess
-os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].split(":")[0] + ":site"
+os.environ["PYTHONPATH"] = os.environ["PYTHONPATH"].split(os.pathsep)[0] + os.pathsep + "site"
 subprocess.run([{other!r}, "-c", {inner!r}], stderr=subprocess.STDOUT)"""
         assert python("-m", "opsc.mmcv", "-c", script) == "mmcv sitecustomize\n"
 
@@ -147,6 +151,16 @@ def test_the_command_fails_as_its_script_does(python):
     assert python("-m", "opsc.mmcv", fails=True).startswith("usage: python -m opsc.mmcv SCRIPT")
 
 
+@pytest.mark.parametrize("status", [0, 7, *[0xC0000005] * (os.name == "nt")])
+def test_the_command_passes_on_awkward_arguments_and_the_status(status):
+    words = ["a b", 'say "hi"', "C:\\folder\\", "", "%PATH% $HOME *", "caf\xe9 \u70b9"]
+    code = f"import sys; print(ascii(sys.argv[1:])); sys.exit({ctypes.c_int32(status).value})"
+    command = [sys.executable, "-m", "opsc.mmcv", "-c", code, *words]
+    result = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (status, ascii(words) + "\n")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks, and names Linux's loopback")
 def test_sync_batch_norm_in_two_processes_equals_one_whole_batch(python, tmp_path):
     (tmp_path / "script.py").write_text(IN_A_GROUP)
     printed = python("-m", "opsc.mmcv", "script.py", tmp_path / "group", GLOO_SOCKET_IFNAME="lo")

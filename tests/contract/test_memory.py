@@ -34,13 +34,20 @@ def intercepted(handler):
         yield
 
 
+def forbid(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        assert ctypes.windll.kernel32.VirtualProtect(*page, 1, ctypes.byref(ctypes.c_ulong()))
+    else:
+        assert ctypes.CDLL(None).mprotect(*page, 0) == 0
+
+
 def beside_guard_page(array, at_end):
     """A copy with the same axis order, next to a page that faults when touched."""
     pages = -(-array.nbytes // mmap.PAGESIZE)
     memory = np.frombuffer(mmap.mmap(-1, (pages + 2) * mmap.PAGESIZE), np.uint8)
     for page in (0, pages + 1):
-        address = ctypes.c_void_p(memory.ctypes.data + page * mmap.PAGESIZE)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+        forbid(memory.ctypes.data + page * mmap.PAGESIZE)
     start = (pages + 1) * mmap.PAGESIZE - array.nbytes if at_end else mmap.PAGESIZE
     copy = np.ndarray(array.shape, array.dtype, memory, start, np.empty_like(array).strides)
     copy[...] = array

@@ -42,6 +42,8 @@ static void *call_repeatedly(void *failures) {
 }
 
 int main(void) {
+    if (!parallel_init())
+        return 2;
     pthread_t callers[CALLERS];
     int failures[CALLERS] = {0}, total = 0;
     for (int i = 0; i < CALLERS; i++)

@@ -1,6 +1,5 @@
 """`python -m opsc doctor`, on made-up installations."""
 
-import shlex
 import subprocess
 import sys
 
@@ -77,7 +76,7 @@ def test_its_edits_mend_mmrotate(examine):
     commands = examine(WORKING | {"mmrotate": ("1.0.0rc1", MMROTATE)})[1]
     assert len(commands) == 2
     for command in commands:
-        subprocess.run(shlex.split(command), check=True)
+        subprocess.run(command, shell=True, check=True)
     assert not examine({})[1]
 
 

@@ -48,7 +48,7 @@ def parameters_of(signature):
 def test_public_signatures_are_pinned(module):
     """public_api.txt has every signature that was ever released. Lines are only ever added."""
     pinned = {}
-    for line in (ROOT / "tests/public_api.txt").read_text().splitlines():
+    for line in (ROOT / "tests/public_api.txt").read_text("utf-8").splitlines():
         path, bracket, rest = line.partition("(")
         if path.rpartition(".")[0] == module.__name__:
             pinned.setdefault(path.rpartition(".")[2], []).append(parameters_of(bracket + rest))
@@ -88,7 +88,7 @@ def test_docstring_examples(module):
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name
 )
 def test_python_in_the_docs_runs(page, python):
-    text = page.read_text()
+    text = page.read_text("utf-8")
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists()
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
@@ -133,5 +133,7 @@ def test_a_missing_framework_names_the_extra(extra, python):
 
 @pytest.mark.native
 def test_unbuilt_source_says_what_to_do(python, tmp_path):
-    shutil.copytree(ROOT / "opsc", tmp_path / "opsc", ignore=shutil.ignore_patterns("*.so"))
+    shutil.copytree(
+        ROOT / "opsc", tmp_path / "opsc", ignore=shutil.ignore_patterns("*.so", "*.pyd")
+    )
     assert "start Python in another folder" in python("-S", "-c", "import opsc", fails=True)

@@ -1,6 +1,7 @@
 """Threads, processes and settings."""
 
 import concurrent.futures
+import importlib
 import math
 import os
 import signal
@@ -9,12 +10,13 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from cases import assert_same_bits
 from records import ONE_EACH
 
 import opsc
-from opsc import _cpus
+from opsc import _cpus, _opsc
 
 pytestmark = pytest.mark.native
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -85,6 +87,44 @@ def test_idle_workers_sleep():
     assert len(states) >= 3 and set(states) == {"S"}
 
 
+def test_a_small_stack_is_enough():
+    """Windows gives a thread 1 MB, and macOS half of that."""
+    opsc.set_num_threads(1)
+    previous = threading.stack_size(256 << 10)
+    try:
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            assert_same_bits(pool.submit(run_all).result(), run_all())
+    finally:
+        threading.stack_size(previous)
+
+
+def test_a_threads_cap_is_its_own():
+    previous = _opsc.set_thread_cap(3)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        assert pool.submit(_opsc.set_thread_cap, 2).result() == 1024
+    assert _opsc.set_thread_cap(previous) == 3
+
+
+def test_spawned_workers_compute_the_same(python, tmp_path):
+    script = """
+import functools, multiprocessing
+if __name__ == "__main__":
+    call = functools.partial(opsc.correlation, max_displacement=4)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(np.array_equal(pool.apply(call, [image, image]), work()))
+"""
+    (tmp_path / "script.py").write_text(START_POOL + script)
+    assert python("script.py") == "True\n"
+
+
+def test_the_instruction_sets_are_those_that_numpy_finds():
+    umath = "numpy.core" if np.__version__ < "2" else "numpy._core"
+    has = importlib.import_module(f"{umath}._multiarray_umath").__cpu_features__
+    needs = {"baseline": [], "avx2": ["AVX2", "FMA3"], "avx512": ["AVX512_SKX"]}
+    expected = [name for name, features in needs.items() if all(map(has.get, features))]
+    assert list(opsc._runtime.INSTRUCTION_SETS) == expected
+
+
 def test_the_gil_is_released(python):
     # With this interval, the main thread runs again only if the kernel lets go of the GIL.
     script = """
@@ -139,10 +179,18 @@ print(opsc.get_num_threads(), "opsc" in apis)
         ({"PYTHON_CPU_COUNT": "7", "OMP_NUM_THREADS": "3"}, 3),
     ],
 )
-@linux_only
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no affinity")
 def test_default_thread_count(environment, threads, python):
-    script = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); import opsc;"
-    assert python("-c", script + "print(opsc.get_num_threads())", **environment) == f"{threads}\n"
+    script = """
+import ctypes, os
+if os.name == "nt":
+    assert ctypes.windll.kernel32.SetProcessAffinityMask(ctypes.c_void_p(-1), ctypes.c_size_t(1))
+else:
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+import opsc
+print(opsc.get_num_threads())
+"""
+    assert python("-c", script, **environment) == f"{threads}\n"
 
 
 V2 = "30 24 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw"
@@ -180,7 +228,7 @@ def test_a_containers_quota(groups, mounts, files, expected, tmp_path):
 @pytest.mark.parametrize(("quota", "threads"), [(0.2, 1), (2.5, 3), (99, 8), (math.inf, 8)])
 def test_a_quota_is_rounded_up(quota, threads, monkeypatch):
     monkeypatch.delenv("PYTHON_CPU_COUNT", raising=False)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(_cpus, "_count_by_affinity", lambda: 8)
     monkeypatch.setattr(_cpus, "quota", lambda: quota)
     assert _cpus.count_allowed() == threads
 

@@ -59,7 +59,8 @@ static status suppress_rotated(const nms_args *args, scratch *memory) {
     for (isize i = 0; i < count; i++) {
         const box *b = &set.boxes[i];
         sizes[i] = REAL_BITS == 32 ? sqrt(fabs(b->w * b->h)) : sqrt(fabs(b->w)) * sqrt(fabs(b->h));
-        if (!(b->w > 0 && b->h > 0 && isfinite(0 * b->x + 0 * b->y + 0 * b->w + 0 * b->h + b->cos)))
+        if (!(b->w > 0 && b->h > 0 &&
+              __builtin_isfinite(0 * b->x + 0 * b->y + 0 * b->w + 0 * b->h + b->cos)))
             set.bounds[i] = NO_BOUNDS;
     }
     return run_core(args,

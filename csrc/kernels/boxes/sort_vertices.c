@@ -20,7 +20,7 @@ static void add_if_new(polygon *p, double x, double y, int32_t index) {
     dvec_mask seen = {0};
     for (int i = 0; i < p->count; i += DLANES)
         seen |= (dvec_load(p->x + i) == x) & (dvec_load(p->y + i) == y);
-    if (dvec_bits(seen) || !isfinite(x) || !isfinite(y))
+    if (dvec_bits(seen) || !__builtin_isfinite(x) || !__builtin_isfinite(y))
         return;
     p->x[p->count] = x;
     p->y[p->count] = y;

@@ -148,8 +148,9 @@ static void sample_matrices(const void *context, range clouds, int worker) {
     real *remoteness = job->rows + worker * round_up(size, LEAF);
     for (isize cloud = clouds.begin; cloud < clouds.end; cloud++) {
         for (isize i = 0; i < round_up(size, LANES); i++)
-            remoteness[i] =
-                i < size && !isnan(*tensor_at(distances, cloud, i, i, 0)) ? -INFINITY : INFINITY;
+            remoteness[i] = i < size && !__builtin_isnan(*tensor_at(distances, cloud, i, i, 0))
+                                ? -INFINITY
+                                : INFINITY;
         int32_t *picks = (int32_t *)job->args->picks.data + cloud * count;
         picks[0] = first_least(remoteness, size, vec_splat(-INFINITY));
         for (isize pick = 1; pick < count; pick++) {

@@ -52,7 +52,7 @@ static span roi_span(const roi_pool_args *args, isize roi, int axis) {
               .by_offset = args->gamma * (end - start)};
     float narrow = ((float)second * (float)scale - (float)shift) -
                    ((float)first * (float)scale - (float)shift);
-    if (is_sampled && !args->aligned && isfinite(s.size)) {
+    if (is_sampled && !args->aligned && __builtin_isfinite(s.size)) {
         s = s.size < 1 ? (span){start, start + 1, 1, s.samples} : s;
         narrow = fmaxf(narrow, 1);
     }
@@ -263,7 +263,7 @@ static range write_lists(const table_job *job, isize roi, int axis, range room) 
         UNROLL
         for (int mover = 0; mover < 2; mover++)
             w.slopes[mover] = table->slopes[mover] ? table->slopes[mover] + first : NULL;
-        const bool is_finite = isfinite(s.high - s.low) && isfinite(s.size);
+        const bool is_finite = __builtin_isfinite(s.high - s.low) && __builtin_isfinite(s.size);
         if (is_finite && s.samples > 0)
             write_taps(args, &w, s, axis, i);
         lists[i] = (tap_list){first, (int32_t)imin(w.count, w.room), is_finite};

@@ -74,7 +74,7 @@ static void read_runs(const void *context, const block_task *task, int worker) {
         const run r = run_at(&job->grid, BATCH, item);
         for (isize i = 0; i < r.count; i++) {
             const place *places = job->places + (r.first + i) * args->points;
-            if (isnan(places->x))
+            if (__builtin_isnan(places->x))
                 fill_with_nan(results[i]);
             else
                 KERNEL(sum_samples)(&task->pixels, &args->input, places, args->points, 1,

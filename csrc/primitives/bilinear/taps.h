@@ -141,5 +141,6 @@ INLINE clamped_sample clamp_sample(double coordinate, isize size) {
 // it, which decides for float32 RoIs. A side of 28 that they hold as 28.0000004 then has 4 in each
 // of 7 bins, as in mmcv and torchvision, and not 5.
 INLINE double adaptive_samples(double side, float narrow, isize bins, bool in_float32) {
-    return in_float32 && isfinite(narrow) ? ceilf(narrow / (float)bins) : ceil(side / (double)bins);
+    return in_float32 && __builtin_isfinite(narrow) ? ceilf(narrow / (float)bins)
+                                                    : ceil(side / (double)bins);
 }

@@ -17,7 +17,7 @@ bounds_tree KERNEL(reserve_trees)(isize capacity, isize trees, scratch *memory) 
 void KERNEL(build_tree)(bounds_tree *tree, const bounds *all, isize count) {
     isize entries = 0;
     for (isize i = 0; i < count; i++)
-        if (!isnan(all[i].low[0]))
+        if (!__builtin_isnan(all[i].low[0]))
             tree->items[entries++].index = (int32_t)i;
     KERNEL(build_tree_of_items)(tree, all, entries);
 }
@@ -27,7 +27,7 @@ void KERNEL(build_tree_of_items)(bounds_tree *tree, const bounds *all, isize ent
         item->at[2] = 0;
         for (int axis = 0; axis < 2; axis++) {
             const real centre = all[item->index].low[axis] / 2 + all[item->index].high[axis] / 2;
-            item->at[axis] = isfinite(centre) ? centre : 0;
+            item->at[axis] = __builtin_isfinite(centre) ? centre : 0;
         }
     }
     KERNEL(kd_order)(tree->items, tree->items + entries, entries, FAN);

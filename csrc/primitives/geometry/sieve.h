@@ -38,7 +38,7 @@ INLINE void build_sieve(sieve *s, const cuboid *members, isize count) {
         s->origin[axis] = low;
         s->scale[axis] = SIEVE_BINS / (high - low);
         for (isize i = 0; i < count; i++) {
-            const uint64_t bit = (uint64_t)!isnan(members[i].low[axis]) << i % 64;
+            const uint64_t bit = (uint64_t)!__builtin_isnan(members[i].low[axis]) << i % 64;
             s->begun[axis][sieve_bin(s, axis, members[i].low[axis])][i / 64] |= bit;
             s->unfinished[axis][sieve_bin(s, axis, members[i].high[axis])][i / 64] |= bit;
         }

@@ -200,7 +200,7 @@ static void sift_later(const void *context, range live, int worker) {
 static void suppress_by_sieve(wave_job *job) {
     isize live_count = 0;
     for (isize i = job->settled; i < job->group.end; i++)
-        if (!isnan(job->rivals.bounds[i].low[0]))
+        if (!__builtin_isnan(job->rivals.bounds[i].low[0]))
             job->live[live_count++] = (int32_t)i;
     *job->sifts = 0;
     while (job->settled < job->group.end &&
@@ -226,7 +226,7 @@ static void search_tree(const void *context, range survivors, int worker) {
     queue.count = 0;
     for (isize i = survivors.begin; i < survivors.end; i++) {
         const isize survivor = job->survivors[i];
-        if (isnan(job->rivals.bounds[survivor].low[0]))
+        if (__builtin_isnan(job->rivals.bounds[survivor].low[0]))
             continue;
         rival_search search;
         begin_rivals(&search, job->index, survivor - job->group.begin);

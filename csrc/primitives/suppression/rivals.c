@@ -27,7 +27,7 @@ static void choose_classes(rival_index *index, const bounds *all, const double *
                            isize count) {
     int64_t least = INT64_MAX, most = 0;
     for (isize i = 0; i < count; i++) {
-        if (!isnan(all[i].low[0])) {
+        if (!__builtin_isnan(all[i].low[0])) {
             least = imin(least, rank_of(sizes[i]));
             most = imax(most, rank_of(sizes[i]));
         }
@@ -106,10 +106,10 @@ void KERNEL(index_rivals)(rival_index *index, const rivalry *rivals, range group
     }
     isize starts[MOST_SIZE_CLASSES + 1] = {0}, members[MOST_SIZE_CLASSES] = {0};
     for (isize i = 0; i < count; i++)
-        starts[class_of(index, sizes[i])] += !isnan(all[i].low[0]);
+        starts[class_of(index, sizes[i])] += !__builtin_isnan(all[i].low[0]);
     counts_to_starts(starts, index->classes);
     for (isize i = 0; i < count; i++) {
-        if (isnan(all[i].low[0]))
+        if (__builtin_isnan(all[i].low[0]))
             continue;
         const isize class = class_of(index, sizes[i]);
         const outline o = rivals->outline_of(rivals->shapes, group.begin + i);

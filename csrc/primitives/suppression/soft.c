@@ -68,7 +68,7 @@ static void decay_group(const void *context, range group, workspace *w) {
     while (nodes[1].score > -INFINITY) {
         const isize best = nodes[1].index;
         enter_score(nodes, best + job->to_leaf, -INFINITY);
-        if (isnan(job->rivals.bounds[best].low[0]))
+        if (__builtin_isnan(job->rivals.bounds[best].low[0]))
             continue;
         rival_search search;
         begin_rivals(&search, &w->index, best - group.begin);

@@ -27,7 +27,7 @@ def _with_ties_by_index(order: Array, values: Array) -> Array:
     is_new = ordered[1:] != ordered[:-1]
     if np.count_nonzero(is_new) == len(is_new):
         return order
-    base = np.concatenate([[0], is_new.cumsum()]) * len(order)
+    base = np.concatenate([[0], is_new.cumsum(dtype=np.int64)]) * len(order)
     return np.sort(base + order) - base
 
 

@@ -34,7 +34,7 @@ def _pulls(grad: Array, points: Array, others: Array, matches: Array) -> Array:
     """The gradient of each point's own squared distance, as (B, N, D)."""
     if others.shape[1] == 0:
         return np.zeros(points.shape, points.dtype)
-    rows = matches + others.shape[1] * np.arange(len(others))[:, None]
+    rows = matches + others.shape[1] * np.arange(len(others), dtype=np.int64)[:, None]
     matched = others.reshape(-1, others.shape[2]).take(rows, 0, mode="clip")
     return np.where(matches[..., None] < 0, 0, 2 * grad[..., None] * (points - matched))
 

@@ -50,8 +50,8 @@ class Hits(NamedTuple):
     @classmethod
     def from_rows(cls, cells: Array, rows: Array, used: Array) -> Hits:
         """Voxel ``k`` holds ``rows[k][used[k]]``."""
-        starts = np.concatenate([[0], np.cumsum(used.sum(1))])
-        return cls(cells, starts.astype(np.int64), rows[used].astype(np.int64))
+        starts = np.concatenate([[0], used.sum(1).cumsum(dtype=np.int64)])
+        return cls(cells, starts, rows[used].astype(np.int64))
 
     def packed(self) -> Hits:
         """The same hits, with the occupied voxels numbered from 0."""

@@ -87,8 +87,8 @@ class RoipointPool3d(Operator):
         (grad,), (_, features, boxes), (indices,) = grads, inputs, saved
         batch, count, channels = features.shape
         slots = np.flatnonzero(indices >= 0)
-        sources = (indices + count * np.arange(batch)[:, None, None]).ravel()[slots]
-        hits = Hits(slots, np.arange(len(slots) + 1), sources)
+        sources = (indices + count * np.arange(batch, dtype=np.int64)[:, None, None]).ravel()[slots]
+        hits = Hits(slots, np.arange(len(slots) + 1, dtype=np.int64), sources)
         by_box = grad[..., 3:].reshape(batch * boxes.shape[1], self.samples, channels)
         return [None, hits.gradient(by_box, batch * count).reshape(features.shape), None]
 

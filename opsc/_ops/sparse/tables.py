@@ -128,7 +128,11 @@ class SparseNeighbours(Operator):
         with checked_sites(coords, self.spatial_shape) as given:
             sites, table = _opsc.reach_sites(given, *axes, self.transposed)
         sites = sites.reshape(-1, coords.shape[1])
-        return sites, table.reshape(math.prod(kernel), len(sites)), np.array(self.output_shape)
+        return (
+            sites,
+            table.reshape(math.prod(kernel), len(sites)),
+            np.array(self.output_shape, np.int64),
+        )
 
 
 def inverse_of(table: Array, inputs: int) -> Array:

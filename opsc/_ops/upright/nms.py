@@ -133,7 +133,7 @@ class SoftNms(Operator):
         return keep[:count], left[:count].astype(scores.dtype)
 
     def _decayed(self, boxes: Array, scores: Array, labels: Array | None) -> Array:
-        order, starts_group = group_by_label(np.arange(len(scores)), labels)
+        order, starts_group = group_by_label(np.arange(len(scores), dtype=np.int64), labels)
         in_order, decayed = scores[order].astype(np.float64), np.empty(len(scores))
         _opsc.soft_nms(
             boxes,
