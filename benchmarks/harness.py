@@ -82,7 +82,7 @@ class Result:
         return [self.workload, f"{1e3 * self.ours:.3g}", rival.name, ratio, verdict]
 
 
-def _turn(run: Run) -> float:
+def median_time(run: Run) -> float:
     """The median time of one call, allocation and release of the result included."""
     times: list[float] = []
     end = time.perf_counter() + TURN_SECONDS
@@ -108,9 +108,9 @@ def measure(workload: Workload, skip: Callable[[str], None]) -> Iterator[Result]
     for _ in range(ROUNDS if sides else 0):
         for rival, run, turns in sides:
             if not turns or turns[0] < SLOW_SECONDS:
-                turns.append(_turn(run))
+                turns.append(median_time(run))
                 time.sleep(SETTLE_SECONDS * rival.spins)
-        ours.append(_turn(workload.run))
+        ours.append(median_time(workload.run))
     for rival, _, turns in sides:
         yield Result(workload.name, rival, min(ours), min(turns) * rival.share)
 

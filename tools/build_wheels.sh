@@ -10,28 +10,27 @@ shift
 [ $# -gt 0 ] || set -- linux_x86_64 linux_aarch64 windows macos_arm64 macos_x86_64
 ZIGLANG=$(grep -o 'ziglang==[0-9.]*' "$root/pyproject.toml")
 
-conda() { micromamba create -q -y -c conda-forge -p "$@" >/dev/null; }
+conda() { micromamba create -q -y -c conda-forge -p "$PWD/$1" "${@:2}" >/dev/null; }
 
-# Builds into dist/ with the headers of Python and NumPy for the platform that conda and uv name so.
+# Builds into dist/ with the headers of Python and NumPy for a platform, as conda, uv and
+# setuptools name it.
 cross_build() {
     conda target --platform "$1" --no-deps python=3.11
-    uv pip install -q --target target --only-binary :all: --python-version 3.11 \
+    uv pip install -q --python python --target target --only-binary :all: --python-version 3.11 \
         --python-platform "$2" numpy
     CFLAGS="-Itarget/include/python3.11 -isystem target/numpy/_core/include ${CFLAGS:-}" \
-        python -m build -w -n >/dev/null
+        _PYTHON_HOST_PLATFORM=$3 python -m build -q -w -n >/dev/null
 }
 
 # An old sysroot reaches glibc 2.17 with gcc's code, and with glibc's own memcpy and libm.
 for_linux() {
     conda gcc "gcc_impl_$2=14" "sysroot_$2=2.17"
-    export CC=$PWD/gcc/bin/$1-conda-linux-gnu-gcc _PYTHON_HOST_PLATFORM=linux-$1
-    LDSHARED="$CC -shared -s" cross_build "$2" "$1-manylinux_2_28"
-    wheel unpack dist/*.whl -d unpacked >/dev/null
-    patchelf --remove-rpath unpacked/*/opsc/*.so # this gcc adds its own folder
-    wheel pack unpacked/* -d unpacked >/dev/null
-    rm dist/*.whl
-    auditwheel repair -w dist unpacked/*.whl 2>/dev/null
-    ls dist/*manylinux_2_17_$1*.whl >/dev/null
+    rm gcc/lib/gcc/*/*/specs # which writes this folder into the module as an RPATH
+    export CC=$PWD/gcc/bin/$1-conda-linux-gnu-gcc
+    LDSHARED="$CC -shared -s" cross_build "$2" "$1-manylinux_2_28" "linux-$1"
+    mv dist untagged
+    auditwheel repair -w dist untagged/*.whl 2>/dev/null
+    ls dist/*manylinux_2_17_"$1"*.whl >/dev/null
 }
 
 # Under Wine, so that the wheel comes from the very steps of a source install there.
@@ -43,31 +42,37 @@ for_windows() {
 
 # zig has the headers and the list of symbols of macOS's own library, so Apple's SDK is not needed.
 for_macos() {
-    local cpu=${1/arm64/aarch64} module=unpacked/*/opsc/*.so
+    local cpu=${1/arm64/aarch64}
     pip install -q "$ZIGLANG"
-    apt-get install -y -qq --no-install-recommends llvm >/dev/null
-    export CC="$(python -c 'import ziglang as z; print(z.__path__[0])')/zig cc -target $cpu-macos.11.0"
-    export _PYTHON_HOST_PLATFORM=macosx-11.0-$1 ZIG_GLOBAL_CACHE_DIR=$work/zig
+    export CC="python-zig cc -target $cpu-macos.11.0" ZIG_GLOBAL_CACHE_DIR=$work/zig
     LDSHARED="$CC -shared -s -undefined dynamic_lookup -Wl,-install_name,_opsc.abi3.so" \
-        cross_build "$2" "$cpu-apple-darwin"
+        cross_build "$2" "$cpu-apple-darwin" "macosx-11.0-$1"
+    check_mach_o "$1"
+}
 
+# All that can be known without running it.
+check_mach_o() {
+    apt-get install -y -qq --no-install-recommends llvm >/dev/null
     wheel unpack dist/*.whl -d unpacked >/dev/null
-    llvm-objdump --macho --private-headers $module >headers
-    llvm-nm -m $module >symbols
+    llvm-objdump --macho --private-headers --exports-trie unpacked/*/opsc/*.so >headers
     grep -qi "MH_MAGIC_64 *$1 " headers
     grep -q "minos 11.0$" headers
     [ "$1" != arm64 ] || grep -q LC_CODE_SIGNATURE headers
-    grep -q "__text) external _PyInit__opsc$" symbols
-    grep -q "undefined.* _memcpy (from libSystem)" symbols
-    grep -q "undefined.* _exp (from libSystem)" symbols
-    grep undefined symbols | (! grep -vE '\(from libSystem\)| __?Py\w+ \(dynamically looked up\)')
+    grep -q " _PyInit__opsc$" headers
+    llvm-objdump --macho --bind --lazy-bind unpacked/*/opsc/*.so |
+        awk '/^__DATA/ { print $(NF - 1), $NF }' >imports
+    grep -q "^libSystem _memcpy$" imports
+    grep -q "^libSystem _exp$" imports
+    (! grep -vE '^(libSystem |flat-namespace __?Py)' imports)
 }
 
 check() {
     abi3audit --strict "$1"
     wheel unpack "$1" -d checked >/dev/null
     ls checked/*/opsc/{py.typed,_opsc.pyi,_stubs/torch.pyi,_startup/sitecustomize.py} >/dev/null
-    (! grep -rlF -e "$(basename "$work")" -e "$root" -e "$(python -c 'import sys; print(sys.base_prefix)')/" checked)
+    python -c 'import sys; print(sys.base_prefix + "/include")' >paths
+    printf '%s\n' "$root/" "$(basename "$work")" >>paths
+    (! grep -rlFf paths checked)
     [ "$(stat -c %s "$1")" -lt 2500000 ]
 }
 
@@ -76,7 +81,7 @@ apt-get install -y -qq python3-venv >/dev/null
 python3 -m venv "$work/tools"
 source "$work/tools/bin/activate"
 pip install -q -U abi3audit auditwheel build numpy patchelf setuptools uv wheel
-python -m build -s -n -o "$work" "$root" >/dev/null
+python -m build -q -s -n -o "$work" "$root" >/dev/null
 cp "$work"/opsc-*.tar.gz "$folder"
 
 for target in "$@"; do (

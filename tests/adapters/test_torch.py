@@ -284,6 +284,18 @@ def test_data_loader_workers_use_one_thread():
         assert torch.equal(iou, wanted) and threads == 1
 
 
+def test_helper_threads_flush_denormals_when_the_caller_does():
+    tiny, ones = torch.full((1, 8, 96, 96), 1e-40), torch.ones(1, 8, 96, 96)
+    opsc.set_num_threads(4)
+    try:
+        for flushes in [False, True] * 10:
+            torch.set_flush_denormal(flushes)
+            zeros = opsc.torch.correlation(tiny, ones).view(torch.int32) == 0
+            assert zeros.all() if flushes else not zeros.any()
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def test_clear_errors():
     iou, box = opsc.torch.diff_iou_rotated_2d, torch.ones(5, requires_grad=True)
     with pytest.raises(ValueError, match="box2 must be on the CPU, got a tensor on meta"):
