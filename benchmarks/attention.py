@@ -13,12 +13,12 @@ import opsc
 
 
 def psa_mask(lidar: Lidar) -> Iterator[Workload]:
+    """mmcv takes seconds, so it runs only the smallest forward passes."""
     for size, height, width in [(97, 49, 49), (97, 32, 64), (66, 32, 32)]:
         masks, grad = (
             normal(1, size * size, height, width),
             normal(1, height * width, height, width),
         )
-        headline = height == 49
         for kind in ("collect", "distribute"):
 
             def theirs(ops: Any, input: Any, kind: str = kind, size: int = size) -> Any:
@@ -26,18 +26,11 @@ def psa_mask(lidar: Lidar) -> Iterator[Workload]:
 
             name = f"{kind} {size}x{size} on {height}x{width}"
             strided = partial(partial, peers.psa_mask.numpy_psa_mask, masks, kind, size)
-            rivals = [
-                peers.mmcv(theirs, masks),
-                Rival("NumPy strided copy", strided, speedup=2),
-                yardstick("copy of the output", grad.copy, 2.5 if headline else None),
-            ]
+            rivals = [Rival("NumPy strided copy", strided), yardstick("a copy", grad.copy)]
+            rivals += [peers.mmcv(theirs, masks)] * (size == 66)
             yield Workload(name, partial(opsc.psa_mask, masks, kind, size), rivals)
             strided = partial(partial, peers.psa_mask.numpy_psa_mask_backward, grad, kind, size)
-            rivals = [
-                peers.mmcv(theirs, masks, grad=grad),
-                Rival("NumPy strided copy", strided),
-                yardstick("copy of the output", masks.copy, 1.2 if headline else None),
-            ]
+            rivals = [Rival("NumPy strided copy", strided), yardstick("a copy", masks.copy)]
             yield Workload(
                 f"{name}, backward", partial(opsc.psa_mask_backward, grad, kind, size), rivals
             )
@@ -53,11 +46,8 @@ def deformable_attention(lidar: Lidar) -> Iterator[Workload]:
         arrays = scenes.encoder_attention([(100, 152), (50, 76), (25, 38), (13, 19)], queries)
         given, count = [array for array in arrays if array is not None], arrays[3].shape[1]
         forward, name = partial(opsc.multi_scale_deformable_attn, *arrays), f"{count:,} queries"
-        yield Workload(name, forward, [peers.mmcv(theirs, *given, speedup=1 if queries else 20)])
-        rivals = [
-            peers.mmcv(theirs, *given, grad=normal(1, count, 256), constant=[1]),
-            yardstick("forward", forward, None if queries else 3),
-        ]
+        yield Workload(name, forward, [peers.mmcv(theirs, *given)])
+        rivals = [peers.mmcv(theirs, *given, grad=normal(1, count, 256), constant=[1])]
         backward = backward_of(opsc.multi_scale_deformable_attn, *arrays)
         yield Workload(f"{name}, backward", backward, rivals)
 

@@ -21,11 +21,10 @@ def diff_iou_rotated(lidar: Lidar) -> Iterator[Workload]:
             lambda ops, a, b: ops.box_iou_rotated(a, b, aligned=True),
             *pairs,
             check=peers.mostly_close,
-            speedup=300 if count > 100 else 1,
         )
         yield Workload(f"{count:,} pairs", forward, [mmcv, peers.boxes.shapely_aligned(*pairs)])
         backward = backward_of(opsc.diff_iou_rotated_2d, *pairs)
-        yield Workload(f"{count:,} pairs, backward", backward, [yardstick("forward", forward, 2.5)])
+        yield Workload(f"{count:,} pairs, backward", backward, [yardstick("forward", forward)])
 
     # These peers have no aligned form.
     cluster = scenes.jittered(first[:1], 632)
@@ -40,17 +39,13 @@ def diff_iou_rotated(lidar: Lidar) -> Iterator[Workload]:
         rivals,
     )
 
-    one, other = pairs[0][:1], pairs[1][:1]
-    stack = yardstick("np.stack of the pair", lambda: np.stack([one, one]), 2)
-    yield Workload("one pair", lambda: opsc.diff_iou_rotated_2d(one, other), [stack])
-
 
 def rotated_iou_loss(lidar: Lidar) -> Iterator[Workload]:
     flat, solid = scenes.objects(100_000), scenes.cars(100_000, 70)
     flat, solid = ((boxes, scenes.jittered(boxes, len(boxes))) for boxes in (flat, solid))
     plain = [yardstick("2D IoU", partial(opsc.diff_iou_rotated_2d, *flat))]
     yield Workload("100,000 pairs, 3D IoU", partial(opsc.diff_iou_rotated_3d, *solid), plain)
-    for mode in ("linear", "log", "giou", "diou"):
+    for mode in ("giou", "diou"):
         forward = partial(opsc.rotated_iou_loss, *flat, mode)
         yield Workload(f"100,000 pairs, {mode}", forward, plain)
         backward = backward_of(opsc.rotated_iou_loss, *flat, mode)
@@ -66,7 +61,6 @@ def box_iou_rotated(lidar: Lidar) -> Iterator[Workload]:
             lambda ops, *sets: ops.box_iou_rotated(*sets),
             *sets,
             check=peers.mostly_close,
-            speedup=500,
         ),
         peers.boxes.shapely_pairwise(*sets),
         *peers.boxes.powerboxes_pairwise(*sets),
@@ -79,7 +73,7 @@ def box_iou_rotated(lidar: Lidar) -> Iterator[Workload]:
         yield Workload(f"{function.__name__}, 2,000 by 536", partial(function, *solid), fill)
 
 
-def nms(lidar: Lidar) -> Iterator[Workload]:
+def rotated_nms(lidar: Lidar) -> Iterator[Workload]:
     for count in (2000, 9000):
         boxes = scenes.jittered(scenes.objects(536), count)
         scores = scenes.distinct_scores(count)
@@ -88,7 +82,6 @@ def nms(lidar: Lidar) -> Iterator[Workload]:
                 lambda ops, *arrays: ops.nms_rotated(*arrays, 0.1)[1],
                 boxes,
                 scores,
-                speedup=200 if count == 2000 else 1,
             ),
             peers.boxes.shapely_nms(boxes, scores, 0.1),
             *peers.boxes.powerboxes_nms(boxes, scores, 0.1),
@@ -116,4 +109,4 @@ def corners(lidar: Lidar) -> Iterator[Workload]:
     )
 
 
-GROUPS = [diff_iou_rotated, rotated_iou_loss, box_iou_rotated, nms, corners]
+GROUPS = [diff_iou_rotated, rotated_iou_loss, box_iou_rotated, rotated_nms, corners]

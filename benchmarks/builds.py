@@ -4,8 +4,8 @@ import argparse
 import json
 import subprocess
 
+from families import GROUPS
 from harness import median_time
-from run import GROUPS
 from scenes import Lidar
 
 import opsc

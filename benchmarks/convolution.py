@@ -14,12 +14,12 @@ from scenes import Floats, Lidar, normal
 import opsc
 
 
-def _plain(input: Floats, weight: Floats, groups: int = 1, slowdown: float | None = None) -> Rival:
+def _plain(input: Floats, weight: Floats, groups: int = 1) -> Rival:
     def convolve(torch: Any, *tensors: Any) -> Any:
         return torch.nn.functional.conv2d(*tensors, padding=1, groups=groups)
 
     rival = peers.pytorch("PyTorch's plain conv2d", convolve, input, weight, check=None)
-    return replace(rival, speedup=None, slowdown=slowdown)
+    return replace(rival, is_peer=False)
 
 
 def deform_conv2d(lidar: Lidar) -> Iterator[Workload]:
@@ -62,15 +62,14 @@ def deform_conv2d(lidar: Lidar) -> Iterator[Workload]:
         ]
         function = partial(opsc.modulated_deform_conv2d, padding=1, groups=groups)
         name = "x".join(map(str, shape)) + f", {groups} groups" * (groups > 1)
-        forward, headline = partial(function, *arrays), shape[0] == 256
+        forward = partial(function, *arrays)
         rivals = [
             *[peer(*arrays) for peer in theirs],
             peers.openvino(in_openvino, *arrays[:3]),
-            _plain(input, weight, groups, 1.25 if groups == 1 else 2.5),
+            _plain(input, weight, groups),
         ]
         yield Workload(name, forward, rivals)
         rivals = [peer(*arrays, grad=normal(1, *shape)) for peer in theirs]
-        rivals.append(yardstick("forward", forward, 3.5 if headline else None))
         yield Workload(f"{name}, backward", backward_of(function, *arrays), rivals)
 
 
@@ -92,8 +91,8 @@ def carafe(lidar: Lidar) -> Iterator[Workload]:
     arrays = normal(1, 256, 50, 76), normal(1, 25, 100, 152, seed=1)
     peer = partial(peers.pytorch, "unfold and multiply", _unfold_and_multiply, *arrays)
     forward = partial(opsc.carafe, *arrays, 5)
-    yield Workload("256x50x76 by 2, kernel 5", forward, [peer(speedup=10)])
-    rivals = [peer(grad=normal(1, 256, 100, 152)), yardstick("forward", forward)]
+    yield Workload("256x50x76 by 2, kernel 5", forward, [peer()])
+    rivals = [peer(grad=normal(1, 256, 100, 152))]
     yield Workload(
         "256x50x76 by 2, kernel 5, backward", backward_of(opsc.carafe, *arrays, 5), rivals
     )

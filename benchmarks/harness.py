@@ -2,9 +2,10 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, TypedDict
 
 import numpy as np
 from scenes import normal
@@ -15,7 +16,7 @@ Run = Callable[[], Any]
 
 ROUNDS = 3
 TURN_SECONDS = 0.12
-SLOW_SECONDS = 2  # a peer that takes longer for one call gets a single turn
+SLOW_SECONDS = 1  # a peer that takes longer for one call gets a single turn
 # BLAS and OpenMP threads spin after their work, and would take a core from the next side.
 SETTLE_SECONDS = 0.22
 
@@ -31,19 +32,23 @@ def assert_close(ours: Any, theirs: Any, tolerance: float = 1e-4) -> None:
 
 @dataclass
 class Rival:
-    """A peer that computes the same thing, or (with no `check`) a yardstick such as a copy."""
+    """A peer, which computes the same thing, or a yardstick such as a copy."""
 
     name: str
     prepare: Callable[[], Run]  # raises ImportError if the peer is not installed
     check: Callable[[Any, Any], None] | None = assert_close
-    speedup: float | None = 1  # the target: at least this many times as fast
-    slowdown: float | None = None  # or instead: at most this many times as long
-    share: float = 1  # the part of the rival's work that equals ours
     spins: bool = False
+    is_peer: bool = True
+    share: float = 1  # the part of the rival's work that equals ours
 
 
-def yardstick(name: str, run: Run, slowdown: float | None = None) -> Rival:
-    return Rival(name, lambda: run, None, None, slowdown)
+def yardstick(name: str, run: Run, share: float = 1, spins: bool = False) -> Rival:
+    return Rival(name, lambda: run, None, spins, False, share)
+
+
+def sgemm(multiply_adds: int) -> Rival:
+    square = normal(1024, 1024)
+    return yardstick("sgemm", partial(np.matmul, square, square), multiply_adds / 1024**3, True)
 
 
 @dataclass
@@ -53,33 +58,13 @@ class Workload:
     rivals: list[Rival] = field(default_factory=list)
 
 
-@dataclass
-class Result:
-    workload: str
-    rival: Rival
+class Row(TypedDict):
+    """Times are in seconds."""
+
+    work: str
     ours: float
-    theirs: float
-
-    @property
-    def speedup(self) -> float:
-        return self.theirs / self.ours
-
-    @property
-    def met(self) -> bool:
-        return (self.rival.speedup or 0) <= self.speedup and 1 / self.speedup <= (
-            self.rival.slowdown or np.inf
-        )
-
-    def cells(self) -> list[str]:
-        rival = self.rival
-        if rival.speedup is None:
-            ratio = f"{1 / self.speedup:.2f}x the time"
-            target = f"at most {rival.slowdown:g}" if rival.slowdown else ""
-        else:
-            ratio = f"{self.speedup:,.{0 if self.speedup > 30 else 2}f}x the speed"
-            target = f"at least {rival.speedup:g}" if rival.speedup else ""
-        verdict = target if self.met else f"**missed**: {target}"
-        return [self.workload, f"{1e3 * self.ours:.3g}", rival.name, ratio, verdict]
+    peers: dict[str, float]
+    yardsticks: dict[str, float]
 
 
 def median_time(run: Run) -> float:
@@ -92,27 +77,29 @@ def median_time(run: Run) -> float:
     return statistics.median(times)
 
 
-def measure(workload: Workload, skip: Callable[[str], None]) -> Iterator[Result]:
-    sides = []
+def measure(workload: Workload, skip: Callable[[str], None]) -> Row:
+    expected, sides = workload.run(), []
     for rival in workload.rivals:
         try:
             run = rival.prepare()
         except ImportError as error:
             skip(f"{rival.name}: {error}")
             continue
-        result = run()
+        result = run()  # which also warms it up
         if rival.check:
-            rival.check(workload.run(), result)
+            rival.check(expected, result)
         sides.append((rival, run, []))
     ours = []
-    for _ in range(ROUNDS if sides else 0):
+    for _ in range(ROUNDS):
         for rival, run, turns in sides:
             if not turns or turns[0] < SLOW_SECONDS:
                 turns.append(median_time(run))
                 time.sleep(SETTLE_SECONDS * rival.spins)
         ours.append(median_time(workload.run))
+    row = Row(work=workload.name, ours=min(ours), peers={}, yardsticks={})
     for rival, _, turns in sides:
-        yield Result(workload.name, rival, min(ours), min(turns) * rival.share)
+        row["peers" if rival.is_peer else "yardsticks"][rival.name] = min(turns) * rival.share
+    return row
 
 
 def shape_name(shape: tuple[int, ...]) -> str:

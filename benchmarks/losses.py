@@ -44,11 +44,11 @@ def focal_loss(lidar: Lidar) -> Iterator[Workload]:
         loss, pullback = opsc.vjp(function, logits, target, reduction=reduction)
         return loss.sum(), pullback(1.0)[0]
 
-    def peer(name: str, loss: Callable[..., Any], target: Any, speedup: float = 1) -> Any:
-        return peers.pytorch(name, partial(_with_gradient, loss), logits, target, speedup=speedup)
+    def peer(name: str, loss: Callable[..., Any], target: Any) -> Any:
+        return peers.pytorch(name, partial(_with_gradient, loss), logits, target)
 
     one_hot = np.float32(target[:, None] == np.arange(80))
-    rivals = [peer("mmdet", _mmdet, target, 5), peer("torchvision", _torchvision, one_hot)]
+    rivals = [peer("mmdet", _mmdet, target), peer("torchvision", _torchvision, one_hot)]
     yield Workload("sigmoid", partial(ours, opsc.sigmoid_focal_loss, target), rivals)
     unreduced = partial(ours, opsc.sigmoid_focal_loss, target, "none")
     yield Workload("sigmoid, summed by the caller", unreduced, rivals[:1])

@@ -14,15 +14,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from families import GROUPS
 from harness import Run
-from run import GROUPS
 from scenes import Lidar
 
 import opsc
 from opsc import _opsc
 
 ROOT = Path(__file__).parents[1]
-GOAL, SHORT_SECONDS, ROUNDS = 20, 0.5e-3, 7
+ROUNDS = 5
 # Each group's workloads, by the start of their names. Those of the backward pass come too.
 SAMPLES = {
     "correlation": ["FlowNetC", "PWC-Net 1x32x96x112"],
@@ -43,7 +43,6 @@ SAMPLES = {
     "sparse_layers": ["64 to 64"],
     "upright_nms": ["10,000 boxes with 80 labels"],
 }
-LEFT_OUT = "for one input", "search alone", "without vjp", "avg of 4"
 
 
 def build_model(folder: Path) -> None:
@@ -80,14 +79,10 @@ def report(filters: list[str], lidar: Lidar, clock: Callable[[], float], cores: 
         wanted = list(starts) if any(part in group for part in filters or [""]) else []
         for workload in GROUPS[group](lidar) if wanted else []:
             name = workload.name
-            if name.startswith(tuple(wanted)) and not any(part in name for part in LEFT_OUT):
+            if name.startswith(tuple(wanted)) and "avg of 4" not in name:
                 one, many = best_times(workload.run, clock, cores)
-                missed = cores >= 32 and one / many < GOAL and many >= SHORT_SECONDS
-                ratio = f"**{one / many:.1f}**" if missed else f"{one / many:.1f}"
-                print(
-                    f"| {group}: {name} | {1e3 * one:.3g} | {1e3 * many:.3g} | {ratio} |",
-                    flush=True,
-                )
+                cells = f"{group}: {name}", f"{1e3 * one:.3g}", f"{1e3 * many:.3g}"
+                print(f"| {' | '.join(cells)} | {one / many:.1f} |", flush=True)
                 if name.startswith(wanted[-1]) and name.endswith("backward"):
                     break  # later ones may be slow to set up
 

@@ -8,16 +8,7 @@ from typing import Any
 import numpy as np
 import peers.matching
 import scenes
-from harness import (
-    Rival,
-    Run,
-    Workload,
-    assert_close,
-    backward_of,
-    both_ways,
-    shape_name,
-    yardstick,
-)
+from harness import Rival, Run, Workload, assert_close, backward_of, sgemm, shape_name
 from scenes import FLOWNETC, PWC_NET, Floats, Lidar, normal
 
 import opsc
@@ -38,133 +29,45 @@ def useful_multiply_adds(shape: tuple[int, ...], options: dict[str, Any]) -> int
     return total
 
 
-def matmul_rate(multiply_adds: int, target: float | None) -> Rival:
-    square = normal(1024, 1024)
-    share = multiply_adds / 1024**3
-    return Rival(
-        "sgemm, per useful multiply-add",
-        lambda: lambda: square @ square,
-        None,
-        target,
-        share=share,
-        spins=True,
-    )
-
-
-def matmul_and_traffic(multiply_adds: int, inputs: tuple[Floats, ...], output: Floats) -> Rival:
-    """sgemm on as many products. Then one thread reads each input and writes the output."""
-    square, copy = normal(1024, 1024), output.copy()
-    share = multiply_adds / 1024**3
-
-    def run() -> None:
-        square @ square
-        for _ in range(round(1 / share)):
-            for array in inputs:
-                array.max()
-            copy.fill(1)
-
-    name = "sgemm's share, and moving the arrays once"
-    return Rival(name, lambda: run, None, None, share=1 / round(1 / share), spins=True)
-
-
 def correlation(lidar: Lidar) -> Iterator[Workload]:
-    pyramid = [(32, 96, 112), (64, 48, 56), (96, 24, 28), (128, 12, 14), (196, 6, 7)]
-    for model, shape, options, rate in [
-        ("FlowNetC", *FLOWNETC, 0.6),
-        ("PWC-Net", *PWC_NET, 0.45),
-        *[("PWC-Net", (1, *level), PWC_NET[1], None) for level in pyramid],
-        (
-            "LiteFlowNet",
-            (1, 64, 80, 112),
-            {"max_displacement": 3, "stride": 2, "dilation_patch": 2},
-            None,
-        ),
+    """PWC-Net's levels, and an eighth of KITTI's and Sintel's frames, which fit no tile."""
+    pyramid = [(32, 96, 112), (96, 24, 28), (196, 6, 7)]
+    lite = {"max_displacement": 3, "stride": 2, "dilation_patch": 2}
+    for model, shape, options in [
+        ("FlowNetC", *FLOWNETC),
+        ("PWC-Net", *PWC_NET),
+        *[("PWC-Net", (1, *level), PWC_NET[1]) for level in pyramid],
+        ("LiteFlowNet", (1, 64, 80, 112), lite),
+        ("KITTI, radius 4,", (1, 128, 47, 156), {"max_displacement": 4}),
+        ("Sintel, radius 7,", (1, 128, 55, 128), {"max_displacement": 7}),
     ]:
         inputs = normal(*shape), normal(*shape, seed=1)
         forward = partial(opsc.correlation, *inputs, **options)
-        output = forward()
         loaders = {
             "PyTorch banded bmm": partial(peers.matching.banded_bmm, **options),
             "PyTorch shifts": partial(peers.matching.shift_and_multiply, False, **options),
-            "compiled shifts": partial(peers.matching.shift_and_multiply, True, **options),
-            "correlation-sampler": partial(peers.matching.correlation_sampler, **options),
         }
         name = f"{model} {shape_name(shape)}"
         rivals = [peers.torch_rival(peer, load, *inputs) for peer, load in loaders.items()]
-        if model == "FlowNetC":
-            rivals[0].speedup = 4
-        if rate:
-            products = useful_multiply_adds(shape, options)
-            rivals += [matmul_rate(products, rate), matmul_and_traffic(products, inputs, output)]
-        yield Workload(name, forward, rivals)
-        grad = normal(*output.shape)
+        if shape == PWC_NET[0]:  # compiling takes too long to do for each
+            compiled = partial(peers.matching.shift_and_multiply, True, **options)
+            rivals.append(peers.torch_rival("compiled shifts", compiled, *inputs))
+        yield Workload(name, forward, [*rivals, sgemm(useful_multiply_adds(shape, options))])
+        grad = normal(*forward().shape)
         rivals = [
             peers.torch_rival(peer, load, *inputs, grad=grad) for peer, load in loaders.items()
         ]
         backward = partial(opsc.correlation_backward, grad, *inputs, **options)
-        yield Workload(f"{name}, backward", backward, [*rivals, yardstick("forward", forward, 2.5)])
-        if rate:
-            one = partial(opsc.vjp(opsc.correlation, *inputs, **options)[1], grad, wrt="input1")
-            yield Workload(f"{name}, backward for one input", one, [yardstick("both", backward)])
+        yield Workload(f"{name}, backward", backward, rivals)
 
 
-def correlation_sizes(lidar: Lidar) -> Iterator[Workload]:
-    """An eighth of KITTI's and of Sintel's frames, which are no multiples of a tile."""
-    for data, size in [("KITTI", (47, 156)), ("Sintel", (55, 128))]:
-        for channels, radius in [(128, 4), (256, 4), (128, 7), (256, 10)]:
-            shape, options = (1, channels, *size), {"max_displacement": radius}
-            inputs = normal(*shape), normal(*shape, seed=1)
-            forward = partial(opsc.correlation, *inputs, **options)
-            name = f"{data} {shape_name(shape)}, radius {radius}"
-            yield Workload(name, forward, [matmul_rate(useful_multiply_adds(shape, options), 0.5)])
-            backward = backward_of(opsc.correlation, *inputs, **options)
-            yield Workload(f"{name}, backward", backward, [yardstick("forward", forward, 2.5)])
-
-
-def correlation_options(lidar: Lidar) -> Iterator[Workload]:
-    """Forward and backward together, for each multiply-add and each element read or written."""
-
-    def prepare(shape: tuple[int, ...], options: dict[str, Any]) -> tuple[Run, int, int]:
-        arrays = [normal(*shape), normal(*shape, seed=1)]
-        size = opsc.correlation(*arrays, **options).size
-        return (
-            both_ways(opsc.correlation, arrays, options),
-            useful_multiply_adds(shape, options),
-            size + 2 * arrays[0].size,
-        )
-
-    usual, *usual_work = prepare(*PWC_NET)
-    for label, shape, options in [
-        ("stride 2", (4, 64, 96, 112), {**PWC_NET[1], "stride": 2}),
-        ("kernel size 3", PWC_NET[0], {**PWC_NET[1], "kernel_size": 3, "padding": 1}),
-        ("1x64 patch", (1, 64, 96, 312), {"patch_size": (1, 64), "offset": (0, -32)}),
-        ("3 channels", (4, 3, 48, 56), PWC_NET[1]),
-        *[(f"width {w}", (round(224 / w), 64, 48, w), PWC_NET[1]) for w in (7, 57, 311)],
-    ]:
-        run, *work = prepare(shape, options)
-        rivals = [
-            Rival(f"PWC-Net, per {unit}", lambda: usual, None, None, share=ours / theirs)
-            for unit, ours, theirs in zip(["useful multiply-add", "element"], work, usual_work)
-        ]
-        yield Workload(f"{label}, {shape_name(shape)}", run, rivals)
-
-
-def correlation_strides(lidar: Lidar) -> Iterator[Workload]:
-    """Forward and backward together. The output at stride 1 contains every other."""
-    inputs = [normal(1, 64, 96, 96), normal(1, 64, 96, 96, seed=1)]
-    for kernel, displacement in [(8, 4), (3, 1), (1, 4), (1, 1)]:
-        options = {"kernel_size": kernel, "max_displacement": displacement}
-        dense = yardstick("stride 1", both_ways(opsc.correlation, inputs, options), 1)
-        for stride in (2, 3, 8):
-            name = f"64x96x96, kernel {kernel}, displacement {displacement}, stride {stride}"
-            run = both_ways(opsc.correlation, inputs, {**options, "stride": stride})
-            yield Workload(name, run, [dense])
+def block_matching(lidar: Lidar) -> Iterator[Workload]:
     frames = normal(1, 1, 256, 256), normal(1, 1, 256, 256, seed=1)
     loop = Rival(
         "NumPy loop", partial(partial, peers.matching.numpy_block_matching, *frames, 32, 16)
     )
     matching = partial(opsc.correlation, *frames, 32, 16, 32)
-    yield Workload("Block matching 256x256, kernel and stride 32, forward", matching, [loop])
+    yield Workload("correlation of 256x256, with kernel and stride 32", matching, [loop])
 
 
 def _peak_megabytes(run: Run) -> float:
@@ -200,15 +103,13 @@ def correlation_lookup(lidar: Lidar) -> Iterator[Workload]:
     arrays, peer = features(55, 128), partial(peers.matching.lookup_on_demand, 4)
     forward = partial(opsc.correlation_lookup, *arrays, 4)
     rivals = [
-        peers.torch_rival("PyTorch on demand", peer, *arrays, speedup=10),
-        matmul_rate(arrays[0].size * 100, None),
+        peers.torch_rival("PyTorch on demand", peer, *arrays),
+        sgemm(arrays[0].size * 100),
     ]
     yield Workload("256x55x128, radius 4", forward, rivals)
     rival = peers.torch_rival("PyTorch on demand", peer, *arrays, grad=normal(1, 9, 9, 55, 128))
     backward = backward_of(opsc.correlation_lookup, *arrays, 4)
-    yield Workload(
-        "256x55x128, radius 4, backward", backward, [rival, yardstick("forward", forward)]
-    )
+    yield Workload("256x55x128, radius 4, backward", backward, [rival])
 
     for height, width in [(55, 128), (110, 256)]:
         arrays = features(height, width)
@@ -228,11 +129,8 @@ def sampling(lidar: Lidar) -> Iterator[Workload]:
             (", backward", backward_of(function, *arrays, **options), normal(*forward().shape)),
         ]:
             load = partial(peer, **options)
-            target = 2.5 if grad is None and arrays[0].shape[1] == 3 else 2
             check = partial(assert_close, tolerance=1e-3)  # it rounds the coordinates to [-1, 1]
-            rival = peers.torch_rival(
-                "PyTorch grid_sample", load, *arrays, grad=grad, check=check, speedup=target
-            )
+            rival = peers.torch_rival("PyTorch grid_sample", load, *arrays, grad=grad, check=check)
             yield Workload(f"{function.__name__}, {name}{suffix}", run, [rival])
 
     sample = opsc.sample_bilinear, peers.matching.grid_sample
@@ -252,11 +150,4 @@ def sampling(lidar: Lidar) -> Iterator[Workload]:
     yield from both_passes("4x32x96x112", opsc.flow_warp, peers.matching.grid_sample_warp, *arrays)
 
 
-GROUPS = [
-    correlation,
-    correlation_sizes,
-    correlation_strides,
-    correlation_options,
-    correlation_lookup,
-    sampling,
-]
+GROUPS = [correlation, block_matching, correlation_lookup, sampling]

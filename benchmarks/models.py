@@ -1,7 +1,8 @@
 """Times whole stock models on opsc, and beside the full mmcv's CPU build where they run on it."""
 
-import argparse
+import importlib
 import multiprocessing
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scenes import Lidar
 from tqdm import tqdm
 
 import opsc.mmcv
@@ -21,12 +23,10 @@ sys.path.append(str(Path(__file__).parents[1] / "tools"))
 import batches
 import stock_models
 
-MODELS = {
-    **{name: ("mmdet", config) for name, config in stock_models.IMAGE_DETECTORS.items()},
-    "VoteNet": ("mmdet3d", stock_models.POINT_NETWORKS["VoteNet"]),
-    "Part-A2": ("mmdet3d", stock_models.SPARSE_NETWORKS["Part-A2"]),
-    "Oriented R-CNN": ("mmrotate", stock_models.AERIAL_DETECTORS["Oriented R-CNN"]),
-}
+MIXED = ", bfloat16 autocast"
+OF_MMDET = ["Faster R-CNN", f"Faster R-CNN{MIXED}", "RTMDet", "DCNv2 backbone", "Deformable DETR"]
+OF_OPENPCDET = {"OpenPCDet's Part-A2": "PartA2", "OpenPCDet's PV-RCNN": "pv_rcnn"}
+NAMES = [*OF_MMDET, *OF_OPENPCDET]
 HEADER = """\
 | Model | Prediction, s | In opsc | On mmcv, s | Training step, s | In opsc | On mmcv, s \
 | Losses differ by | Same detections |
@@ -58,86 +58,102 @@ class Stopwatch:
 
         return counted
 
-    def best_of_two(
-        self, run: Callable[[Any], Any], new_batch: Callable[[], Any]
-    ) -> tuple[tuple[float, float], Any]:
-        """The better time, and the first result."""
-        times, results = [], []
-        for _ in range(2):
-            batch = new_batch()
-            self.inside, start = 0.0, time.perf_counter()
-            results.append(run(batch))
-            times.append((time.perf_counter() - start, self.inside))
-        return min(times), results[0]
+    def time(self, run: Callable[[], Any]) -> tuple[tuple[float, float], Any]:
+        self.inside, start = 0.0, time.perf_counter()
+        result = run()
+        return (time.perf_counter() - start, self.inside), result
 
 
-def batch_of(name: str, kitti: Path) -> Any:
-    """One sample of the model's usual size."""
-    if name == "VoteNet":
-        return batches.room_with_heights()
-    if name == "Part-A2":
-        return batches.kitti_frame(kitti, batches.KITTI_CLASSES)
-    if name == "Oriented R-CNN":
-        return batches.aerial_tile(1024)
-    return batches.photograph(*(640, 640) if name == "RTMDet" else (800, 1216), "Mask" in name)
-
-
-def run_model(name: str, kitti: Path, on_opsc: bool) -> Outcome:
+def run_mmdet(name: str, on_opsc: bool) -> Outcome:
     import torch
     from mmengine import MMLogger
 
     if on_opsc:
         opsc.mmcv.install()
     MMLogger.get_instance("models", log_level="ERROR")
-    model, optimizer = stock_models.build(stock_models.stock_config(*MODELS[name]))
-    watch, new_batch = Stopwatch(), partial(batch_of, name, kitti)
-    training, losses = watch.best_of_two(
-        lambda batch: model.train_step(batch, optimizer), new_batch
-    )
-    with torch.no_grad():
-        prediction, samples = watch.best_of_two(model.eval().test_step, new_batch)
+    config = stock_models.IMAGE_DETECTORS[name.removesuffix(MIXED)]
+    model, optimizer = stock_models.build(stock_models.stock_config("mmdet", config))
+    watch = Stopwatch()
+    with torch.autocast("cpu", enabled=name.endswith(MIXED)):
+        for size in [
+            (160, 160),
+            (640, 640) if name == "RTMDet" else (800, 1216),
+        ]:  # the first warms up
+            step = partial(model.train().train_step, batches.photograph(*size), optimizer)
+            training, losses = watch.time(step)
+            with torch.no_grad():
+                step = partial(model.eval().test_step, batches.photograph(*size))
+                prediction, samples = watch.time(step)
     found = samples[0].pred_instances
-    rows = np.column_stack([found.bboxes, found.labels, found.scores]) if found else None
+    rows = np.column_stack([found.bboxes.float(), found.labels, found.scores.float()])
     return Outcome(prediction, training, np.array([x.item() for x in losses.values()]), rows)
 
 
-def in_new_process(*arguments: Any) -> Outcome:
+def run_openpcdet(name: str, kitti: Path, clone: Path) -> Outcome:
+    importlib.import_module("opsc.compat").install(cuda_as_cpu=True)
+    os.chdir(clone / "tools")  # its configs name each other from there
+    sys.path.append(str(clone))
+    import torch
+    from pcdet.config import cfg, cfg_from_yaml_file
+    from pcdet.datasets import DatasetTemplate
+    from pcdet.models import build_network, load_data_to_gpu
+
+    cfg_from_yaml_file(f"cfgs/kitti_models/{OF_OPENPCDET[name]}.yaml", cfg)
+    cfg.MODEL.POST_PROCESSING.SCORE_THRESH = 0.0
+    torch.manual_seed(0)
+    dataset = DatasetTemplate(cfg.DATA_CONFIG, cfg.CLASS_NAMES, False, kitti)
+    model = build_network(cfg.MODEL, len(cfg.CLASS_NAMES), dataset)
+    optimizer, watch = torch.optim.SGD(model.parameters(), 1e-6), Stopwatch()
+    for module in model.modules():
+        if hasattr(module, "momentum"):
+            module.momentum = 1.0  # one step sets the statistics
+
+    def new_batch() -> Any:
+        boxes = np.load(kitti / "000134_boxes_lidar.npy").astype(np.float32)
+        boxes[:, 2] += boxes[:, 5] / 2
+        names = np.loadtxt(kitti / "000134_label.txt", str, usecols=0)[: len(boxes)]
+        frame = {"points": Lidar(kitti).frame, "gt_boxes": boxes, "gt_names": names}
+        batch = dataset.collate_batch([dataset.prepare_data(frame)])
+        load_data_to_gpu(batch)
+        return batch
+
+    def train(batch: Any) -> None:
+        model.train()(batch)[0]["loss"].backward()
+        optimizer.step()
+
+    predict = torch.no_grad()(lambda batch: model.eval()(batch))
+    predict(new_batch())  # to warm up
+    training, _ = watch.time(partial(train, new_batch()))
+    prediction, _ = watch.time(partial(predict, new_batch()))
+    return Outcome(prediction, training, None, None)
+
+
+def in_new_process(*call: Any) -> Outcome:
+    """Neither adapter's install() can be undone."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(run_model, *arguments).result()
+        return pool.submit(*call).result()
 
 
-def row_of(name: str, kitti: Path) -> str:
-    ours = in_new_process(name, kitti, True)
-    try:
-        theirs = in_new_process(name, kitti, False)
-    except (ImportError, RuntimeError, AssertionError) as error:  # no extension, or no CPU kernel
-        tqdm.write(f"{name} does not run on mmcv: {error}")
-        theirs = None
+def agreement(ours: Outcome, theirs: Outcome) -> list[str]:
+    gaps = np.abs(ours.detections[:, None] - theirs.detections)
+    same = (gaps <= [0.05] * 4 + [0, 1e-4]).all(2).any(1)
+    gap = np.abs(ours.losses - theirs.losses) / np.maximum(np.abs(theirs.losses), 1e-6)
+    return [f"{gap.max():.0e}", f"{same.sum()} of {len(same)}"]
+
+
+def row_of(name: str, kitti: Path, clone: Path) -> str:
+    theirs = None
+    if name in OF_OPENPCDET:
+        ours = in_new_process(run_openpcdet, name, kitti, clone)
+    else:
+        ours = in_new_process(run_mmdet, name, True)
+        try:
+            theirs = in_new_process(run_mmdet, name, False)
+        except (ImportError, RuntimeError) as error:  # no extension, or no kernel for the dtype
+            tqdm.write(f"{name} does not run on mmcv: {error}")
     cells = [name]
     for phase in ("prediction", "training"):
         whole, inside = getattr(ours, phase)
-        beside = f"{getattr(theirs, phase)[0]:.2f}" if theirs else "Fails"
-        cells += [f"{whole:.2f}", f"{inside / whole:.1%}", beside]
-    if theirs:
-        gaps = np.abs(ours.detections[:, None] - theirs.detections)
-        same = (gaps <= [0.05] * (gaps.shape[2] - 2) + [0, 1e-4]).all(2).any(1)
-        gap = np.abs(ours.losses - theirs.losses) / np.maximum(np.abs(theirs.losses), 1e-6)
-        cells += [f"{gap.max():.0e}", f"{same.sum()} of {len(same)}"]
-    return f"| {' | '.join(cells if theirs else [*cells, '', ''])} |"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("filters", nargs="*", default=[""], help="parts of the models' names")
-    parser.add_argument("--kitti", type=Path, help="folder of KITTI files, which Part-A2 needs")
-    arguments = parser.parse_args()
-    names = [name for name in MODELS if any(part in name for part in arguments.filters)]
-    if "Part-A2" in names and not arguments.kitti:
-        parser.error("Part-A2 needs --kitti; see docs/testing.md")
-    print(HEADER)
-    for name in tqdm(names, unit="model", leave=False):
-        tqdm.write(row_of(name, arguments.kitti))
-
-
-if __name__ == "__main__":
-    main()
+        beside = f"{getattr(theirs, phase)[0]:.1f}" if theirs else "Cannot"
+        cells += [f"{whole:.1f}", f"{inside / whole:.1%}", beside]
+    return f"| {' | '.join([*cells, *(agreement(ours, theirs) if theirs else ['', ''])])} |"

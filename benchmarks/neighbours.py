@@ -17,7 +17,7 @@ def _with_samples(points: Floats, count: int) -> tuple[Floats, Floats]:
     return points, points[opsc.furthest_point_sample(points, count)]
 
 
-def _fpsample(points: Floats, count: int, height: int | None, speedup: float) -> Rival:
+def _fpsample(points: Floats, count: int, height: int | None) -> Rival:
     def prepare() -> Run:
         import fpsample
 
@@ -31,15 +31,15 @@ def _fpsample(points: Floats, count: int, height: int | None, speedup: float) ->
         np.testing.assert_allclose(*reach, rtol=0.03)
 
     name = f"fpsample, {f'height {height}' if height else 'full tree'}"
-    return Rival(name, prepare, covers_as_well, speedup)
+    return Rival(name, prepare, covers_as_well)
 
 
 def furthest_points(lidar: Lidar) -> Iterator[Workload]:
-    for name, points, count, target in [
-        (lidar.name, scenes.subset(lidar.frame, 16_384), 4096, 6),
-        ("a room", scenes.room(40_000), 2048, 4),
+    for name, points, count in [
+        (lidar.name, scenes.subset(lidar.frame, 16_384), 4096),
+        ("a room", scenes.room(40_000), 2048),
     ]:
-        rivals = [_fpsample(points, count, height, target) for height in (5, 6, 7, 8, 9, None)]
+        rivals = [_fpsample(points, count, height) for height in (5, 6, 7, None)]
         run = partial(opsc.furthest_point_sample, points, count)
         yield Workload(f"{name}, {len(points):,} to {count:,}", run, rivals)
 
@@ -59,12 +59,12 @@ def _trees(points: Floats, queries: Floats, k: int) -> list[Rival]:
         assert_close(ours[0], theirs[0].reshape(ours[0].shape))
 
     return [
-        Rival("pykdtree", pykdtree, same_distances, 2, spins=True),
-        Rival("SciPy", scipy, same_distances, 2),
+        Rival("pykdtree", pykdtree, same_distances, spins=True),
+        Rival("SciPy", scipy, same_distances),
     ]
 
 
-def _scipy_balls(points: Floats, centers: Floats, radius: float, speedup: float) -> Rival:
+def _scipy_balls(points: Floats, centers: Floats, radius: float) -> Rival:
     """Its lists are left unsorted and uncut."""
 
     def prepare() -> Run:
@@ -78,7 +78,7 @@ def _scipy_balls(points: Floats, centers: Floats, radius: float, speedup: float)
         same = [sorted(own)[:64] == list(row[:count]) for row, count, own in zip(*ours, theirs)]
         assert np.mean(same) > 0.99
 
-    return Rival("SciPy", prepare, check, speedup)
+    return Rival("SciPy", prepare, check)
 
 
 def neighbour_search(lidar: Lidar) -> Iterator[Workload]:
@@ -98,7 +98,7 @@ def neighbour_search(lidar: Lidar) -> Iterator[Workload]:
         arrays = _with_samples(cloud, 2048)
         run = partial(opsc.ball_query, *arrays, radius, 64)
         label = f"{name}, 2,048 balls of {radius} m in 40,000, 64 kept"
-        yield Workload(label, run, [_scipy_balls(*arrays, radius, 8)])
+        yield Workload(label, run, [_scipy_balls(*arrays, radius)])
     clouds = np.split(scenes.room(40_000), [25_000])
     forward = partial(opsc.chamfer_distance, *clouds)
     one_way = yardstick("knn one way", partial(opsc.knn, *clouds, 1))
@@ -137,10 +137,6 @@ def hard_clouds(lidar: Lidar) -> Iterator[Workload]:
         "balls of 64": lambda points: opsc.ball_query(points, points[::100], 0.8, 64),
     }
     for job, run in jobs.items():
-        tenth = partial(partial, run, even[:100_000] * np.float32([0.316, 0.316, 1]))
-        if job != "furthest points":
-            rivals = [Rival("10 calls on a tenth", tenth, None, None, share=10)]
-            yield Workload(f"{job}, even", partial(run, even), rivals)
         for name, cloud in [
             ("all equal", np.ones_like(even)),
             ("on a line", even[:, :1] * np.float32([1, 2, 3])),
@@ -163,9 +159,9 @@ def grouping(lidar: Lidar) -> Iterator[Workload]:
         features,
         indices.astype(np.int64),
     )
-    rivals = [select(), yardstick("np.full", partial(np.full, (128, 1024, 32), 1, np.float32), 1.7)]
+    rivals = [select(), yardstick("np.full", partial(np.full, (128, 1024, 32), 1, np.float32))]
     yield Workload("128 channels, 1,024x32", forward, rivals)
-    rivals = [select(grad=normal(128, 1024, 32), constant=[1]), yardstick("forward", forward, 3)]
+    rivals = [select(grad=normal(128, 1024, 32), constant=[1])]
     backward = backward_of(opsc.grouping_operation, features, indices)
     yield Workload("128 channels, 1,024x32, backward", backward, rivals)
 

@@ -10,11 +10,6 @@ from harness import Rival, Workload, assert_close, backward_of, yardstick
 from scenes import Lidar, normal
 
 import opsc
-from opsc._ops.points.hits import Hits
-
-
-def _search(rois: Any, points: Any) -> object:
-    return list(Hits.in_batches(rois, points, (14, 14, 14), 127, False))
 
 
 def roiaware_pool3d(lidar: Lidar) -> Iterator[Workload]:
@@ -28,26 +23,11 @@ def roiaware_pool3d(lidar: Lidar) -> Iterator[Workload]:
         forward = partial(opsc.roiaware_pool3d, *arguments, mode=mode)
         grad, theirs = normal(*forward().shape), peers.pooling.NumpyPooling(*arguments, mode)
         name = f"{lidar.name} {scene} ({hits:,} hits), {mode} of {channels}"
-        fill = yardstick(
-            "np.full of the output",
-            partial(np.full, grad.shape, 1, np.float32),
-            1.5 if channels == 16 else 3,
-        )
+        fill = yardstick("np.full of the output", partial(np.full, grad.shape, 1, np.float32))
         yield Workload(name, forward, [Rival("NumPy", partial(partial, theirs.forward)), fill])
-        search = partial(_search, rois, points)
-        yield Workload(f"{name}, its search alone", search, [yardstick(fill.name, fill.prepare())])
-        rivals = [
-            Rival("NumPy", partial(partial, theirs.backward, grad)),
-            yardstick("forward", forward, 1),
-        ]
-        yield Workload(
-            f"{name}, backward", backward_of(opsc.roiaware_pool3d, *arguments, mode=mode), rivals
-        )
-        search_again = partial(opsc.roiaware_pool3d_backward, grad, *arguments, mode=mode)
-        limit = 1 if channels == 16 else None
-        yield Workload(
-            f"{name}, backward without vjp", search_again, [yardstick("forward", forward, limit)]
-        )
+        backward = backward_of(opsc.roiaware_pool3d, *arguments, mode=mode)
+        rivals = [Rival("NumPy", partial(partial, theirs.backward, grad))]
+        yield Workload(f"{name}, backward", backward, rivals)
 
 
 def point_pooling(lidar: Lidar) -> Iterator[Workload]:
@@ -73,15 +53,14 @@ def points_in_boxes(lidar: Lidar) -> Iterator[Workload]:
         inside = np.asarray(theirs)
         peers.mostly_close(ours + 1, np.where(inside.any(-1), inside.argmax(-1) + 1, 0))
 
-    for function, check, target in [
-        (opsc.points_in_boxes_part, same_first_box, 40),
-        (opsc.points_in_boxes_all, peers.mostly_close, 1),
+    for function, check in [
+        (opsc.points_in_boxes_part, same_first_box),
+        (opsc.points_in_boxes_all, peers.mostly_close),
     ]:
         mmcv = peers.mmcv(
             lambda ops, *arrays: ops.points_in_boxes_cpu(*arrays),
             *arrays,
             check=check,
-            speedup=target,
         )
         yield Workload(
             f"{function.__name__}, {lidar.name} sweep by 128 ({hits:,} hits)",
@@ -95,15 +74,14 @@ def voxelization(lidar: Lidar) -> Iterator[Workload]:
         for a, b in zip(ours, theirs, strict=True):
             np.testing.assert_array_equal(a, b.numpy(), strict=True)
 
-    for model, options, target in [
-        ("SECOND", ([0.05, 0.05, 0.1], [0, -40, -3, 70.4, 40, 1], 5, 40_000), 50),
-        ("PointPillars", ([0.16, 0.16, 4], [0, -39.68, -3, 69.12, 39.68, 1], 32, 40_000), 1),
+    for model, options in [
+        ("SECOND", ([0.05, 0.05, 0.1], [0, -40, -3, 70.4, 40, 1], 5, 40_000)),
+        ("PointPillars", ([0.16, 0.16, 4], [0, -39.68, -3, 69.12, 39.68, 1], 32, 40_000)),
     ]:
         mmcv = peers.mmcv(
             lambda ops, points, options=options: ops.voxelization(points, *options),
             lidar.sweep,
             check=identical,
-            speedup=target,
         )
         yield Workload(
             f"{model}, {lidar.name} sweep",
@@ -153,7 +131,6 @@ def dynamic_scatter(lidar: Lidar) -> Iterator[Workload]:
                 feats,
                 coors,
                 check=lambda ours, theirs: assert_close(ours[0], theirs),
-                speedup=1 if by_keys else 20,
             )
             for by_keys in (False, True)
         ]

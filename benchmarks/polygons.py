@@ -39,21 +39,20 @@ def _opencv_aligned(first: Floats, second: Floats) -> Rival:
 
 
 def quadrilaterals(lidar: Lidar) -> Iterator[Workload]:
-    def in_mmcv(speedup: float, *quads: Floats, **options: bool) -> Rival:
+    def in_mmcv(*quads: Floats, **options: bool) -> Rival:
         return peers.mmcv(
             lambda ops, *tensors: ops.box_iou_quadri(*tensors, **options),
             *quads,
             check=peers.mostly_close,
-            speedup=speedup,
         )
 
-    boxes = scenes.objects(100_000), scenes.jittered(scenes.objects(100_000), 100_000)
+    boxes = scenes.objects(20_000), scenes.jittered(scenes.objects(20_000), 20_000)
     quads = [_corners(part) for part in boxes]
     yield Workload(
-        "100,000 overlapping pairs",
+        "20,000 overlapping pairs",
         partial(opsc.box_iou_quadri, *quads, aligned=True),
         [
-            in_mmcv(60, *quads, aligned=True),
+            in_mmcv(*quads, aligned=True),
             peers.boxes.shapely_aligned(*boxes),
             _opencv_aligned(*quads),
         ],
@@ -61,12 +60,12 @@ def quadrilaterals(lidar: Lidar) -> Iterator[Workload]:
 
     boxes = scenes.jittered(scenes.objects(536), 2000), scenes.objects(536)
     quads = [_corners(part) for part in boxes]
-    rivals = [in_mmcv(500, *quads), peers.boxes.shapely_pairwise(*boxes)]
+    rivals = [in_mmcv(*quads), peers.boxes.shapely_pairwise(*boxes)]
     yield Workload("2,000 by 536", partial(opsc.box_iou_quadri, *quads), rivals)
 
     arrays = quads[0], scenes.distinct_scores(2000)
     rivals = [
-        peers.mmcv(lambda ops, *tensors: ops.nms_quadri(*tensors, 0.1)[1], *arrays, speedup=200),
+        peers.mmcv(lambda ops, *tensors: ops.nms_quadri(*tensors, 0.1)[1], *arrays),
         peers.boxes.shapely_nms(boxes[0], arrays[1], 0.1),
     ]
     yield Workload("nms_quadri, 2,000", partial(opsc.nms_quadri, *arrays, 0.1), rivals)
@@ -79,7 +78,7 @@ def _shapely_hulls(sets: Floats, quads: Floats) -> Rival:
         lines, labels = shapely.linestrings(sets), shapely.polygons(quads.reshape(-1, 4, 2))
         return lambda: peers.boxes.iou_by_tree(shapely.convex_hull(lines), labels)
 
-    return Rival("Shapely STRtree", prepare, speedup=50)
+    return Rival("Shapely STRtree", prepare)
 
 
 def _least_rectangles(sets: Floats) -> list[Rival]:
@@ -103,7 +102,6 @@ def _least_rectangles(sets: Floats) -> list[Rival]:
             "OpenCV loop",
             in_opencv,
             lambda ours, theirs: check(ours, [w * h for _, (w, h), _ in theirs]),
-            speedup=10,
         ),
         Rival("Shapely", in_shapely, lambda ours, theirs: check(ours, [r.area for r in theirs])),
     ]

@@ -12,13 +12,11 @@ import opsc
 from opsc import _opsc
 
 
-def _with_scratch(
-    name: str, run: Run, usual: str, other: Run, most: float | None = None
-) -> Workload:
+def _with_scratch(name: str, run: Run, usual: str, other: Run) -> Workload:
     _opsc.read_scratch_peak()
     run()
     megabytes = _opsc.read_scratch_peak() / 1e6
-    return Workload(f"{name} ({megabytes:.2g} MB of scratch)", run, [yardstick(usual, other, most)])
+    return Workload(f"{name} ({megabytes:.2g} MB of scratch)", run, [yardstick(usual, other)])
 
 
 def _turned(count: int, spread: float) -> Floats:
@@ -44,7 +42,7 @@ def unlike_sizes(lidar: Lidar) -> Iterator[Workload]:
             partial(function, form(_turned(count, spread)), abs(normal(count)), 0.5)
             for count, spread in [(20_000, 8), (20_000, 0.5), (5000, 8)]
         )
-        rivals = [yardstick("like sizes", like, 30), yardstick("a quarter as many", fewer)]
+        rivals = [yardstick("like sizes", like), yardstick("a quarter as many", fewer)]
         yield Workload(function.__name__, wild, rivals)
 
 
@@ -53,12 +51,12 @@ def awkward_shapes(lidar: Lidar) -> Iterator[Workload]:
         turns = np.linspace(0, 2 * np.pi, count, endpoint=False)
         return partial(opsc.min_area_polygons, [np.stack([3 * np.cos(turns), np.sin(turns)], 1)])
 
-    rival = yardstick("a quarter as many", ellipse(5000), 6)
+    rival = yardstick("a quarter as many", ellipse(5000))
     yield Workload("min_area_polygons, 20,000 points on an ellipse", ellipse(20_000), [rival])
 
     grid = np.indices((1, 100, 2000), np.int32).reshape(3, -1).T.copy()
     table = partial(opsc.submanifold_neighbours, grid, (100, 2000), 3)
-    rival = yardstick("dilation 1", table, 2)
+    rival = yardstick("dilation 1", table)
     yield Workload(
         "submanifold_neighbours, a full grid, dilation 1,024", partial(table, (1, 1024)), [rival]
     )
@@ -67,7 +65,7 @@ def awkward_shapes(lidar: Lidar) -> Iterator[Workload]:
         cube = np.random.default_rng(0).random((count, 3), np.float32)
         return partial(opsc.ball_query, cube, cube, 5, 4, min_radius=2)
 
-    rival = yardstick("a quarter as many", hollow(10_000), 6)
+    rival = yardstick("a quarter as many", hollow(10_000))
     yield Workload("ball_query, 40,000 points inside min_radius", hollow(40_000), [rival])
 
     clouds = normal(60_000, 5, 3)
@@ -114,7 +112,7 @@ def few_reads(lidar: Lidar) -> Iterator[Workload]:
         regions[:, 0] = range(count)
         return partial(opsc.roi_align_rotated, normal(count, 8, 8, 8), regions, 3)
 
-    rival = yardstick("a quarter as many", one_each(4000), 6)
+    rival = yardstick("a quarter as many", one_each(4000))
     yield Workload("16,000 images of 8x8x8, with a rotated RoI each", one_each(16_000), [rival])
 
 

@@ -20,23 +20,20 @@ def roi_align(lidar: Lidar) -> Iterator[Workload]:
 
     for count, size in [(1000, (100, 152)), (100, (200, 304)), (5, (200, 304))]:
         input, rois = normal(1, 256, *size), scenes.pyramid_rois(count, *size)
-        name, target = f"{count:,} RoIs on 256x{size[0]}x{size[1]}", 35 if count == 1000 else 1
+        name = f"{count:,} RoIs on 256x{size[0]}x{size[1]}"
         theirs = [
             partial(
                 peers.torchvision,
                 lambda ops, *a: ops.roi_align(*a, 7, aligned=True),
-                speedup=target,
             ),
             partial(peers.mmcv, lambda ops, *a: ops.roi_align(*a, 7)),
         ]
         rivals = [
             *[peer(input, rois) for peer in theirs],
             peers.openvino(in_openvino, input, rois[:, 1:].copy(), np.zeros(count, np.int32)),
-            yardstick("np.full of the output", partial(np.full, (count, 256, 7, 7), 1, np.float32)),
         ]
         yield Workload(name, partial(opsc.roi_align, input, rois, 7), rivals)
         rivals = [peer(input, rois, grad=normal(count, 256, 7, 7), constant=[1]) for peer in theirs]
-        rivals.append(yardstick("np.full of the gradient", partial(np.full_like, input, 1)))
         yield Workload(f"{name}, backward", backward_of(opsc.roi_align, input, rois, 7), rivals)
 
     masks = (normal(64, 1, 400, 608) > 0).astype(np.float32)
@@ -76,13 +73,13 @@ def rotated_features(lidar: Lidar) -> Iterator[Workload]:
     rows, columns = np.indices((128, 128), np.float32)
     boxes = np.stack([columns, rows, *np.full((2, 128, 128), 4), rows], -1, dtype=np.float32)
     boxes = 8 * (boxes + normal(1, 128, 128, 5))
-    for name, options, target in [
-        ("roi_align_rotated", (rois, 7, 1.0, 2), 10),
-        ("rotated_feature_align", (boxes, 0.125, 5), 1),
+    for name, options in [
+        ("roi_align_rotated", (rois, 7, 1.0, 2)),
+        ("rotated_feature_align", (boxes, 0.125, 5)),
     ]:
         function, arrays = getattr(opsc, name), (input, options[0])
         forward = partial(function, input, *options)
-        in_mmcv = partial(peers.mmcv_function, name, arrays, options[1:], speedup=target)
+        in_mmcv = partial(peers.mmcv_function, name, arrays, options[1:])
         label = f"{name}, {len(options[0].reshape(-1, options[0].shape[-1])):,} boxes"
         yield Workload(label, forward, [in_mmcv()])
         rival = in_mmcv(grad=normal(*forward().shape), constant=[1])

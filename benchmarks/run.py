@@ -1,129 +1,100 @@
 """Benchmarks opsc beside its peers. docs/performance/README.md explains the method."""
 
 import argparse
-import re
+import importlib.metadata
+import json
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import attention
-import boxes
-import convolution
-import losses
-import matching
-import neighbours
-import points
-import polygons
-import proportion
-import regions
-import scaling
-import sparse
-import upright
-from harness import Result, measure
+import cpuinfo
+import models
+import pages
+from families import GROUPS
+from harness import Row, measure
 from scenes import Lidar
 from tqdm import tqdm
 
 import opsc
+from opsc import _opsc
 
-FAMILIES = (
-    attention,
-    matching,
-    upright,
-    boxes,
-    polygons,
-    regions,
-    convolution,
-    losses,
-    points,
-    neighbours,
-    sparse,
-    scaling,
-    proportion,
+ROOT = Path(__file__).resolve().parents[1]
+JOURNAL = ROOT / "build/benchmark.json"
+PEERS = (
+    "numpy torch torchvision mmcv mmdet openvino spconv scipy shapely opencv-python-headless "
+    "powerboxes lsnms fpsample pykdtree"
 )
-GROUPS = {group.__name__: group for family in FAMILIES for group in family.GROUPS}
 
 
-def table(results: list[Result]) -> str:
-    """Markdown, with one row for each workload."""
-    rows: dict[tuple[str, str], list[str]] = {}
-    for result in results:
-        workload, milliseconds, rival, ratio, target = result.cells()
-        rows.setdefault((workload, milliseconds), []).append(
-            f"{rival}: {ratio}" + f" ({target})" * bool(target)
-        )
-    lines = [f"| {name} | {time} | {'<br>'.join(cells)} |" for (name, time), cells in rows.items()]
-    return "\n".join(["| Work | ms | Beside |", "|---|--:|---|", *lines])
+def stamp() -> str:
+    """All that must stay the same for a run to go on after a stop."""
+    describe = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    commit = subprocess.check_output(describe, cwd=ROOT, text=True).strip()
+    cpu = "{brand_raw} (family {family}, model {model})".format_map(cpuinfo.get_cpu_info())
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PEERS.split())
+    return (
+        f"Commit {commit}, on {cpu}, with {opsc.get_num_threads()} threads and "
+        f"`{_opsc.get_isa_name(_opsc.get_isa())}`. Python {platform.python_version()}, {versions}."
+    )
 
 
-def section(name: str, results: list[Result]) -> str:
-    return "\n\n".join(filter(None, [f"## {name}", GROUPS[name].__doc__, table(results)]))
+def time_group(name: str, lidar: Lidar) -> list[Row]:
+    workloads = tqdm(GROUPS[name](lidar), unit="row", leave=False)
+    return [measure(workload, lambda why: tqdm.write(f"skipped {why}")) for workload in workloads]
 
 
-def save_pages(groups: dict[str, list[Result]], folder: Path) -> None:
-    """A page for each family whose groups have all been run."""
-    for family in FAMILIES:
-        names = [group.__name__ for group in family.GROUPS]
-        if set(names) <= set(groups):
-            title = f"# Performance: {family.__name__}"
-            note = f"{family.__doc__} Written by `benchmarks/run.py`; see [the method](README.md)."
-            parts = [title, note, *[section(name, groups[name]) for name in names]]
-            (folder / f"{family.__name__}.md").write_text("\n\n".join(parts) + "\n")
+def model_many_cores(kitti: Path) -> str:
+    script = Path(__file__).with_name("many_cores.py")
+    return subprocess.check_output([sys.executable, script, "--kitti", kitti], text=True).strip()
 
 
-def save_chart(folder: Path) -> None:
-    """Each forward workload's lead over its fastest peer, read from the pages."""
-    from matplotlib.figure import Figure
-
-    leads: dict[str, tuple[float, str]] = {}
-    for family in FAMILIES:
-        page = (folder / f"{family.__name__}.md").read_text("utf-8")
-        for group, rows in re.findall(r"(?ms)^## (\w+)$(.*?)(?=^##|\Z)", page):
-            for work, cells in re.findall(r"(?m)^\| (.*?) \| \S+ \| (.*) \|$", rows):
-                found = re.findall(r"([^>]+): ([\d,.]+)x the speed", cells)
-                peers = [
-                    (float(x.replace(",", "")), name) for name, x in found if "gemm" not in name
-                ]
-                if peers and "backward" not in work:
-                    leads[f"{group}: {work}"] = min(peers)
-    names = sorted(leads, reverse=True)
-    figure = Figure(figsize=(10, 1 + 0.24 * len(names)), layout="constrained")
-    axes = figure.subplots()
-    axes.barh(names, [leads[name][0] - 1 for name in names], left=1)
-    for row, name in enumerate(names):
-        lead, peer = leads[name]
-        axes.text(1.05 * max(lead, 1), row, f"{lead:.1f}x {peer}", va="center", fontsize=8)
-    axes.set(xscale="log", xlabel="opsc's speed over the fastest peer, forward")
-    axes.set_xlim(0.8 * min(leads.values())[0], 8 * max(leads.values())[0])
-    axes.margins(y=0.01)
-    axes.tick_params(labelsize=8)
-    figure.savefig(folder / "speedups.png", dpi=90)
+def run_and_save(steps: dict[str, Callable[[], Any]]) -> None:
+    journal = json.loads(JOURNAL.read_text("utf-8")) if JOURNAL.exists() else {}
+    if journal.get("stamp") != (now := stamp()):
+        journal = {"stamp": now, "seconds": 0, "results": {}}
+    left = [name for name in steps if name not in journal["results"]]
+    JOURNAL.parent.mkdir(exist_ok=True)
+    for name in (progress := tqdm(left, total=len(steps), initial=len(steps) - len(left))):
+        progress.set_description(name)
+        start = time.perf_counter()
+        journal["results"][name] = steps[name]()
+        journal["seconds"] += time.perf_counter() - start
+        JOURNAL.with_suffix(".new").write_text(json.dumps(journal), "utf-8")
+        JOURNAL.with_suffix(".new").replace(JOURNAL)
+    pages.save(journal["results"], f"{now} The run took {journal['seconds'] / 60:.0f} minutes.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("filters", nargs="*", help=f"parts of these names: {', '.join(GROUPS)}")
+    parser.add_argument("filters", nargs="*", help="print only the steps with these in their names")
     parser.add_argument("--kitti", type=Path, help="folder of KITTI files; see docs/testing.md")
-    parser.add_argument("--without", action="append", default=[], help="leave out this rival")
-    parser.add_argument("--save", type=Path, help="folder for the families' tables, and a chart")
+    parser.add_argument("--openpcdet", type=Path, help="a clone of OpenPCDet")
     arguments = parser.parse_args()
-    chosen = [name for name in GROUPS if any(part in name for part in arguments.filters or [""])]
+    kitti, clone = (path and path.resolve() for path in (arguments.kitti, arguments.openpcdet))
+    lidar = Lidar(kitti)
+    steps: dict[str, Callable[[], Any]] = {
+        **{name: partial(time_group, name, lidar) for name in GROUPS},
+        **{name: partial(models.row_of, name, kitti, clone) for name in models.NAMES},
+        "many_cores": partial(model_many_cores, kitti),
+    }
+    filters = arguments.filters or [""]
+    chosen = [name for name in steps if any(part in name for part in filters)]
     if not chosen:
-        parser.error(f"no group matches; there are {', '.join(GROUPS)}")
-
+        parser.error(f"no step matches; there are {', '.join(steps)}")
+    if {*chosen} & {*models.OF_OPENPCDET, "many_cores"} and not (kitti and clone):
+        parser.error("these steps need --kitti and --openpcdet")
+    if not arguments.filters:
+        return run_and_save(steps)
     opsc.show_config()
-    lidar, skipped = Lidar(arguments.kitti), set[str]()
-    results: dict[str, list[Result]] = {}
-    for name in (progress := tqdm(chosen, unit="group", leave=False)):
-        results[name] = []
-        for workload in GROUPS[name](lidar):
-            progress.set_description(f"{name}: {workload.name}")
-            workload.rivals = [r for r in workload.rivals if r.name not in arguments.without]
-            results[name] += measure(workload, skipped.add)
-        progress.write(f"\n{section(name, results[name])}")
-        if arguments.save:
-            save_pages(results, arguments.save)
-    for reason in sorted(skipped):
-        print(f"\nskipped {reason}")
-    if arguments.save:
-        save_chart(arguments.save)
+    for name in chosen:
+        result = steps[name]()
+        print(f"\n{pages.section(name, result) if name in GROUPS else result}")
+    return None
 
 
 if __name__ == "__main__":

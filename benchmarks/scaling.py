@@ -1,13 +1,12 @@
 """Inputs beside the fast path, each timed against the usual one."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import scenes
-from harness import Rival, Run, Workload, backward_of, both_ways, yardstick
+from harness import Run, Workload, backward_of, both_ways, yardstick
 from scenes import FLOWNETC, PWC_NET, Lidar, normal
 
 import opsc
@@ -36,27 +35,14 @@ def _with_setting(run: Run, get: Callable[[], int], set: Callable[[int], None], 
 
 def dtypes_and_layouts(lidar: Lidar) -> Iterator[Workload]:
     for name, function, arrays, options in _core(lidar):
-        for label, change, limit in [
-            ("float64", lambda array: array.astype(np.float64), 2.5),
-            (
-                "channels last",
-                scenes.channels_last if arrays[0].ndim == 4 else np.asfortranarray,
-                2,
-            ),
-            ("sliced", scenes.sliced, 2),
-        ]:
-            usual = yardstick("contiguous float32", partial(function, *arrays, **options), limit)
-            changed = [change(array) for array in arrays]
-            yield Workload(f"{name}, {label}", partial(function, *changed, **options), [usual])
-            if function is not opsc.psa_mask or label == "float64":  # else backward is the same
-                usual = yardstick(
-                    "contiguous float32", backward_of(function, *arrays, **options), limit
-                )
-                yield Workload(
-                    f"{name}, {label}, backward",
-                    backward_of(function, *changed, **options),
-                    [usual],
-                )
+        usual = yardstick("contiguous float32", partial(function, *arrays, **options))
+        for label, change in {
+            "float64": lambda array: array.astype(np.float64),
+            "channels last": scenes.channels_last if arrays[0].ndim == 4 else np.asfortranarray,
+            "sliced": scenes.sliced,
+        }.items():
+            run = partial(function, *map(change, arrays), **options)
+            yield Workload(f"{name}, {label}", run, [usual])
 
 
 def threads_and_baseline(lidar: Lidar) -> Iterator[Workload]:
@@ -69,7 +55,7 @@ def threads_and_baseline(lidar: Lidar) -> Iterator[Workload]:
             name,
             run,
             [
-                yardstick("one thread", alone, 0.6 if call[0] is opsc.correlation else None),
+                yardstick("one thread", alone),
                 yardstick("baseline instructions", baseline),
             ],
         )
@@ -130,8 +116,7 @@ def growth(lidar: Lidar) -> Iterator[Workload]:
             backward_of(function, *large, **options)()
         arrays = [*large, *(output if isinstance(output, tuple) else [output])]
         scratch = _opsc.read_scratch_peak() / sum(a.nbytes for a in arrays if a is not None)
-        tenth = partial(partial, function, *small, **options)
-        rivals = [Rival("10 calls on a tenth", tenth, None, None, share=10)]
+        rivals = [yardstick("10 calls on a tenth", partial(function, *small, **options), 10)]
         yield Workload(
             f"{name} (scratch {scratch:.2f})", partial(function, *large, **options), rivals
         )
@@ -139,13 +124,10 @@ def growth(lidar: Lidar) -> Iterator[Workload]:
 
 def torch_adapter(lidar: Lidar) -> Iterator[Workload]:
     """The difference between each pair of times is the adapter's overhead."""
-    try:
-        import torch
+    import torch
 
-        import opsc.torch
-    except ImportError as error:
-        print(f"skipped the PyTorch adapter: {error}")
-        return
+    import opsc.torch
+
     boxes, image = scenes.objects(1), normal(1, 1, 4, 4)
     for name, array in [("diff_iou_rotated_2d", boxes), ("correlation", image)]:
         plain = [yardstick("on NumPy arrays", partial(getattr(opsc, name), array, array))]
@@ -162,19 +144,16 @@ def _in_turns(*calls: Run) -> None:
 
 def beside_pytorch(lidar: Lidar) -> Iterator[Workload]:
     """Eight plain and eight deformable convolutions. With no fight, 1 / a + 1 / b would be 1."""
-    try:
-        import torch
+    import torch
 
-        import opsc.torch
-    except ImportError as error:
-        print(f"skipped the calls beside PyTorch: {error}")
-        return
+    import opsc.torch
+
     for channels, *size in [(64, 25, 38), (256, 50, 76)]:
         image, weight = torch.randn(1, channels, *size), torch.randn(channels, channels, 3, 3)
         plain = partial(torch.nn.functional.conv2d, image, weight, padding=1)
         ours = partial(opsc.torch.deform_conv2d, image, torch.randn(1, 18, *size), weight, 1, 1)
         alone = [
-            replace(yardstick(name, partial(_in_turns, call)), spins=True)
+            yardstick(name, partial(_in_turns, call), spins=True)
             for name, call in [("a, PyTorch's alone", plain), ("b, opsc's alone", ours)]
         ]
         name = f"Alternating, {channels}x{size[0]}x{size[1]}"

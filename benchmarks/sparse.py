@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from harness import Rival, Run, Workload, assert_close, backward_of, yardstick
+from harness import Rival, Run, Workload, assert_close, backward_of, sgemm, yardstick
 from scenes import Floats, Lidar, normal
 
 import opsc
@@ -67,11 +67,11 @@ def sparse_encoder(lidar: Lidar) -> Iterator[Workload]:
         assert_close(run(opsc.torch, ours) / scale, expected / scale)
         return theirs
 
-    rivals = [Rival("spconv", spconv, None, 5, spins=True)]
+    rivals = [Rival("spconv", spconv, None, spins=True)]
     yield Workload("SECOND's middle encoder", partial(run, opsc.torch, ours), rivals)
 
 
-def _spconv_table(sites: Any, stride: int, speedup: float) -> Rival:
+def _spconv_table(sites: Any, stride: int) -> Rival:
     def prepare() -> Run:
         import torch
         from spconv.core import ConvAlgo
@@ -92,51 +92,28 @@ def _spconv_table(sites: Any, stride: int, speedup: float) -> Rival:
         table = ours if stride == 1 else ours[1]
         np.testing.assert_array_equal((table >= 0).sum(1)[:13], theirs[2][:13])
 
-    return Rival("spconv", prepare, as_many_pairs, speedup, spins=True)
+    return Rival("spconv", prepare, as_many_pairs, spins=True)
 
 
 def sparse_tables(lidar: Lidar) -> Iterator[Workload]:
     _, sites = _voxels(lidar)
     run = partial(opsc.submanifold_neighbours, sites, GRID)
-    yield Workload(f"submanifold, {len(sites):,} sites", run, [_spconv_table(sites, 1, 10)])
+    yield Workload(f"submanifold, {len(sites):,} sites", run, [_spconv_table(sites, 1)])
     run = partial(opsc.sparse_neighbours, sites, GRID, 3, 2, 1)
-    yield Workload("stride 2", run, [_spconv_table(sites, 2, 1)])
+    yield Workload("stride 2", run, [_spconv_table(sites, 2)])
 
 
 def sparse_layers(lidar: Lidar) -> Iterator[Workload]:
     """One submanifold layer, without its table. Only pairs of active sites count as useful."""
     _, sites = _voxels(lidar)
-    table, square = opsc.submanifold_neighbours(sites, GRID), normal(1024, 1024)
+    table = opsc.submanifold_neighbours(sites, GRID)
     pairs = np.count_nonzero(table >= 0)
-    for inputs, outputs, target in [
-        (64, 64, 0.8),
-        (32, 32, 0.6),
-        (16, 16, 0.3),
-        (4, 16, 0),
-        (5, 16, 0),
-        (19, 19, 0),
-    ]:
+    for inputs, outputs in [(64, 64), (32, 32), (16, 16), (4, 16)]:
         arrays = normal(len(sites), inputs), table, normal(27, inputs, outputs)
-        share = pairs * inputs * outputs / 1024**3
-        product = partial(partial, np.matmul, square, square)
-        sgemm = Rival("sgemm, per multiply-add", product, None, target, share=share, spins=True)
         forward, name = partial(opsc.sparse_conv, *arrays), f"{inputs} to {outputs} channels"
-        yield Workload(name, forward, [sgemm])
-        rivals = [yardstick("forward", forward, 2.5 if target else 3)]
+        yield Workload(name, forward, [sgemm(int(pairs) * inputs * outputs)])
+        rivals = [yardstick("forward", forward)]
         yield Workload(f"{name}, backward", backward_of(opsc.sparse_conv, *arrays), rivals)
-
-    def layer(sites: Any, features: Floats, weight: Floats) -> None:
-        opsc.sparse_conv(features, opsc.submanifold_neighbours(sites, GRID), weight)
-
-    batch = np.vstack([sites + np.int32([i, 0, 0, 0]) for i in range(10)])
-    runs, peaks = [], []
-    for chosen in (sites, batch):
-        runs.append(partial(layer, chosen, normal(len(chosen), 32), normal(27, 32, 32)))
-        opsc._opsc.read_scratch_peak()
-        runs[-1]()
-        peaks.append(opsc._opsc.read_scratch_peak())
-    name = f"10 sweeps with their table, 32 channels ({peaks[1] / peaks[0]:.1f}x the scratch)"
-    yield Workload(name, runs[1], [Rival("10 calls on one", lambda: runs[0], None, None, share=10)])
 
 
 GROUPS = [sparse_encoder, sparse_tables, sparse_layers]

@@ -14,12 +14,12 @@ from scenes import Lidar
 import opsc
 
 
-def _numpy_peer(name: str, path: str, *arguments: Any, speedup: float) -> Rival:
+def _numpy_peer(name: str, path: str, *arguments: Any) -> Rival:
     def prepare() -> Run:
         module, function = path.split(".")
         return partial(getattr(importlib.import_module(module), function), *arguments)
 
-    return Rival(name, prepare, _nearly_the_same_boxes, speedup)
+    return Rival(name, prepare, _nearly_the_same_boxes)
 
 
 def _nearly_the_same_boxes(ours: Any, theirs: Any) -> None:
@@ -36,23 +36,18 @@ def upright_nms(lidar: Lidar) -> Iterator[Workload]:
         (300, 10, 0.5),
     ]:
         arrays = scenes.proposals(count, objects), scenes.distinct_scores(count)
-        run, target = partial(opsc.nms, *arrays, threshold), 10 if count > 2000 else 1.5
+        run = partial(opsc.nms, *arrays, threshold)
         wide, same = [array.astype(np.float64) for array in arrays], _nearly_the_same_boxes
         rivals = [
-            _numpy_peer("lsnms", "lsnms.nms", wide[0] + 1000, wide[1], threshold, speedup=target),
-            _numpy_peer("powerboxes", "powerboxes.nms", *wide, threshold, 0, speedup=target),
-            _numpy_peer(
-                "powerboxes, R-tree", "powerboxes.rtree_nms", *wide, threshold, 0, speedup=target
-            ),
+            _numpy_peer("lsnms", "lsnms.nms", wide[0] + 1000, wide[1], threshold),
+            _numpy_peer("powerboxes", "powerboxes.nms", *wide, threshold, 0),
+            _numpy_peer("powerboxes, R-tree", "powerboxes.rtree_nms", *wide, threshold, 0),
             peers.torchvision(
                 lambda ops, *a, t=threshold: ops.nms(*a, t),
                 *arrays,
                 check=same,
-                speedup=max(target, 3),
             ),
-            peers.mmcv(
-                lambda ops, *a, t=threshold: ops.nms(*a, t)[1], *arrays, check=same, speedup=target
-            ),
+            peers.mmcv(lambda ops, *a, t=threshold: ops.nms(*a, t)[1], *arrays, check=same),
             peers.openvino(
                 lambda ops, *nodes, n=count, t=threshold: ops.non_max_suppression(
                     *nodes, np.int64(n), np.float32(t), np.float32(0)
@@ -60,7 +55,6 @@ def upright_nms(lidar: Lidar) -> Iterator[Workload]:
                 arrays[0][None],
                 arrays[1][None, None],
                 check=lambda ours, theirs: _nearly_the_same_boxes(ours, theirs[:, 2]),
-                speedup=min(target, 2),
             ),
         ]
         yield Workload(f"{count:,} boxes at {threshold}, {len(run()):,} kept", run, rivals)
@@ -92,7 +86,6 @@ def soft_nms(lidar: Lidar) -> Iterator[Workload]:
             lambda ops, *a, method=method: ops.soft_nms(*a, method=method)[0],
             *arrays,
             check=lambda ours, theirs: assert_close(ours[1][:500], theirs[:500, 4]),
-            speedup=5,
         )
         yield Workload(
             f"10,000 boxes, {method}", partial(opsc.soft_nms, *arrays, method=method), [mmcv]

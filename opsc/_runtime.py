@@ -17,6 +17,10 @@ threads_were_chosen = False  # by the user, for opsc itself
 def get_num_threads() -> int:
     """Return the most threads that a call may use.
 
+    See Also
+    --------
+    opsc.set_num_threads, opsc.show_config
+
     Examples
     --------
     >>> opsc.get_num_threads() >= 1
@@ -36,6 +40,10 @@ def set_num_threads(n: Int) -> None:
     n : int
         At least 1. Values above 1,024 count as 1,024.
 
+    See Also
+    --------
+    opsc.get_num_threads, opsc.show_config
+
     Examples
     --------
     >>> opsc.set_num_threads(1)
@@ -49,6 +57,10 @@ def set_num_threads(n: Int) -> None:
 
 def show_config() -> None:
     """Print the version, the number of threads and the instruction set.
+
+    See Also
+    --------
+    opsc.get_num_threads, opsc.set_num_threads
 
     Examples
     --------

@@ -78,11 +78,21 @@ def psamask_forward(
     Parameters
     ----------
     input : array_like, shape (num_, h_mask * w_mask, h_feature, w_feature)
+        Each position's mask.
     output : ndarray, shape (num_, h_feature * w_feature, h_feature, w_feature)
+        Receives the attention maps.
     psa_type : int
         0 to collect, 1 to distribute.
+    num_, h_feature, w_feature : int
+        The number of maps, and their height and width.
+    h_mask, w_mask : int
+        The height and width of a mask.
     half_h_mask, half_w_mask : int
         The mask cell that points at a position itself.
+
+    See Also
+    --------
+    opsc.psa_mask, opsc.ext.psamask_backward
 
     Examples
     --------
@@ -109,6 +119,19 @@ def psamask_backward(
     half_w_mask: int,
 ) -> None:
     """Fill `grad_input` with the gradient of `psamask_forward`, whose shapes and options apply.
+
+    Parameters
+    ----------
+    grad_output : array_like
+        The gradient of the forward pass's `output`.
+    grad_input : ndarray
+        Receives that of its `input`.
+    psa_type, num_, h_feature, w_feature, h_mask, w_mask, half_h_mask, half_w_mask : int
+        As in the forward pass.
+
+    See Also
+    --------
+    opsc.psa_mask_backward, opsc.ext.psamask_forward
 
     Examples
     --------
@@ -156,9 +179,23 @@ def correlation_forward(
     Parameters
     ----------
     input1, input2 : array_like, shape (N, C, H, W)
+        The feature maps. The second is the one that is displaced.
     output : ndarray, shape (N, patchH, patchW, oH, oW)
-    kH, kW, dH, dW : int
-        The kernel size and the stride.
+        Receives the cost volume.
+    kH, kW : int
+        The size of the kernel, which is the window that is summed.
+    patchH, patchW : int
+        The number of displacements along each axis.
+    padH, padW, dilationH, dilationW : int
+        The kernel's padding and dilation.
+    dilation_patchH, dilation_patchW : int
+        The step between displacements.
+    dH, dW : int
+        The kernel's stride.
+
+    See Also
+    --------
+    opsc.correlation, opsc.ext.correlation_backward
 
     Examples
     --------
@@ -194,6 +231,23 @@ def correlation_backward(
     dW: int,
 ) -> None:
     """Fill both gradients of `correlation_forward`, whose shapes and options apply.
+
+    Parameters
+    ----------
+    grad_output : array_like
+        The gradient of the forward pass's `output`.
+    input1, input2 : array_like
+        Its inputs.
+    grad_input1, grad_input2 : ndarray
+        They receive the inputs' gradients.
+    kH, kW, patchH, patchW, padH, padW, dilationH, dilationW : int
+        As in the forward pass.
+    dilation_patchH, dilation_patchW, dH, dW : int
+        As in the forward pass.
+
+    See Also
+    --------
+    opsc.correlation_backward, opsc.ext.correlation_forward
 
     Examples
     --------
@@ -270,13 +324,19 @@ def roiaware_pool3d_forward(
     Parameters
     ----------
     rois, pts, pts_feature : array_like, shapes (R, 7), (P, 3) and (P, C)
+        The boxes, with ``z`` at the bottom, then the points and their features.
     argmax : ndarray of int32, shape (R, ox, oy, oz, C)
         Receives the point with the first maximum, or -1 for an empty voxel, in either mode.
     pts_idx_of_voxels : ndarray of int32, shape (R, ox, oy, oz, max_pts_per_voxel)
         Receives each voxel's count, then its points, then zeros.
     pooled_features : ndarray, shape (R, ox, oy, oz, C)
+        Receives the result. Its shape sets the grid.
     pool_method : int
         0 for the maximum, 1 for the mean.
+
+    See Also
+    --------
+    opsc.roiaware_pool3d, opsc.ext.roiaware_pool3d_backward
 
     Examples
     --------
@@ -299,7 +359,20 @@ def roiaware_pool3d_backward(
 ) -> None:
     """Fill `grad_in`, shaped (P, C), with the gradient of `roiaware_pool3d_forward`'s features.
 
-    The maximum reads the values of `argmax`, and the mean those of `pts_idx_of_voxels`.
+    Parameters
+    ----------
+    pts_idx_of_voxels, argmax : array_like of int32
+        The forward pass's tables. The mean reads the first, and the maximum the second.
+    grad_out : array_like, shape (R, ox, oy, oz, C)
+        The gradient of the pooled features.
+    grad_in : ndarray, shape (P, C)
+        Receives that of the points' features.
+    pool_method : int
+        0 for the maximum, 1 for the mean.
+
+    See Also
+    --------
+    opsc.roiaware_pool3d_backward, opsc.ext.roiaware_pool3d_forward
 
     Examples
     --------
@@ -340,6 +413,19 @@ def diff_iou_rotated_sort_vertices_forward(
     vertices: _ArrayLike, mask: _ArrayLike, num_valid: _ArrayLike
 ) -> _Array:
     """Return `opsc.sort_vertices` of a float32, a bool and an int32 array.
+
+    Parameters
+    ----------
+    vertices : array_like of float32, shape (B, N, 24, 2)
+        8 corners, then 16 edge crossings, centred on the mean of the valid ones.
+    mask : array_like of bool, shape (B, N, 24)
+        Which vertices are valid.
+    num_valid : array_like of int32, shape (B, N)
+        Must equal ``mask.sum(2)``.
+
+    See Also
+    --------
+    opsc.sort_vertices
 
     Examples
     --------

@@ -17,8 +17,9 @@ set -o pipefail
 folder=$(dirname "$(realpath "$0")")
 root=Z:${folder//\//\\}\\root
 export WINEPREFIX=$folder/wine WINEDEBUG=-all WINEPATH="$root;$root\\Library\\bin;$root\\Scripts"
-# NumPy 2 needs Microsoft's C runtime. The rest would open windows.
-export WINEDLLOVERRIDES="ucrtbase=n,b;mscoree,mshtml,winedbg.exe,winemenubuilder.exe="
+# NumPy 2 needs Microsoft's C runtime, and PyTorch corrupts the heap on Wine's own for C++.
+export WINEDLLOVERRIDES="ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b"
+WINEDLLOVERRIDES+=";mscoree,mshtml,winedbg.exe,winemenubuilder.exe=" # these would open windows
 export KMP_AFFINITY=disabled # PyTorch's OpenMP asks for a topology that Wine cannot give
 # Started apart, so that its services do not hold our caller's pipes open.
 mkdir -p "$WINEPREFIX"

@@ -20,7 +20,6 @@ def torch_rival(
     *arrays: Any,
     grad: Floats | None = None,
     check: Check | None = assert_close,
-    speedup: float = 1,
     constant: Sequence[int] = (),
 ) -> Rival:
     """Times the function that `load` returns or, given `grad`, its backward pass alone.
@@ -39,7 +38,7 @@ def torch_rival(
         output, upstream = function(*tensors), torch.tensor(grad)
         return lambda: torch.autograd.grad(output, leaves, upstream, retain_graph=True)
 
-    return Rival(name, prepare, check, speedup, spins=True)
+    return Rival(name, prepare, check, spins=True)
 
 
 def mmcv(call: Callable[..., Any], *arrays: Any, **options: Any) -> Rival:

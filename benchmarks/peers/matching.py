@@ -66,12 +66,6 @@ def banded_bmm(
     return correlate
 
 
-def correlation_sampler(max_displacement: int, **options: int) -> Callable[..., Any]:
-    from spatial_correlation_sampler import SpatialCorrelationSampler
-
-    return SpatialCorrelationSampler(patch_size=2 * max_displacement + 1, **options)
-
-
 def numpy_block_matching(first: Floats, second: Floats, block: int, reach: int) -> Floats:
     size, patch = first.shape[-1], 2 * reach + 1
     tiles = (size // block, block) * 2

@@ -108,6 +108,10 @@ def gradcheck(
         If a gradient disagrees, is not finite or has the wrong shape. It names the argument and
         its worst element.
 
+    See Also
+    --------
+    opsc.vjp, opsc.testing.check
+
     Examples
     --------
     >>> opsc.gradcheck(opsc.diff_iou_rotated_2d, [0, 0, 4, 2, 0.3], [1, 0, 3, 3, -0.2])

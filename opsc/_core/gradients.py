@@ -63,6 +63,10 @@ def vjp(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any
         wanted, and saves the time of the others. It reuses what the forward pass found, and can be
         called many times.
 
+    See Also
+    --------
+    opsc.gradcheck
+
     Examples
     --------
     >>> iou, pullback = opsc.vjp(opsc.diff_iou_rotated_2d, [0, 0, 2, 2, 0], [1, 0, 2, 2, 0])

@@ -51,7 +51,9 @@ class Description:
         self.operators, self.operator = operators, operators[0]
         self.signature = inspect.signature(function)
         self._binder = Binder(self.signature)
-        self.backward = self._derive_backward() if self.operator.differentiable_inputs else None
+        has_backward = bool(self.operator.differentiable_inputs)
+        function.__doc__ = docstrings.of_function(function, has_backward)
+        self.backward = self._derive_backward() if has_backward else None
 
     def _parameters_without(self, names: Collection[str]) -> list[inspect.Parameter]:
         return [p for p in self.signature.parameters.values() if p.name not in names]

@@ -27,6 +27,10 @@ def install(cuda_as_cpu: bool = False) -> None:
         Also send ``.cuda()``, CUDA devices and checkpoints saved on a GPU to the CPU, for the rest
         of the process. opsc's modules are then used even where the real ones are installed.
 
+    See Also
+    --------
+    opsc.mmcv.install
+
     Examples
     --------
     >>> import opsc.compat

@@ -15,6 +15,10 @@ def install() -> None:
     make the call too. A second call does nothing. ``python -m opsc.mmcv SCRIPT`` makes it for a
     script that cannot be changed.
 
+    See Also
+    --------
+    opsc.compat.install
+
     Examples
     --------
     >>> import torch, opsc.mmcv

@@ -126,6 +126,10 @@ def check(
         For a wrong value or shape, a missing result, or an exception. It names the case, the result
         or gradient, the worst element and both values.
 
+    See Also
+    --------
+    opsc.testing.cases, opsc.testing.reference, opsc.gradcheck
+
     Examples
     --------
     >>> opsc.testing.check(opsc.roi_align, opsc.roi_align, backward=opsc.roi_align_backward)

@@ -97,6 +97,10 @@ def reference(operator: Callable[..., Any]) -> Callable[..., Any]:
     -------
     callable
 
+    See Also
+    --------
+    opsc.testing.cases, opsc.testing.check
+
     Examples
     --------
     >>> opsc.testing.reference(opsc.bbox_overlaps)([[0, 0, 2, 2]], [[0, 0, 4, 2]])

@@ -30,7 +30,7 @@ _extras.require("torch", "torch")
 
 import torch as _torch  # noqa: E402
 
-from opsc.torch import _sparse, _stored  # noqa: E402
+from opsc.torch import _docstrings, _sparse, _stored  # noqa: E402
 from opsc.torch._functions import FUNCTIONS as _FUNCTIONS  # noqa: E402
 
 _stored.define_old_operators()
@@ -48,7 +48,18 @@ def _pair(name: str, value: _checks.Ints, low: int = 1) -> _checks.Shape:
 
 
 class PSAMask(_Module):
-    """`opsc.psa_mask` as a module."""
+    """`opsc.psa_mask` as a module.
+
+    Parameters
+    ----------
+    psa_type : {"collect", "distribute"}
+        Whether a position takes from the cells of its mask, or gives to them.
+
+    Examples
+    --------
+    >>> opsc.torch.PSAMask("collect", (1, 3))(torch.ones(1, 3, 1, 2)).shape
+    torch.Size([1, 2, 1, 2])
+    """
 
     def __init__(
         self, psa_type: _t.Literal["collect", "distribute"], mask_size: _t.Any = None
@@ -63,7 +74,14 @@ class PSAMask(_Module):
 
 
 class Correlation(_Module):
-    """`opsc.correlation` as a module."""
+    """`opsc.correlation` as a module.
+
+    Examples
+    --------
+    >>> image = torch.arange(16.0).reshape(1, 1, 4, 4)
+    >>> opsc.torch.Correlation(max_displacement=1)(image, image).shape
+    torch.Size([1, 3, 3, 4, 4])
+    """
 
     def __init__(
         self,
@@ -96,7 +114,19 @@ class Correlation(_Module):
 
 
 class RoIAlign(_Module):
-    """`opsc.roi_align` as a module. As in mmcv, `use_torchvision` always averages."""
+    """`opsc.roi_align` as a module.
+
+    Parameters
+    ----------
+    use_torchvision : bool
+        As in mmcv, True always averages.
+
+    Examples
+    --------
+    >>> image = torch.arange(16.0).reshape(1, 1, 4, 4)
+    >>> opsc.torch.RoIAlign(1)(image, torch.tensor([[0.0, 0, 0, 4, 4]]))
+    tensor([[[[7.5000]]]])
+    """
 
     def __init__(
         self,
@@ -129,7 +159,14 @@ class RoIAlign(_Module):
 
 
 class RoIPool(_Module):
-    """`opsc.roi_pool` as a module."""
+    """`opsc.roi_pool` as a module.
+
+    Examples
+    --------
+    >>> image = torch.arange(16.0).reshape(1, 1, 4, 4)
+    >>> opsc.torch.RoIPool(1)(image, torch.tensor([[0.0, 0, 0, 4, 4]]))
+    tensor([[[[15.]]]])
+    """
 
     def __init__(self, output_size: _checks.Ints, spatial_scale: float = 1.0) -> None:
         super().__init__()
@@ -143,7 +180,14 @@ class RoIPool(_Module):
 
 
 class DeformRoIPool(_Module):
-    """`opsc.deform_roi_pool` as a module."""
+    """`opsc.deform_roi_pool` as a module.
+
+    Examples
+    --------
+    >>> image = torch.arange(16.0).reshape(1, 1, 4, 4)
+    >>> opsc.torch.DeformRoIPool(1)(image, torch.tensor([[0.0, 0, 0, 4, 4]]))
+    tensor([[[[7.5000]]]])
+    """
 
     def __init__(
         self,
@@ -200,7 +244,21 @@ class _Deformable(_Module):
 
 
 class DeformConv2d(_Deformable):
-    """`opsc.deform_conv2d` with its weight. There is no `bias`, and `im2col_step` has no effect."""
+    """`opsc.deform_conv2d` with its weight.
+
+    Parameters
+    ----------
+    bias : bool
+        Must be False.
+    im2col_step : int
+        Has no effect.
+
+    Examples
+    --------
+    >>> layer = opsc.torch.DeformConv2d(2, 8, 3, padding=1)
+    >>> layer(torch.ones(1, 2, 4, 4), torch.zeros(1, 18, 4, 4)).shape
+    torch.Size([1, 8, 4, 4])
+    """
 
     def __init__(
         self,
@@ -231,7 +289,19 @@ class DeformConv2d(_Deformable):
 
 
 class ModulatedDeformConv2d(_Deformable):
-    """`opsc.modulated_deform_conv2d` with its weight and bias."""
+    """`opsc.modulated_deform_conv2d` with its weight and bias.
+
+    Parameters
+    ----------
+    bias : bool
+        Whether it learns a bias for each output channel.
+
+    Examples
+    --------
+    >>> layer = opsc.torch.ModulatedDeformConv2d(2, 8, 3, padding=1)
+    >>> layer(torch.ones(1, 2, 4, 4), torch.zeros(1, 18, 4, 4), torch.ones(1, 9, 4, 4)).shape
+    torch.Size([1, 8, 4, 4])
+    """
 
     def __init__(
         self,
@@ -267,7 +337,19 @@ class ModulatedDeformConv2d(_Deformable):
 
 
 class MaskedConv2d(_torch.nn.Conv2d):
-    """`torch.nn.Conv2d`, which given a mask is `opsc.masked_conv2d`, and then has no gradient."""
+    """`torch.nn.Conv2d`, which given a mask is `opsc.masked_conv2d`, and then has no gradient.
+
+    Parameters
+    ----------
+    bias : bool
+        Whether it learns a bias for each output channel.
+
+    Examples
+    --------
+    >>> layer = opsc.torch.MaskedConv2d(2, 1, 1)
+    >>> layer(torch.ones(1, 2, 1, 2), torch.tensor([[[1, 0]]])) != 0
+    tensor([[[[ True, False]]]])
+    """
 
     def __init__(
         self,
@@ -300,7 +382,14 @@ class MaskedConv2d(_torch.nn.Conv2d):
 
 
 class CARAFE(_Module):
-    """`opsc.carafe` as a module."""
+    """`opsc.carafe` as a module.
+
+    Examples
+    --------
+    >>> image = torch.arange(16.0).reshape(1, 1, 4, 4)
+    >>> opsc.torch.CARAFE(3, 1, 2)(image, torch.ones(1, 9, 8, 8)).shape
+    torch.Size([1, 1, 8, 8])
+    """
 
     def __init__(self, kernel_size: int, group_size: int, scale_factor: int) -> None:
         super().__init__()
@@ -319,7 +408,14 @@ class CARAFE(_Module):
 
 
 class CARAFENaive(CARAFE):
-    """mmcv's other name for `CARAFE`."""
+    """mmcv's other name for `CARAFE`, which runs `opsc.carafe`.
+
+    Examples
+    --------
+    >>> image = torch.arange(16.0).reshape(1, 1, 4, 4)
+    >>> opsc.torch.CARAFENaive(3, 1, 2)(image, torch.ones(1, 9, 8, 8)).shape
+    torch.Size([1, 1, 8, 8])
+    """
 
 
 class _FocalLoss(_Module):
@@ -338,7 +434,14 @@ class _FocalLoss(_Module):
 
 
 class SigmoidFocalLoss(_FocalLoss):
-    """`opsc.sigmoid_focal_loss` as a module."""
+    """`opsc.sigmoid_focal_loss` as a module.
+
+    Examples
+    --------
+    >>> logits, classes = torch.zeros(1, 2), torch.tensor([1])
+    >>> opsc.torch.SigmoidFocalLoss(2.0, 0.25)(logits, classes)
+    tensor(0.1733)
+    """
 
     def forward(self, input: _torch.Tensor, target: _torch.Tensor) -> _torch.Tensor:
         return _FUNCTIONS["sigmoid_focal_loss"](
@@ -352,7 +455,14 @@ class SigmoidFocalLoss(_FocalLoss):
 
 
 class SoftmaxFocalLoss(_FocalLoss):
-    """`opsc.softmax_focal_loss` as a module."""
+    """`opsc.softmax_focal_loss` as a module.
+
+    Examples
+    --------
+    >>> logits, classes = torch.zeros(1, 2), torch.tensor([1])
+    >>> opsc.torch.SoftmaxFocalLoss(2.0, 0.25)(logits, classes)
+    tensor(0.0433)
+    """
 
     def forward(self, input: _torch.Tensor, target: _torch.Tensor) -> _torch.Tensor:
         return _FUNCTIONS["softmax_focal_loss"](
@@ -366,7 +476,19 @@ class SoftmaxFocalLoss(_FocalLoss):
 
 
 class RoIAwarePool3d(_Module):
-    """`opsc.roiaware_pool3d` as a module. Its `mode` attribute is 0 for max and 1 for avg."""
+    """`opsc.roiaware_pool3d` as a module. Its `mode` attribute is 0 for max and 1 for avg.
+
+    Parameters
+    ----------
+    mode : {"max", "avg", "mean"}
+        How the points of a voxel are pooled.
+
+    Examples
+    --------
+    >>> rois, points = torch.tensor([[0.0, 0, 0, 4, 2, 2, 0]]), torch.tensor([[1.0, 0, 1]])
+    >>> opsc.torch.RoIAwarePool3d((2, 1, 1))(rois, points, torch.tensor([[7.0]])).flatten()
+    tensor([0., 7.])
+    """
 
     def __init__(
         self,
@@ -393,7 +515,15 @@ class RoIAwarePool3d(_Module):
 
 
 class RoIPointPool3d(_Module):
-    """`opsc.roipoint_pool3d` as a module."""
+    """`opsc.roipoint_pool3d` as a module.
+
+    Examples
+    --------
+    >>> points = torch.tensor([[[0.0, 0, 1], [9, 0, 1]]])
+    >>> boxes = torch.tensor([[[0.0, 0, 0, 2, 2, 2, 0]]])
+    >>> opsc.torch.RoIPointPool3d(2)(points, torch.ones(1, 2, 1), boxes)[0].tolist()
+    [[[[0.0, 0.0, 1.0, 1.0], [0.0, 0.0, 1.0, 1.0]]]]
+    """
 
     def __init__(self, num_sampled_points: int = 512) -> None:
         super().__init__()
@@ -408,7 +538,23 @@ class RoIPointPool3d(_Module):
 
 
 class Voxelization(_Module):
-    """`opsc.voxelization` as a module. `max_voxels` may be a pair, for training and evaluation."""
+    """`opsc.voxelization` as a module.
+
+    Parameters
+    ----------
+    max_num_points : int or None
+        The most points that a voxel keeps. -1 makes the voxelization dynamic.
+    max_voxels : int, None or a pair of them
+        The most voxels that are kept. A pair is for training and for evaluation.
+    deterministic : bool
+        Has no effect.
+
+    Examples
+    --------
+    >>> layer = opsc.torch.Voxelization([1, 1, 1], [0, 0, 0, 4, 4, 4], 5)
+    >>> layer(torch.tensor([[0.5, 1.5, 2.5]]))[1]
+    tensor([[2, 1, 0]], dtype=torch.int32)
+    """
 
     def __init__(
         self,
@@ -443,7 +589,21 @@ class Voxelization(_Module):
 
 
 class DynamicScatter(_Module):
-    """`opsc.dynamic_scatter` as a module. As in mmcv, the first two arguments have no effect."""
+    """`opsc.dynamic_scatter` as a module.
+
+    Parameters
+    ----------
+    voxel_size, point_cloud_range : sequence of float
+        As in mmcv, they have no effect.
+    average_points : bool
+        True takes the mean of a voxel's points, and False their maximum.
+
+    Examples
+    --------
+    >>> layer = opsc.torch.DynamicScatter([1, 1, 1], [0, 0, 0, 4, 4, 4], True)
+    >>> layer(torch.tensor([[1.0], [3.0]]), torch.zeros(2, 3, dtype=torch.int32))[0]
+    tensor([[2.]])
+    """
 
     def __init__(
         self,
@@ -465,7 +625,14 @@ class DynamicScatter(_Module):
 
 
 class PrRoIPool(_Module):
-    """`opsc.prroi_pool` as a module."""
+    """`opsc.prroi_pool` as a module.
+
+    Examples
+    --------
+    >>> image = torch.arange(16.0).reshape(1, 1, 4, 4)
+    >>> opsc.torch.PrRoIPool(1)(image, torch.tensor([[0.0, 0, 0, 3, 3]]))
+    tensor([[[[7.5000]]]])
+    """
 
     def __init__(self, output_size: _checks.Ints, spatial_scale: float = 1.0) -> None:
         super().__init__()
@@ -478,7 +645,14 @@ class PrRoIPool(_Module):
 
 
 class BezierAlign(_Module):
-    """`opsc.bezier_align` as a module."""
+    """`opsc.bezier_align` as a module.
+
+    Examples
+    --------
+    >>> curves = torch.tensor([[0.0, 0, 0, 1, 0, 2, 0, 3, 0, 3, 2, 2, 2, 1, 2, 0, 2]])
+    >>> opsc.torch.BezierAlign((2, 3), 1.0, 1)(torch.ones(1, 5, 4, 4), curves).shape
+    torch.Size([1, 5, 2, 3])
+    """
 
     def __init__(
         self,
@@ -503,7 +677,14 @@ class BezierAlign(_Module):
 
 
 class BorderAlign(_Module):
-    """`opsc.border_align` as a module."""
+    """`opsc.border_align` as a module.
+
+    Examples
+    --------
+    >>> sides = torch.arange(16.0).reshape(1, 4, 2, 2)
+    >>> opsc.torch.BorderAlign(2)(sides, torch.tensor([[[0.0, 0, 1, 1]]]))
+    tensor([[[[ 1.,  6., 11., 15.]]]])
+    """
 
     def __init__(self, pool_size: int) -> None:
         super().__init__()
@@ -514,14 +695,33 @@ class BorderAlign(_Module):
 
 
 class TINShift(_torch.nn.Module):
-    """`opsc.tin_shift` as a module."""
+    """`opsc.tin_shift` as a module.
+
+    Parameters
+    ----------
+    *args, **kwargs
+        Those of `torch.nn.Module`. It has none of its own.
+
+    Examples
+    --------
+    >>> clip = torch.tensor([1.0, 2, 3]).reshape(1, 3, 1, 1)
+    >>> opsc.torch.TINShift()(clip, torch.tensor([[1]])).flatten()
+    tensor([0., 1., 2.])
+    """
 
     def forward(self, input: _torch.Tensor, shift: _torch.Tensor) -> _torch.Tensor:
         return _FUNCTIONS["tin_shift"](input, shift)
 
 
 class RoIAlignRotated(_Module):
-    """`opsc.roi_align_rotated` as a module."""
+    """`opsc.roi_align_rotated` as a module.
+
+    Examples
+    --------
+    >>> image = torch.arange(16.0).reshape(1, 1, 4, 4)
+    >>> opsc.torch.RoIAlignRotated(1, 1.0)(image, torch.tensor([[0.0, 2, 2, 2, 2, 0]]))
+    tensor([[[[7.5000]]]])
+    """
 
     def __init__(
         self,
@@ -549,7 +749,14 @@ class RoIAlignRotated(_Module):
 
 
 class RiRoIAlignRotated(_Module):
-    """`opsc.riroi_align_rotated` as a module."""
+    """`opsc.riroi_align_rotated` as a module.
+
+    Examples
+    --------
+    >>> layer = opsc.torch.RiRoIAlignRotated(2, 1.0, num_orientations=4)
+    >>> layer(torch.ones(1, 8, 4, 4), torch.tensor([[0.0, 2, 2, 2, 2, 0]])).shape
+    torch.Size([1, 8, 2, 2])
+    """
 
     def __init__(
         self,
@@ -576,9 +783,21 @@ class RiRoIAlignRotated(_Module):
 
 
 class SparseConvTensor:
-    """`features` (N, C) at the sites `indices` (N, 1 + D), whose first column is the batch index.
+    """Features at the active sites of a grid. Its ``dense`` is `opsc.sparse_to_dense`.
 
-    `grid` has no effect.
+    Parameters
+    ----------
+    indices : Tensor of int, shape (N, 1 + D)
+        Each site's batch index, and then its position.
+    grid : Tensor, optional
+        Has no effect.
+
+    Examples
+    --------
+    >>> sites = torch.tensor([[0, 1, 1]], dtype=torch.int32)
+    >>> x = opsc.torch.SparseConvTensor(torch.ones(1, 4), sites, [4, 4], 1)
+    >>> x.dense().shape
+    torch.Size([1, 4, 4, 4])
     """
 
     def __init__(
@@ -612,7 +831,20 @@ class SparseConvTensor:
 
 
 class SparseModule(_torch.nn.Module):
-    """The base of layers that take a whole `SparseConvTensor` in a `SparseSequential`."""
+    """The base of layers that take a whole `SparseConvTensor` in a `SparseSequential`.
+
+    See Also
+    --------
+    opsc.torch.SparseSequential
+
+    Examples
+    --------
+    >>> class Unchanged(opsc.torch.SparseModule):
+    ...     def forward(self, x):
+    ...         return x
+    >>> isinstance(Unchanged(), type(opsc.torch.SparseModule()))
+    True
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -622,6 +854,23 @@ class SparseSequential(_torch.nn.Sequential, SparseModule):
     """Runs layers in order. Those that are no `SparseModule` get the features, if there are any.
 
     The result is a new tensor that shares the input's tables.
+
+    Parameters
+    ----------
+    *args, **kwargs : torch.nn.Module
+        The layers. Those given by keyword have that name.
+
+    See Also
+    --------
+    opsc.torch.SparseModule, opsc.torch.SparseConvTensor
+
+    Examples
+    --------
+    >>> sites = torch.tensor([[0, 1, 1]], dtype=torch.int32)
+    >>> x = opsc.torch.SparseConvTensor(torch.ones(1, 4), sites, [4, 4], 1)
+    >>> block = opsc.torch.SparseSequential(opsc.torch.SubMConv2d(4, 8, 3), torch.nn.ReLU())
+    >>> block(x).features.shape
+    torch.Size([1, 8])
     """
 
     def __init__(self, *args: _t.Any, **kwargs: _torch.nn.Module) -> None:
@@ -672,6 +921,18 @@ class _SparseMaxPool(_SparseWindow):
 
 
 class _SparseConvolution(_SparseWindow):
+    """The weight is shaped ``(*kernel_size, in_channels, out_channels)``.
+
+    Parameters
+    ----------
+    groups : int
+        Must be 1.
+    bias : bool
+        Whether it learns a bias for each output channel.
+    indice_key : str, optional
+        Layers with one key share one table of neighbours, and an inverse layer undoes that table.
+    """
+
     transposed = inverse = False
 
     def __init__(
@@ -722,61 +983,163 @@ class _InverseConvolution(_SparseConvolution):
 
 
 class SparseConv2d(_SparseConvolution):
-    """A 2D convolution whose output is active wherever an active input reaches."""
+    """A 2D `opsc.sparse_conv` whose output is active wherever an active input reaches.
+
+    Examples
+    --------
+    >>> sites = torch.tensor([[0, 1, 1]], dtype=torch.int32)
+    >>> x = opsc.torch.SparseConvTensor(torch.ones(1, 4), sites, [4, 4], 1)
+    >>> y = opsc.torch.SparseConv2d(4, 8, 3, stride=2, padding=1)(x)
+    >>> len(y.indices), y.spatial_shape
+    (4, [2, 2])
+    """
 
     ndim = 2
 
 
 class SparseConv3d(_SparseConvolution):
-    """A 3D convolution whose output is active wherever an active input reaches."""
+    """A 3D `opsc.sparse_conv` whose output is active wherever an active input reaches.
+
+    Examples
+    --------
+    >>> sites = torch.tensor([[0, 1, 1, 1]], dtype=torch.int32)
+    >>> x = opsc.torch.SparseConvTensor(torch.ones(1, 4), sites, [4, 4, 4], 1)
+    >>> y = opsc.torch.SparseConv3d(4, 8, 3, stride=2, padding=1)(x)
+    >>> len(y.indices), y.spatial_shape
+    (8, [2, 2, 2])
+    """
 
     ndim = 3
 
 
 class SubMConv2d(_SparseConvolution):
-    """A 2D convolution that keeps its sites. `stride` and `padding` have no effect."""
+    """A 2D `opsc.sparse_conv` that keeps its sites.
+
+    Parameters
+    ----------
+    stride, padding : int or tuple
+        They have no effect.
+
+    Examples
+    --------
+    >>> sites = torch.tensor([[0, 1, 1]], dtype=torch.int32)
+    >>> x = opsc.torch.SparseConvTensor(torch.ones(1, 4), sites, [4, 4], 1)
+    >>> y = opsc.torch.SubMConv2d(4, 8, 3)(x)
+    >>> len(y.indices), y.spatial_shape
+    (1, [4, 4])
+    """
 
     ndim, subm = 2, True
 
 
 class SubMConv3d(_SparseConvolution):
-    """A 3D convolution that keeps its sites. `stride` and `padding` have no effect."""
+    """A 3D `opsc.sparse_conv` that keeps its sites.
+
+    Parameters
+    ----------
+    stride, padding : int or tuple
+        They have no effect.
+
+    Examples
+    --------
+    >>> sites = torch.tensor([[0, 1, 1, 1]], dtype=torch.int32)
+    >>> x = opsc.torch.SparseConvTensor(torch.ones(1, 4), sites, [4, 4, 4], 1)
+    >>> y = opsc.torch.SubMConv3d(4, 8, 3)(x)
+    >>> len(y.indices), y.spatial_shape
+    (1, [4, 4, 4])
+    """
 
     ndim, subm = 3, True
 
 
 class SparseConvTranspose2d(_SparseConvolution):
-    """A transposed 2D convolution."""
+    """A transposed 2D `opsc.sparse_conv`.
+
+    Examples
+    --------
+    >>> sites = torch.tensor([[0, 1, 1]], dtype=torch.int32)
+    >>> x = opsc.torch.SparseConvTensor(torch.ones(1, 4), sites, [4, 4], 1)
+    >>> y = opsc.torch.SparseConvTranspose2d(4, 8, 2, stride=2)(x)
+    >>> len(y.indices), y.spatial_shape
+    (4, [8, 8])
+    """
 
     ndim, transposed = 2, True
 
 
 class SparseConvTranspose3d(_SparseConvolution):
-    """A transposed 3D convolution."""
+    """A transposed 3D `opsc.sparse_conv`.
+
+    Examples
+    --------
+    >>> sites = torch.tensor([[0, 1, 1, 1]], dtype=torch.int32)
+    >>> x = opsc.torch.SparseConvTensor(torch.ones(1, 4), sites, [4, 4, 4], 1)
+    >>> y = opsc.torch.SparseConvTranspose3d(4, 8, 2, stride=2)(x)
+    >>> len(y.indices), y.spatial_shape
+    (8, [8, 8, 8])
+    """
 
     ndim, transposed = 3, True
 
 
 class SparseInverseConv2d(_InverseConvolution):
-    """A 2D convolution back to the sites of the layer with this `indice_key`."""
+    """A 2D `opsc.sparse_conv` back to the sites of the layer with this `indice_key`.
+
+    Examples
+    --------
+    >>> sites = torch.tensor([[0, 1, 1]], dtype=torch.int32)
+    >>> x = opsc.torch.SparseConvTensor(torch.ones(1, 4), sites, [4, 4], 1)
+    >>> down = opsc.torch.SparseConv2d(4, 8, 3, 2, 1, indice_key="first")
+    >>> up = opsc.torch.SparseInverseConv2d(8, 4, 3, "first")
+    >>> up(down(x)).indices.tolist()
+    [[0, 1, 1]]
+    """
 
     ndim = 2
 
 
 class SparseInverseConv3d(_InverseConvolution):
-    """A 3D convolution back to the sites of the layer with this `indice_key`."""
+    """A 3D `opsc.sparse_conv` back to the sites of the layer with this `indice_key`.
+
+    Examples
+    --------
+    >>> sites = torch.tensor([[0, 1, 1, 1]], dtype=torch.int32)
+    >>> x = opsc.torch.SparseConvTensor(torch.ones(1, 4), sites, [4, 4, 4], 1)
+    >>> down = opsc.torch.SparseConv3d(4, 8, 3, 2, 1, indice_key="first")
+    >>> up = opsc.torch.SparseInverseConv3d(8, 4, 3, "first")
+    >>> up(down(x)).indices.tolist()
+    [[0, 1, 1, 1]]
+    """
 
     ndim = 3
 
 
 class SparseMaxPool2d(_SparseMaxPool):
-    """`opsc.sparse_max_pool` as a 2D layer."""
+    """`opsc.sparse_max_pool` as a 2D layer.
+
+    Examples
+    --------
+    >>> sites = torch.tensor([[0, 1, 1]], dtype=torch.int32)
+    >>> x = opsc.torch.SparseConvTensor(torch.ones(1, 4), sites, [4, 4], 1)
+    >>> y = opsc.torch.SparseMaxPool2d(2, 2)(x)
+    >>> len(y.indices), y.spatial_shape
+    (1, [2, 2])
+    """
 
     ndim = 2
 
 
 class SparseMaxPool3d(_SparseMaxPool):
-    """`opsc.sparse_max_pool` as a 3D layer."""
+    """`opsc.sparse_max_pool` as a 3D layer.
+
+    Examples
+    --------
+    >>> sites = torch.tensor([[0, 1, 1, 1]], dtype=torch.int32)
+    >>> x = opsc.torch.SparseConvTensor(torch.ones(1, 4), sites, [4, 4, 4], 1)
+    >>> y = opsc.torch.SparseMaxPool3d(2, 2)(x)
+    >>> len(y.indices), y.spatial_shape
+    (1, [2, 2, 2])
+    """
 
     ndim = 3
 
@@ -786,3 +1149,4 @@ if _t.TYPE_CHECKING:
 else:
     _modules = {k: v for k, v in globals().items() if isinstance(v, type) and k[0] != "_"}
     __all__ = _publish(globals(), _modules | _FUNCTIONS)
+    _docstrings.complete(_modules | _FUNCTIONS)

@@ -2,6 +2,7 @@ import functools
 import inspect
 import io
 import pickle
+import shutil
 import sys
 import weakref
 
@@ -21,6 +22,9 @@ with_gradients = pytest.mark.parametrize(
     "case", [c for c in ONE_EACH if c.differentiable], ids=repr
 )
 compiles = pytest.mark.skipif(not _versions.COMPILES, reason="an older PyTorch breaks the graph")
+inductor = pytest.mark.skipif(
+    sys.platform == "win32" and not shutil.which("cl"), reason="PyTorch's compiler needs MSVC"
+)
 
 CONVOLUTIONS = {
     "deform_conv2d": "DeformConv2d",
@@ -86,6 +90,7 @@ def test_gradcheck(case):
 
 @compiles
 @every_operator
+@inductor
 def test_compile_whole_graph(case):
     torch.compiler.reset()
     compiled = torch.compile(adapter(case), fullgraph=True)
@@ -112,6 +117,7 @@ def test_a_stored_trace_follows_its_inputs(case):
 
 
 @compiles
+@inductor
 def test_compiled_module_follows_changing_shapes():
     module = opsc.torch.Correlation(max_displacement=2, stride=2)
     compiled = torch.compile(module, fullgraph=True, dynamic=True)
@@ -261,6 +267,7 @@ def test_nms_on_float16_under_bfloat16_autocast():
 
 
 @compiles
+@inductor
 def test_compiled_corners_of_transposed_boxes():
     boxes = torch.rand(5, 3, 4).permute(2, 1, 0)
 

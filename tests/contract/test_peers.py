@@ -10,6 +10,8 @@ from cases import ROOT, as_tuple, assert_matches
 from records import RECORDS
 from records.sparse import random_sites
 
+import opsc
+
 pytestmark = pytest.mark.peers
 
 
@@ -75,3 +77,23 @@ def test_spconv_saves_networks_that_the_stand_in_runs(python):
     arguments = ROOT / "tests/spconv_networks.py", "saved.pt"
     assert python(*arguments) == "29 spconv\n"
     assert python("-m", "opsc", "run", *arguments) == "29 opsc\n"
+
+
+def test_torchvision_equals_the_calls_in_its_page(random):
+    """The rows of docs/torchvision.md that no record compares in this form."""
+    import torch
+    from torchvision import ops
+
+    def same(ours, function, *arrays, **options):
+        tensors = [torch.tensor(a) if isinstance(a, np.ndarray) else a for a in arrays]
+        np.testing.assert_allclose(ours, function(*tensors, **options), rtol=1e-5)
+
+    image, rois = random.random((1, 2, 9, 9)), np.array([[0, 1.3, 2, 14, 11]])
+    ours = opsc.roi_align(image, rois, 3, 0.5, 0, aligned=False)
+    same(ours, ops.roi_align, image, rois, 3, 0.5, -1)
+    logits, classes = random.standard_normal((4, 3)), np.arange(4)
+    ours = opsc.sigmoid_focal_loss(logits, classes, None, 1.5, 0.3, "none")
+    same(ours, ops.sigmoid_focal_loss, logits, np.eye(4)[:, :3], 0.3, 1.5)
+    centres, sizes = random.uniform(1, 3, (2, 2, 5, 2))
+    ours = opsc.rotated_iou_loss(*np.dstack([centres, sizes, np.zeros((2, 5))]), "diou")
+    same(ours, ops.distance_box_iou_loss, *np.dstack([centres - sizes / 2, centres + sizes / 2]))

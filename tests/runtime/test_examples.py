@@ -29,6 +29,12 @@ def test_quickstart(python):
     assert "(dy, dx): [ 1 -2]" in printed and "IoU: [0.707 0.125] exact: [0.707 0.125]" in printed
 
 
+def test_the_manuals_pictures_can_be_drawn(python, tmp_path):
+    pytest.importorskip("matplotlib")
+    python(ROOT / "tools/draw_pictures.py", tmp_path)
+    assert {p.name for p in tmp_path.iterdir()} == {p.name for p in ROOT.glob("docs/pictures/*")}
+
+
 def test_stereo(draw):
     within = re.findall(r"([\d.]+)% within", draw("stereo"))
     full, before, after = map(float, within)

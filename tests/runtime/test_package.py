@@ -3,14 +3,17 @@
 import doctest
 import importlib
 import inspect
+import pkgutil
 import re
 import shutil
+import sys
 
 import numpy as np
 import pytest
 from cases import ROOT
 
 import opsc
+from opsc._core.registry import all_descriptions
 
 NEEDS = {
     "opsc": [],
@@ -63,24 +66,42 @@ def test_public_signatures_are_pinned(module):
             assert all(p.default is not p.empty for p in now if p not in before), name
 
 
+def section(item, title):
+    return "".join(re.findall(rf"(?s)\n{title}\n-+\n(.*?)(?:\n\n|$)", inspect.getdoc(item)))
+
+
+@every_module
+def test_every_argument_has_a_sentence(module):
+    for name, value in public_callables(module).items():
+        entries = re.findall(r"(?m)^(\S.*?)(?: : .*)?\n    +\S", section(value, "Parameters"))
+        described = {key.lstrip("*") for entry in entries for key in entry.split(", ")}
+        assert described == set(inspect.signature(value).parameters), name
+
+
+@every_module
+def test_every_name_has_a_see_also(module):
+    for name, value in public_callables(module).items():
+        others = re.findall(r"[\w.]+", section(value, "See Also"))
+        assert others and all(callable(pkgutil.resolve_name(other)) for other in others), name
+
+
+class AnyDefaultInteger(doctest.OutputChecker):
+    """NumPy 1 on Windows prints int64's name, and not int32's."""
+
+    def check_output(self, *given):
+        *texts, flags = given
+        if np.dtype(int) == np.int32:
+            texts = [re.sub(r",\s+dtype=int(32|64)", "", text) for text in texts]
+        return super().check_output(*texts, flags)
+
+
 @every_module
 def test_docstring_examples(module):
-    documented = [module]
-    if module.__name__ in (
-        "opsc",
-        "opsc.ext",
-        "opsc.compat",
-        "opsc.mmcv",
-        "opsc.testing",
-    ):  # the others reuse opsc's docstrings
-        documented = public_callables(module).values()
-    for item in documented:
-        names = {"np": np, "opsc": opsc}
+    names = {"np": np, "opsc": opsc, "torch": sys.modules.get("torch")}
+    for item in [module, *public_callables(module).values()]:
         test = doctest.DocTestParser().get_doctest(item.__doc__, names, item.__name__, None, None)
-        failed, attempted = doctest.DocTestRunner().run(test)
-        assert attempted and not failed, item.__name__
-        if item is not module:
-            assert any(f"{item.__name__}(" in example.source for example in test.examples)
+        assert not doctest.DocTestRunner(AnyDefaultInteger()).run(test).failed, item.__name__
+        assert item is module or any(f"{item.__name__}(" in e.source for e in test.examples)
 
 
 @pytest.mark.native
@@ -98,6 +119,13 @@ def test_python_in_the_docs_runs(page, python):
         printed = python("-c", block).splitlines()
         shown = re.findall(r"(?m)^print\(.*\)  # (.*)", block)
         assert printed[: len(shown)] == shown
+
+
+def test_the_index_lists_every_operator():
+    by_task = (ROOT / "docs/operators/README.md").read_text("utf-8").partition("\n## ")[0]
+    operators = {entry.name for entry in all_descriptions()}
+    assert set(re.findall(r"`(\w+)`", by_task)) == operators
+    assert f"the {len(operators)} operators" in (ROOT / "README.md").read_text("utf-8")
 
 
 @pytest.mark.native

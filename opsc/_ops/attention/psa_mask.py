@@ -92,13 +92,13 @@ def psa_mask(
     Parameters
     ----------
     input : array_like, shape (N, mh * mw, H, W)
+        Each position's mask, along its rows.
     psa_type : {"collect", "distribute", 0, 1}
         The value goes to ``output[n, i*W + j, h, w]`` for collect, and to
         ``output[n, h*W + w, i, j]`` for distribute. All else is 0.
     mask_size : int or (mh, mw)
         May be even, oblong or larger than the map.
     out : ndarray, optional
-        A C-contiguous array for the result.
 
     Returns
     -------

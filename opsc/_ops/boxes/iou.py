@@ -167,8 +167,6 @@ def diff_iou_rotated_3d(box1: ArrayLike, box2: ArrayLike, *, z_origin: ZOrigin =
     box1, box2 : array_like, shape (..., 7)
         ``(x, y, z, dx, dy, dz, yaw)``. Otherwise as for `diff_iou_rotated_2d`.
     z_origin : {"center", "bottom"}
-        Where ``z`` sits in a 3D box. The point operators default to "bottom", as do mmdet3d's
-        LiDAR boxes.
 
     Returns
     -------
@@ -205,8 +203,6 @@ def rotated_iou_loss(
         the centres over the squared diagonal of the axis-aligned bounds of both boxes. The last
         two pull disjoint boxes together.
     z_origin : {"center", "bottom"}
-        Where ``z`` sits in a 3D box. The point operators default to "bottom", as do mmdet3d's
-        LiDAR boxes.
 
     Returns
     -------

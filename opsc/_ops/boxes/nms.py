@@ -98,13 +98,9 @@ def nms_rotated(
     boxes : array_like, shape (N, 5)
         ``(x, y, w, h, angle)``, with the angle in radians.
     scores : array_like, shape (N,)
-        A NaN is a ValueError.
     iou_threshold : float
-        At least 0. A box is suppressed by an IoU strictly above it.
     labels : array_like, shape (N,), optional
-        Only boxes with equal labels suppress each other.
     clockwise : bool
-        True if the angle turns +x towards +y, which is clockwise in an image.
 
     Returns
     -------
@@ -133,7 +129,6 @@ def nms3d(
     scores : array_like, shape (N,)
     iou_threshold : float
     labels : array_like, shape (N,), optional
-        Only boxes with equal labels suppress each other.
 
     Returns
     -------
@@ -156,10 +151,10 @@ def nms3d_normal(
     Parameters
     ----------
     boxes : array_like, shape (N, 7)
+        ``(x, y, z, dx, dy, dz, yaw)``. ``z``, ``dz`` and ``yaw`` are ignored.
     scores : array_like, shape (N,)
     iou_threshold : float
     labels : array_like, shape (N,), optional
-        Only boxes with equal labels suppress each other.
 
     Returns
     -------

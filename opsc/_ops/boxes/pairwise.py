@@ -116,7 +116,6 @@ def box_iou_rotated(
     aligned : bool
         Compare only box ``i`` with box ``i``. M must then equal K.
     clockwise : bool
-        True if the angle turns +x towards +y, which is clockwise in an image.
 
     Returns
     -------
@@ -139,8 +138,6 @@ def boxes_iou3d(boxes1: ArrayLike, boxes2: ArrayLike, *, z_origin: ZOrigin = "ce
     boxes1, boxes2 : array_like, shapes (M, 7) and (K, 7)
         ``(x, y, z, dx, dy, dz, yaw)``.
     z_origin : {"center", "bottom"}
-        Where ``z`` sits in a 3D box. The point operators default to "bottom", as do mmdet3d's
-        LiDAR boxes.
 
     Returns
     -------

@@ -57,6 +57,7 @@ def sort_vertices(vertices: ArrayLike, mask: ArrayLike, num_valid: ArrayLike) ->
     vertices : array_like, shape (B, N, 24, 2)
         8 corners, then 16 edge crossings, centred on the mean of the valid ones.
     mask : array_like of bool, shape (B, N, 24)
+        Which vertices are valid.
     num_valid : array_like of int, shape (B, N)
         Must equal ``mask.sum(2)``.
 

@@ -79,6 +79,7 @@ def carafe(
     Parameters
     ----------
     features : array_like, shape (N, C, H, W)
+        The feature maps to upsample.
     masks : array_like, shape (N, group_size * k * k, s * H, s * W)
         The weights, by group, row and column. Used as they are: apply any softmax first.
     kernel_size : int

@@ -186,9 +186,7 @@ def deform_conv2d(
     stride, padding, dilation : int or (int, int)
         ``Ho = (H + 2 * padding - dilation * (kh - 1) - 1) // stride + 1``, and alike for ``Wo``.
     groups : int
-        Splits the input and output channels into separate convolutions.
     deform_groups : int
-        Splits the input channels into groups with their own offsets.
 
     Returns
     -------

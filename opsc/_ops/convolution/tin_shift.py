@@ -51,6 +51,7 @@ def tin_shift(input: ArrayLike, shift: ArrayLike) -> Array:
     Parameters
     ----------
     input : array_like, shape (N, T, C, ...)
+        N clips of T frames.
     shift : array_like of int, shape (N, G)
         Frame ``t`` goes to ``t + shift``. A group is ``C / G`` consecutive channels.
 

@@ -137,7 +137,6 @@ def sigmoid_focal_loss(
         At least 0.
     alpha : float
     reduction : {"none", "mean", "avg", "sum"}
-        "mean" divides the sum by N, not by ``N * C``.
 
     Returns
     -------

@@ -141,6 +141,7 @@ def correlation(
     Parameters
     ----------
     input1, input2 : array_like, shape (N, C, H, W)
+        The feature maps. The second is the one that is displaced.
     kernel_size, stride, padding, dilation
         The window that is summed, as in a convolution.
     max_displacement : optional
@@ -154,7 +155,6 @@ def correlation(
     scale : float
         Multiplies the result.
     out : ndarray, optional
-        A C-contiguous array for the result.
 
     Returns
     -------

@@ -70,11 +70,14 @@ def correlation_lookup(
     Parameters
     ----------
     input1 : array_like, shape (N, C, H, W)
+        The features of the positions that ask.
     input2 : array_like, shape (N, C, H2, W2)
+        The features that are sampled.
     coords : array_like, shape (N, 2, H, W)
         ``x``, then ``y``, in `input2`'s pixels, as for `sample_bilinear`. A NaN gives a window of
         NaN, and adds nothing to either input's gradient.
     radius : int
+        The window has ``2 * radius + 1`` cells along each axis.
 
     Returns
     -------

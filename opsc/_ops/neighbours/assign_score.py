@@ -99,8 +99,11 @@ def assign_score_withk(
     Parameters
     ----------
     scores : array_like, shape (..., P, K, M)
+        Each neighbour's weight for each of the M versions.
     point_features, center_features : array_like, shape (..., N, M, O)
+        Each point's M versions, as a neighbour and as a centre.
     knn_idx : array_like of int, shape (..., P, K)
+        The K neighbours of each of the P centres.
     aggregate : {"sum", "avg", "mean", "max"}
         How the M terms are combined.
 

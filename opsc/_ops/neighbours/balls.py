@@ -143,11 +143,13 @@ def stack_ball_query(
     Parameters
     ----------
     points : array_like, shape (N, D)
+        The clouds, one after the other.
     centers : array_like, shape (M, D)
     point_counts, center_counts : array_like of int, shape (B,)
         How many of the rows each cloud has.
     radius : float
     sample_num : int or None
+        The most that a ball keeps. With None it keeps all, and the fullest ball sets the shape.
     min_radius : float
 
     Returns

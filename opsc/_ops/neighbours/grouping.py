@@ -112,6 +112,7 @@ def gather_points(features: ArrayLike, indices: ArrayLike) -> Array:
     features : array_like, shape (..., C, N)
         Channels first: pass ``points.T`` for the rows of a cloud.
     indices : array_like of int, shape (..., M)
+        The chosen points, each below N.
 
     Returns
     -------
@@ -134,7 +135,9 @@ def grouping_operation(features: ArrayLike, indices: ArrayLike) -> Array:
     Parameters
     ----------
     features : array_like, shape (..., C, N)
+        Channels first, with a column for each point.
     indices : array_like of int, shape (..., M, S)
+        The S points of each of the M groups, each below N.
 
     Returns
     -------
@@ -157,6 +160,7 @@ def three_interpolate(features: ArrayLike, indices: ArrayLike, weight: ArrayLike
     Parameters
     ----------
     features : array_like, shape (..., C, N)
+        Channels first, with a column for each source point.
     indices : array_like of int, shape (..., M, K)
         From `three_nn`, or from `knn` for any K.
     weight : array_like, shape (..., M, K)
@@ -184,6 +188,7 @@ def stack_group_points(
     Parameters
     ----------
     features : array_like, shape (N, C)
+        A row for each point of all the clouds.
     indices : array_like of int, shape (M, S)
         They count from the start of their own cloud. -1 gives zeros, as does 0 in an empty cloud.
     feature_counts, index_counts : array_like of int, shape (B,)

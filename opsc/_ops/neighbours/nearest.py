@@ -166,7 +166,9 @@ def knn(points: ArrayLike, queries: ArrayLike, k: Int) -> tuple[Array, Array]:
     ----------
     points : array_like, shape (..., N, D)
     queries : array_like, shape (..., M, D)
+        The places to search around.
     k : int
+        How many neighbours each query gets.
 
     Returns
     -------
@@ -191,7 +193,9 @@ def three_nn(target: ArrayLike, source: ArrayLike) -> tuple[Array, Array]:
     Parameters
     ----------
     target : array_like, shape (..., N, D)
+        The places to search around.
     source : array_like, shape (..., M, D)
+        The cloud, a point in each row.
 
     Returns
     -------
@@ -217,6 +221,7 @@ def chamfer_distance(points1: ArrayLike, points2: ArrayLike) -> tuple[Array, Arr
     Parameters
     ----------
     points1, points2 : array_like, shapes (..., N, D) and (..., M, D)
+        The clouds, a point in each row.
 
     Returns
     -------

@@ -87,6 +87,7 @@ def voxel_query(
     Parameters
     ----------
     points, centers : array_like, shapes (N, 3) and (M, 3)
+        Each voxel's point, and the places to search around.
     center_coords : array_like of int, shape (M, 4)
         Each centre's ``(batch, z, y, x)``. The cell may be off the grid.
     point_indices : array_like of int, shape (B, Z, Y, X)

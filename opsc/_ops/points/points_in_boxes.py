@@ -80,7 +80,6 @@ def points_in_boxes_part(
         ``(x, y, z, dx, dy, dz, yaw)``, with the inside test of `roiaware_pool3d`. The leading
         axes broadcast.
     z_origin : {"bottom", "center"}
-        Where ``z`` sits in a box.
 
     Returns
     -------
@@ -103,7 +102,8 @@ def points_in_boxes_all(
     Parameters
     ----------
     points, boxes : array_like, shapes (..., P, 3) and (..., R, 7)
-        These and `z_origin` are as for `points_in_boxes_part`.
+        As for `points_in_boxes_part`.
+    z_origin : {"bottom", "center"}
 
     Returns
     -------

@@ -224,13 +224,10 @@ def roiaware_pool3d(
         It alone has a gradient, and sets the dtype of the result.
     out_size : int or (ox, oy, oz)
     max_pts_per_voxel : int or None
-        A voxel keeps its first ``max_pts_per_voxel - 1`` points, as in mmcv. None keeps all.
     mode : {"max", "avg", "mean", 0, 1}
         For "max", the first maximum takes the whole gradient, and a NaN propagates.
     z_origin : {"bottom", "center"}
-        Where ``z`` sits in a box. OpenPCDet's boxes need "center".
     out : ndarray, optional
-        A C-contiguous array for the result.
 
     Returns
     -------
@@ -264,7 +261,12 @@ def roiaware_pool3d_sparse(
     Parameters
     ----------
     rois, pts, pts_feature : array_like, shapes (R, 7), (P, 3) and (P, C)
-        These and the options are those of `roiaware_pool3d`.
+        As for `roiaware_pool3d`.
+    out_size : int or (ox, oy, oz)
+    max_pts_per_voxel : int or None
+    mode : {"max", "avg", "mean", 0, 1}
+        How the points of a voxel are pooled.
+    z_origin : {"bottom", "center"}
 
     Returns
     -------

@@ -117,8 +117,8 @@ def roipoint_pool3d(
     boxes : array_like, shape (B, R, 7)
         ``(x, y, z, dx, dy, dz, yaw)``, with the inside test of `roiaware_pool3d`.
     num_sampled_points : int
+        How many points each box gets.
     z_origin : {"bottom", "center"}
-        Where ``z`` sits in a box.
 
     Returns
     -------

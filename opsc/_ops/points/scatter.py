@@ -114,6 +114,7 @@ def dynamic_scatter(
     Parameters
     ----------
     feats : array_like, shape (N, C)
+        Each point's features.
     coors : array_like of int, shape (N, D)
         Each point's voxel, as from ``voxelization(..., max_points=-1)``. For a batch, put its index
         in a first column.

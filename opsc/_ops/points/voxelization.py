@@ -183,7 +183,9 @@ def voxelization(
     points : array_like, shape (P, C)
         x, y and z, then any features. Points off the grid, or with a NaN coordinate, are dropped.
     voxel_size : float or (x, y, z)
+        A voxel's sides, in the units of the points.
     coors_range : (x_low, y_low, z_low, x_high, y_high, z_high)
+        The corners of the grid.
     max_points, max_voxels : int or None
         The first `max_voxels` voxels to appear each keep their first `max_points` points, and the
         rest are dropped without a word. **The defaults, which are mmcv's, drop points on a real

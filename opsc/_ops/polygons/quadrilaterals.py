@@ -97,6 +97,7 @@ def box_iou_quadri(
     Parameters
     ----------
     polygons1, polygons2 : array_like, shapes (N, 8) and (K, 8), or (N, 4, 2) and (K, 4, 2)
+        ``(x, y)`` of each corner in turn.
     mode : {"iou", "iof"}
         "iof" divides the intersection by the first one's area, not by the union.
     aligned : bool
@@ -126,11 +127,8 @@ def nms_quadri(
     ----------
     polygons : array_like, shape (N, 8) or (N, 4, 2)
     scores : array_like, shape (N,)
-        A NaN is a ValueError.
     iou_threshold : float
-        At least 0. An IoU strictly above it suppresses.
     labels : array_like, shape (N,), optional
-        Only those with equal labels suppress each other.
 
     Returns
     -------
@@ -154,6 +152,7 @@ def points_in_polygons(points: ArrayLike, polygons: ArrayLike) -> Array:
     Parameters
     ----------
     points : array_like, shape (N, 2)
+        ``(x, y)``.
     polygons : array_like, shape (K, 8) or (K, 4, 2)
 
     Returns

@@ -141,7 +141,9 @@ def pixel_group(
     Parameters
     ----------
     score, mask : array_like, shape (H, W)
+        Each pixel's confidence, and whether a seed may grow over it.
     embedding : array_like, shape (H, W, D)
+        Each pixel's vector, by which it is compared with a seed.
     kernel_label : array_like of int, shape (H, W)
         The seeds, with 0 for none.
     kernel_contour : array_like, shape (H, W)

@@ -51,6 +51,7 @@ def prroi_pool(
     Parameters
     ----------
     features : array_like, shape (N, C, H, W)
+        The feature maps.
     rois : array_like, shape (R, 5)
         ``(image, x1, y1, x2, y2)``. The corners have a gradient.
     output_size : int or (int, int)

@@ -111,15 +111,11 @@ def roi_align(
     rois : array_like, shape (R, 5)
         ``(image, x1, y1, x2, y2)``, where ``image`` is a whole number below N.
     output_size : int or (int, int)
-        The bins' rows and columns.
     spatial_scale : float
-        Turns the RoIs' coordinates into the input's, such as 1/16.
     sampling_ratio : int
-        A bin has this many samples along each axis. 0 means its size in pixels, rounded up.
     pool_mode : {"avg", "mean", "max"}
+        Whether a bin is the mean or the largest of its samples.
     aligned : bool
-        True puts the first pixel's centre at 0.5. False puts it at 0, and widens each RoI to at
-        least one pixel, as early detectors did.
 
     Returns
     -------
@@ -152,9 +148,7 @@ def roi_pool(
     rois : array_like, shape (R, 5)
         ``(image, x1, y1, x2, y2)``. It spans from ``x1`` to ``x2 + 1``, before scaling.
     output_size : int or (int, int)
-        The bins' rows and columns.
     spatial_scale : float
-        Turns the RoIs' coordinates into the input's.
 
     Returns
     -------

@@ -242,6 +242,7 @@ def riroi_align_rotated(
     rois : array_like, shape (R, 6)
         ``(image, x, y, w, h, angle)``.
     out_size : int or (int, int)
+        The bins along h and along w.
     spatial_scale : float
     num_samples : int
         As `roi_align`'s ``sampling_ratio``.
@@ -275,6 +276,7 @@ def rotated_feature_align(
     Parameters
     ----------
     features : array_like, shape (N, C, H, W)
+        The feature maps.
     best_rbboxes : array_like, shape (N, H, W, 5) or (N * H * W, 5)
         Read as ``(y, x, w, h, angle)``, with 0 at the first pixel's centre. mmrotate passes x
         first, but its trained weights depend on this. One that is not finite makes its pixel NaN.

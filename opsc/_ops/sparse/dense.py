@@ -63,10 +63,12 @@ def sparse_to_dense(
     Parameters
     ----------
     features : array_like, shape (N, C)
+        A row for each active site.
     coords : array_like of int, shape (N, 1 + D)
         A batch index, and then a position. A site off the grid or repeated is a ValueError.
     spatial_shape : sequence of D ints
     batch_size : int
+        How many grids there are.
 
     Returns
     -------

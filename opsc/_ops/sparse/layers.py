@@ -124,6 +124,7 @@ def sparse_conv(
     Parameters
     ----------
     features : array_like, shape (N, C)
+        A row for each active site of the input.
     neighbours : array_like of int, shape (T, M)
         From `submanifold_neighbours`, `sparse_neighbours` or `inverse_neighbours`.
     weight : array_like, shape (..., C, O)
@@ -155,7 +156,9 @@ def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike, *, initial: Real
     Parameters
     ----------
     features : array_like, shape (N, C)
+        A row for each active site of the input.
     neighbours : array_like of int, shape (T, M)
+        From `sparse_neighbours` or `submanifold_neighbours`.
     initial : float
         Where the maximum starts, as in `numpy.max`. The default, which is mmcv's, clips negative
         features. ``-np.inf`` gives the true maximum.

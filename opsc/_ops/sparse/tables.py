@@ -176,7 +176,6 @@ def submanifold_neighbours(
         The active sites, in any order: a batch index, and then a position on the grid. One that is
         off the grid or repeated is a ValueError.
     spatial_shape : sequence of D ints
-        The grid, of 1 to 4 axes.
     kernel_size, dilation : int or D ints
 
     Returns
@@ -215,9 +214,9 @@ def sparse_neighbours(
         The active sites, in any order: a batch index, and then a position on the grid. One that is
         off the grid or repeated is a ValueError.
     spatial_shape : sequence of D ints
-        The grid, of 1 to 4 axes.
     kernel_size, stride, padding, dilation : int or D ints
     transposed : bool
+        Whether the layer upsamples.
     output_padding : int or D ints
         Enlarges the grid of a transposed layer.
 

@@ -168,13 +168,9 @@ def nms(
     boxes : array_like, shape (N, 4)
         ``(x1, y1, x2, y2)``.
     scores : array_like, shape (N,)
-        A NaN is a ValueError.
     iou_threshold : float
-        At least 0. A box is suppressed by an IoU strictly above it.
     labels : array_like, shape (N,), optional
-        Only boxes with equal labels suppress each other. This is mmcv's ``batched_nms``.
     offset : {0, 1}
-        Added to each side's length.
 
     Returns
     -------
@@ -204,6 +200,7 @@ def nms_match(
     Parameters
     ----------
     boxes : array_like, shape (N, 4)
+        ``(x1, y1, x2, y2)``.
     scores : array_like, shape (N,)
     iou_threshold : float
         Unlike in `nms`, an IoU equal to it is enough.
@@ -247,14 +244,13 @@ def soft_nms(
     iou_threshold : float
         "naive" and "linear" act on an IoU of at least this. "gaussian" acts on any.
     sigma : float
+        The width of the "gaussian" decay.
     min_score : float
         A box whose score is or falls below it is dropped, unless it is the best of all.
     method : {"naive", "linear", "gaussian"}
         A score is multiplied by 0, by ``1 - iou`` or by ``exp(-iou**2 / sigma)``.
     labels : array_like, shape (N,), optional
-        Only boxes with equal labels affect each other.
     offset : {0, 1}
-        Added to each side's length.
 
     Returns
     -------

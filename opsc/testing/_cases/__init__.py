@@ -28,6 +28,10 @@ def cases(operator: Callable[..., Any]) -> list[Case]:
         Each case has a `name`, and the `args` and `kwargs` to call the operator with. `kinked` says
         whether it lies where the operator has no one slope.
 
+    See Also
+    --------
+    opsc.testing.check, opsc.testing.reference
+
     Examples
     --------
     >>> case = opsc.testing.cases(opsc.nms)[1]

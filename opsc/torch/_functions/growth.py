@@ -18,7 +18,19 @@ def contour_expand(
     min_kernel_area: int,
     kernel_num: int,
 ) -> list[list[int]]:
-    """`opsc.contour_expand`, as a list of rows. `kernel_num` has no effect."""
+    """`opsc.contour_expand`, as a list of rows.
+
+    Parameters
+    ----------
+    kernel_num : int
+        Has no effect.
+
+    Examples
+    --------
+    >>> masks, seeds = np.uint8([[[1, 1, 0]], [[1, 0, 0]]]), np.int32([[1, 0, 0]])
+    >>> opsc.torch.contour_expand(masks, seeds, 0, 2)
+    [[1, 1, 0]]
+    """
     tensors = map(torch.as_tensor, (kernel_mask, internal_kernel_label))
     return DERIVED["contour_expand"](*tensors, max(min_kernel_area, 0)).tolist()
 
@@ -32,7 +44,14 @@ def pixel_group(
     kernel_region_num: int,
     distance_threshold: Real,
 ) -> list[list[float]]:
-    """`opsc.pixel_group`, as a list for each label: its score, its area, then x, y, x, y, ..."""
+    """`opsc.pixel_group`, as a list for each label: its score, its area, then x, y, x, y, ...
+
+    Examples
+    --------
+    >>> score, mask, seeds = np.ones((1, 2)), np.ones((1, 2), bool), np.int32([[1, 0]])
+    >>> opsc.torch.pixel_group(score, mask, np.zeros((1, 2, 1)), seeds, seeds, 2, 1.0)
+    [[0.0, 0.0], [1.0, 2.0, 0.0, 0.0, 1.0, 0.0]]
+    """
     tensors = map(torch.as_tensor, (score, mask, embedding, kernel_label, kernel_contour))
     labels, scores = DERIVED["pixel_group"](*tensors, kernel_region_num, distance_threshold)
     pixels = np.flatnonzero(labels.numpy() > 0)

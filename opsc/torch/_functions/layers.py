@@ -29,7 +29,21 @@ def deform_conv2d(
     bias: bool = False,
     im2col_step: int = 32,
 ) -> Tensor:
-    """`opsc.deform_conv2d`. As in mmcv there is no `bias`. `im2col_step` has no effect."""
+    """`opsc.deform_conv2d`, with two more of mmcv's arguments.
+
+    Parameters
+    ----------
+    bias : bool
+        Must be False.
+    im2col_step : int
+        Has no effect.
+
+    Examples
+    --------
+    >>> image, weight = torch.ones(2, 1, 1, 3, 3)
+    >>> opsc.torch.deform_conv2d(image, torch.zeros(1, 18, 1, 1), weight)
+    tensor([[[[9.]]]])
+    """
     if bias is not False:
         raise ValueError("bias must be False: modulated_deform_conv2d takes one, with mask=None")
     return DERIVED["deform_conv2d"](
@@ -48,14 +62,32 @@ def masked_conv2d(
     dilation: Ints = 1,
     groups: int = 1,
 ) -> Tensor:
-    """`opsc.masked_conv2d`, with `padding` before `stride`."""
+    """`opsc.masked_conv2d`, with `padding` before `stride`.
+
+    Parameters
+    ----------
+    features : Tensor, shape (N, C, H, W)
+        The feature maps.
+
+    Examples
+    --------
+    >>> image, mask = torch.ones(1, 1, 1, 2), torch.tensor([[[1, 0]]])
+    >>> opsc.torch.masked_conv2d(image, mask, torch.full((1, 1, 1, 1), 3.0), None)
+    tensor([[[[3., 0.]]]])
+    """
     return DERIVED["masked_conv2d"](features, mask, weight, bias, stride, padding, dilation, groups)
 
 
 def carafe_naive(
     features: Tensor, masks: Tensor, kernel_size: int, group_size: int, scale_factor: int
 ) -> Tensor:
-    """mmcv's other name for `carafe`."""
+    """mmcv's other name for `opsc.carafe`.
+
+    Examples
+    --------
+    >>> opsc.torch.carafe_naive(torch.ones(1, 1, 4, 4), torch.ones(1, 9, 8, 8), 3, 1, 2).shape
+    torch.Size([1, 1, 8, 8])
+    """
     return DERIVED["carafe"](features, masks, kernel_size, group_size, scale_factor)
 
 
@@ -67,7 +99,13 @@ def sigmoid_focal_loss(
     weight: Tensor | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """`opsc.sigmoid_focal_loss`, with `weight` after `alpha`."""
+    """`opsc.sigmoid_focal_loss`, with `weight` after `alpha`.
+
+    Examples
+    --------
+    >>> opsc.torch.sigmoid_focal_loss(torch.zeros(1, 2), torch.tensor([1]))
+    tensor(0.1733)
+    """
     return DERIVED["sigmoid_focal_loss"](input, target, weight, gamma, alpha, reduction)
 
 
@@ -79,5 +117,11 @@ def softmax_focal_loss(
     weight: Tensor | None = None,
     reduction: Reduction = "mean",
 ) -> Tensor:
-    """`opsc.softmax_focal_loss`, with `weight` after `alpha`."""
+    """`opsc.softmax_focal_loss`, with `weight` after `alpha`.
+
+    Examples
+    --------
+    >>> opsc.torch.softmax_focal_loss(torch.zeros(1, 2), torch.tensor([1]))
+    tensor(0.0433)
+    """
     return DERIVED["softmax_focal_loss"](input, target, weight, gamma, alpha, reduction)

@@ -16,12 +16,28 @@ Numbers: TypeAlias = Sequence[float] | Tensor
 
 
 def points_in_boxes_all(points: Tensor, boxes: Tensor, *, z_origin: ZOrigin = "bottom") -> Tensor:
-    """`opsc.points_in_boxes_all`, as int32."""
+    """`opsc.points_in_boxes_all`, as int32.
+
+    Examples
+    --------
+    >>> points = torch.tensor([[[0.0, 0, 1], [9, 0, 1]]])
+    >>> boxes = torch.tensor([[[0.0, 0, 0, 2, 2, 2, 0]]])
+    >>> opsc.torch.points_in_boxes_all(points, boxes).tolist()
+    [[[1], [0]]]
+    """
     return DERIVED["points_in_boxes_all"](points, boxes, z_origin=z_origin).int()
 
 
 def points_in_boxes_cpu(points: Tensor, boxes: Tensor, *, z_origin: ZOrigin = "bottom") -> Tensor:
-    """mmcv's other name for `points_in_boxes_all`."""
+    """mmcv's other name for `opsc.points_in_boxes_all`, as int32.
+
+    Examples
+    --------
+    >>> points = torch.tensor([[[0.0, 0, 1], [9, 0, 1]]])
+    >>> boxes = torch.tensor([[[0.0, 0, 0, 2, 2, 2, 0]]])
+    >>> opsc.torch.points_in_boxes_cpu(points, boxes).tolist()
+    [[[1], [0]]]
+    """
     return points_in_boxes_all(points, boxes, z_origin=z_origin)
 
 
@@ -70,5 +86,16 @@ def voxelization(
     max_voxels: int | None = 20000,
     deterministic: bool = True,
 ) -> Any:
-    """`opsc.voxelization`, which is deterministic whatever the last argument says."""
+    """`opsc.voxelization`, which is always deterministic.
+
+    Parameters
+    ----------
+    deterministic : bool
+        Has no effect.
+
+    Examples
+    --------
+    >>> opsc.torch.voxelization(torch.tensor([[0.5, 1.5, 2.5]]), 1, [0, 0, 0, 4, 4, 4], -1)
+    tensor([[2, 1, 0]], dtype=torch.int32)
+    """
     return DERIVED["voxelization"](points, voxel_size, coors_range, max_points, max_voxels)

@@ -62,7 +62,18 @@ def nms(
 ) -> tuple[Tensor, Tensor]:
     """Return the kept boxes with their scores, shaped (K, 5), and `opsc.nms`'s indices.
 
-    Where they are positive, only scores above `score_threshold` count, and at most `max_num` stay.
+    Parameters
+    ----------
+    score_threshold : float
+        If it is positive, only scores above it count.
+    max_num : int
+        If it is positive, at most this many boxes stay.
+
+    Examples
+    --------
+    >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [8, 8, 9, 9]])
+    >>> opsc.torch.nms(boxes, torch.tensor([0.5, 1, 0.25]), 0.5)[1]
+    tensor([1, 2])
     """
     keep = upright_nms(boxes, scores, iou_threshold, offset, score_threshold, max_num, labels)
     return with_scores(boxes, scores[keep], keep, 4), keep
@@ -79,7 +90,14 @@ def soft_nms(
     *,
     labels: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Return the kept boxes with their decayed scores, shaped (K, 5), and their indices."""
+    """Return the boxes that `opsc.soft_nms` keeps, with their decayed scores, and their indices.
+
+    Examples
+    --------
+    >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [8, 8, 9, 9]])
+    >>> opsc.torch.soft_nms(boxes, torch.tensor([0.5, 1, 0.25]))[0][:, 4]
+    tensor([1.0000, 0.2500, 0.1250])
+    """
     keep, decayed = DERIVED["soft_nms"](
         boxes, scores, iou_threshold, sigma, min_score, method, labels, offset=offset
     )
@@ -87,9 +105,17 @@ def soft_nms(
 
 
 def nms_match(dets: Tensor, iou_threshold: Real) -> list[Tensor]:
-    """Return the indices of each kept box and of those that it suppresses, by falling score.
+    """Return `opsc.nms_match` as a list: each kept box, then those that it suppresses.
 
-    `dets` has shape (N, 5): boxes, then their scores. See `opsc.nms_match`.
+    Parameters
+    ----------
+    dets : Tensor, shape (N, 5)
+        ``(x1, y1, x2, y2, score)``. The list and its groups go by falling score.
+
+    Examples
+    --------
+    >>> opsc.torch.nms_match(torch.tensor([[0, 0, 4, 4, 0.5], [0, 0, 4, 3, 1]]), 0.5)
+    [tensor([1, 0])]
     """
     if len(dets) == 0:
         return []
@@ -107,7 +133,19 @@ def nms_rotated(
     labels: Tensor | None = None,
     clockwise: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    """Return the kept boxes with their scores, shaped (K, 6), and `opsc.nms_rotated`'s indices."""
+    """Return the kept boxes with their scores, shaped (K, 6), and `opsc.nms_rotated`'s indices.
+
+    Parameters
+    ----------
+    dets : Tensor, shape (N, 5)
+        ``(x, y, w, h, angle)``. A sixth column is ignored.
+
+    Examples
+    --------
+    >>> boxes = torch.tensor([[0.0, 0, 4, 4, 0], [0, 0, 4, 3, 0]])
+    >>> opsc.torch.nms_rotated(boxes, torch.tensor([0.5, 1]), 0.5)
+    (tensor([[0., 0., 4., 3., 0., 1.]]), tensor([1]))
+    """
     keep = DERIVED["nms_rotated"](without_scores(dets), scores, iou_threshold, labels, clockwise)
     return with_scores(dets, scores[keep], keep), keep
 
@@ -115,7 +153,19 @@ def nms_rotated(
 def nms_quadri(
     dets: Tensor, scores: Tensor, iou_threshold: Real, labels: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Return the kept corners with their scores, shaped (K, 9), and `opsc.nms_quadri`'s indices."""
+    """Return the kept corners with their scores, shaped (K, 9), and `opsc.nms_quadri`'s indices.
+
+    Parameters
+    ----------
+    dets : Tensor, shape (N, 8)
+        ``(x, y)`` of each corner in turn. A ninth column is ignored.
+
+    Examples
+    --------
+    >>> quads = torch.tensor([[0.0, 0, 4, 0, 4, 4, 0, 4], [0, 0, 4, 0, 4, 3, 0, 3]])
+    >>> opsc.torch.nms_quadri(quads, torch.tensor([0.5, 1]), 0.5)
+    (tensor([[0., 0., 4., 0., 4., 3., 0., 3., 1.]]), tensor([1]))
+    """
     keep = DERIVED["nms_quadri"](without_scores(dets, 8), scores, iou_threshold, labels)
     return with_scores(dets.flatten(1) if dets.ndim > 2 else dets, scores[keep], keep, 8), keep
 
@@ -135,10 +185,27 @@ def batched_nms(
     nms_cfg: Mapping[str, Any] | None,
     class_agnostic: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """Suppress within each label of `idxs`, and return the boxes with scores, and their indices.
+    """Run `opsc.nms` or its kin in each class, and return the boxes with scores, and indices.
 
-    `nms_cfg` holds a "type" ("nms", "soft_nms", "nms_rotated" or "nms_quadri") and that function's
-    options, and may hold "max_num". None only sorts by score.
+    Parameters
+    ----------
+    boxes : Tensor, shape (N, 4), (N, 5) or (N, 8)
+        As the chosen function takes them.
+    idxs : Tensor, shape (N,)
+        Each box's class.
+    nms_cfg : dict or None
+        A "type" ("nms", "soft_nms", "nms_rotated" or "nms_quadri") and that function's options.
+        It may hold "max_num". None only sorts by score.
+    class_agnostic : bool
+        Ignore the classes. As in mmcv, that holds only below ``nms_cfg["split_thr"]`` boxes,
+        which is 10,000.
+
+    Examples
+    --------
+    >>> boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [8, 8, 9, 9]])
+    >>> scores, classes = torch.tensor([0.5, 1, 0.25]), torch.tensor([0, 1, 1])
+    >>> opsc.torch.batched_nms(boxes, scores, classes, {"iou_threshold": 0.5})[1]
+    tensor([1, 0, 2])
     """
     if nms_cfg is None:
         ranked, keep = scores.sort(descending=True, stable=True)
