@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ import stock_models
 
 MIXED = ", bfloat16 autocast"
 OF_MMDET = ["Faster R-CNN", f"Faster R-CNN{MIXED}", "RTMDet", "DCNv2 backbone", "Deformable DETR"]
+# Most CPUs only emulate bfloat16, and would take many minutes on a whole image.
+SIZES = {"RTMDet": (640, 640), f"Faster R-CNN{MIXED}": (128, 160)}
 OF_OPENPCDET = {"OpenPCDet's Part-A2": "PartA2", "OpenPCDet's PV-RCNN": "pv_rcnn"}
 NAMES = [*OF_MMDET, *OF_OPENPCDET]
 HEADER = """\
@@ -75,10 +78,7 @@ def run_mmdet(name: str, on_opsc: bool) -> Outcome:
     model, optimizer = stock_models.build(stock_models.stock_config("mmdet", config))
     watch = Stopwatch()
     with torch.autocast("cpu", enabled=name.endswith(MIXED)):
-        for size in [
-            (160, 160),
-            (640, 640) if name == "RTMDet" else (800, 1216),
-        ]:  # the first warms up
+        for size in [(64, 64), SIZES.get(name, (800, 1216))]:  # the first warms up
             step = partial(model.train().train_step, batches.photograph(*size), optimizer)
             training, losses = watch.time(step)
             with torch.no_grad():
@@ -130,7 +130,9 @@ def run_openpcdet(name: str, kitti: Path, clone: Path) -> Outcome:
 
 def in_new_process(*call: Any) -> Outcome:
     """Neither adapter's install() can be undone."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), warnings.simplefilter, ("ignore",)
+    ) as pool:
         return pool.submit(*call).result()
 
 
@@ -151,7 +153,7 @@ def row_of(name: str, kitti: Path, clone: Path) -> str:
             theirs = in_new_process(run_mmdet, name, False)
         except (ImportError, RuntimeError) as error:  # no extension, or no kernel for the dtype
             tqdm.write(f"{name} does not run on mmcv: {error}")
-    cells = [name]
+    cells = [name + ", {}x{}".format(*SIZES[name]) if name in SIZES else name]
     for phase in ("prediction", "training"):
         whole, inside = getattr(ours, phase)
         beside = f"{getattr(theirs, phase)[0]:.1f}" if theirs else "Cannot"

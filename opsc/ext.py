@@ -77,9 +77,9 @@ def psamask_forward(
 
     Parameters
     ----------
-    input : array_like, shape (num_, h_mask * w_mask, h_feature, w_feature)
+    input : array_like, shape ``(num_, h_mask * w_mask, h_feature, w_feature)``
         Each position's mask.
-    output : ndarray, shape (num_, h_feature * w_feature, h_feature, w_feature)
+    output : ndarray, shape ``(num_, h_feature * w_feature, h_feature, w_feature)``
         Receives the attention maps.
     psa_type : int
         0 to collect, 1 to distribute.

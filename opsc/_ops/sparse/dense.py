@@ -72,7 +72,7 @@ def sparse_to_dense(
 
     Returns
     -------
-    ndarray, shape (batch_size, C, *spatial_shape)
+    ndarray, shape ``(batch_size, C, *spatial_shape)``
 
     Examples
     --------
