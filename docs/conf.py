@@ -15,7 +15,7 @@ import opsc
 project, release = "opsc", opsc.__version__
 extensions = ["sphinx.ext.autodoc", "sphinx.ext.autosummary", "numpydoc", "myst_parser"]
 html_theme, html_title = "furo", f"opsc {release}"
-html_show_copyright = html_copy_source = False
+html_show_copyright = html_copy_source = smartquotes = False
 default_role = "py:obj"
 myst_heading_anchors = 3
 autodoc_typehints, autodoc_inherit_docstrings = "none", False

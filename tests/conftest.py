@@ -121,3 +121,9 @@ def python(tmp_path):
         return result.stderr if fails else result.stdout
 
     return run
+
+
+@pytest.fixture
+def torchscript():
+    if not hasattr(pytest.importorskip("torch").jit, "save"):
+        pytest.skip("this PyTorch has no TorchScript")

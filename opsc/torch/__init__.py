@@ -1055,6 +1055,13 @@ class SubMConv3d(_SparseConvolution):
 class SparseConvTranspose2d(_SparseConvolution):
     """A transposed 2D `opsc.sparse_conv`.
 
+    Parameters
+    ----------
+    stride : int or tuple
+        The factor by which it upsamples.
+    padding : int or tuple
+        How much it cuts from each edge of the output.
+
     Examples
     --------
     >>> sites = torch.tensor([[0, 1, 1]], dtype=torch.int32)
@@ -1069,6 +1076,13 @@ class SparseConvTranspose2d(_SparseConvolution):
 
 class SparseConvTranspose3d(_SparseConvolution):
     """A transposed 3D `opsc.sparse_conv`.
+
+    Parameters
+    ----------
+    stride : int or tuple
+        The factor by which it upsamples.
+    padding : int or tuple
+        How much it cuts from each edge of the output.
 
     Examples
     --------

@@ -91,6 +91,7 @@ def test_the_command_installs_for_mmcv_too(python):
 
 
 @pytest.mark.parametrize("launched", [False, True])
+@pytest.mark.usefixtures("torchscript")
 def test_cuda_as_cpu(python, tmp_path, launched):
     first = "import opsc.compat; opsc.compat.install(); opsc.compat.install(cuda_as_cpu=True)"
     (tmp_path / "script.py").write_text(first * (not launched) + CUDA_CODE)

@@ -191,6 +191,7 @@ def test_an_alias_is_bound_to_mmcvs_class_as_mmdeploy_expects(installed, name):
 
 
 @needs_a_compiler
+@pytest.mark.usefixtures("torchscript")
 def test_dense_takes_repeated_sites_in_a_graph(installed):
     def dense(features, sites):
         return installed.SparseConvTensor(features, sites, [3], 1).dense()

@@ -4,6 +4,7 @@ import importlib
 import inspect
 import io
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -207,6 +208,7 @@ def test_tensors_as_options_and_no_boxes(ops):
     assert ops.PSAMask("collect", torch.tensor([1, 1]))(boxes[None, None]).sum() == 14
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="mmengine asks MSVC for its version")
 def test_collect_env(ops):
     assert importlib.import_module("mmcv.utils").collect_env()["MMCV Compiler"]
 

@@ -71,9 +71,10 @@ def as_arrays(tensors):
 
 @pytest.mark.parametrize("kind", ["traced.pt", "exported.pt2"])
 @pytest.mark.parametrize("version", [1, 2])
-def test_graphs_run_forward_and_backward(version, kind, torch, arrays):
+def test_graphs_run_forward_and_backward(version, kind, torch, arrays, request):
     file = STORED / f"version{version}_{kind}"
     if kind == "traced.pt":
+        request.getfixturevalue("torchscript")
         graph = torch.jit.load(file)
     elif torch.__version__ < "2.13":
         pytest.skip("an older PyTorch cannot read this file")

@@ -108,6 +108,7 @@ def test_compile_with_default_settings(case):
 
 @every_operator
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.usefixtures("torchscript")
 def test_a_stored_trace_follows_its_inputs(case):
     stored, others = io.BytesIO(), case.changed(lambda array: array[::-1].copy())
     torch.jit.save(torch.jit.trace(adapter(case), tensors(others), check_trace=False), stored)
@@ -214,6 +215,7 @@ def test_tensors_that_are_not_just_their_memory():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.usefixtures("torchscript")
 def test_forward_mode_is_refused_by_graphs_and_passes_through_the_backward_pass():
     from torch.autograd import forward_ad
 
@@ -297,7 +299,7 @@ def test_helper_threads_flush_denormals_when_the_caller_does():
     try:
         for flushes in [False, True] * 10:
             torch.set_flush_denormal(flushes)
-            zeros = opsc.torch.correlation(tiny, ones).view(torch.int32) == 0
+            zeros = opsc.torch.correlation(tiny, ones, max_displacement=0).view(torch.int32) == 0
             assert zeros.all() if flushes else not zeros.any()
     finally:
         torch.set_flush_denormal(False)
@@ -371,6 +373,7 @@ def test_a_residual_block_adds_its_own_input():
     assert y.indice_dict is x.indice_dict and y.indices is x.indices
 
 
+@pytest.mark.usefixtures("torchscript")
 def test_the_true_maximum_in_a_stored_trace():
     features, table, stored = torch.tensor([[-3.0], [-1]]), torch.tensor([[0], [1]]), io.BytesIO()
     pool = functools.partial(opsc.torch.sparse_max_pool, initial=-np.inf)

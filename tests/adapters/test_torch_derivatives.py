@@ -75,6 +75,7 @@ def test_a_gradient_penalty_in_half_precision(narrow, random):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.usefixtures("torchscript")
 def test_a_stored_trace_has_them_too():
     stored, image = io.BytesIO(), torch.full((1, 1, 1, 1), 3.0, requires_grad=True)
     torch.jit.save(torch.jit.trace(lambda x: opsc.torch.correlation(x, x, 1, 0), image), stored)
