@@ -10,7 +10,9 @@ from harness import Row
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = ROOT / "docs/performance"
-# Each headline spans every row of its group that has a peer.
+# Each headline spans every row of its group that has a peer, but for these, which the fastest
+# peers cannot run.
+NO_HEADLINE = "10,000 boxes with 80 labels", "nms_match, 10,000 boxes"
 HEADLINES = {
     "PSA mask": "psa_mask",
     "RoI-aware 3D pooling": "roiaware_pool3d",
@@ -72,6 +74,7 @@ def section(name: str, rows: list[Row]) -> str:
 
 def headlines(results: dict[str, Any]) -> str:
     def cells(title: str, rows: list[Row]) -> list[str]:
+        rows = [row for row in rows if row["work"] not in NO_HEADLINE]
         forward, backward = with_a_peer(rows, False), with_a_peer(rows, True)
         peers = {fastest_peer(row).partition(",")[0] for row in forward + backward}
         leads = [span([*map(lead, part)]) for part in (forward, backward)]
