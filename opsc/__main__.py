@@ -1,4 +1,12 @@
-"""usage: python -m opsc run [--cuda-as-cpu] SCRIPT | -m MODULE | -c CODE | COMMAND [ARGUMENTS]
+"""The commands of `python -m opsc`."""
+
+import os
+import sys
+
+from opsc import _doctor, _launcher
+
+_USAGE = """\
+usage: python -m opsc run [--cuda-as-cpu] SCRIPT | -m MODULE | -c CODE | COMMAND [ARGUMENTS]
        python -m opsc doctor
 
 run     Runs unmodified code on opsc. In this and in every Python process that it starts,
@@ -8,20 +16,15 @@ doctor  Prints opsc's configuration and the versions of OpenMMLab's packages, an
         conflict among them with the command that mends it. Exits with 1 if there is one.
 """
 
-import os
-import sys
-
-from opsc import _doctor, _launcher
-
 
 def _main(arguments: list[str]) -> None:
     if arguments == ["doctor"]:
         sys.exit(_doctor.examine())
     if arguments[:1] != ["run"]:
-        _launcher.exit_with_usage(__doc__, arguments[-1:] in (["-h"], ["--help"]))
+        _launcher.exit_with_usage(_USAGE, arguments[-1:] in (["-h"], ["--help"]))
     cuda_as_cpu = arguments[1:2] == ["--cuda-as-cpu"]
     os.environ["_OPSC_STAND_INS"] = "cuda-as-cpu" if cuda_as_cpu else "plain"
-    _launcher.launch("opsc", __doc__, arguments[1 + cuda_as_cpu :])
+    _launcher.launch("opsc", _USAGE, arguments[1 + cuda_as_cpu :])
 
 
 if __name__ == "__main__":

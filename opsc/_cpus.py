@@ -1,6 +1,5 @@
 """How many CPUs this process is allowed to keep busy."""
 
-import ctypes
 import math
 import os
 import sys
@@ -52,6 +51,8 @@ def quota(root: Path = Path("/")) -> float:
 
 def _count_by_affinity() -> int | None:
     if sys.platform == "win32":
+        import ctypes  # which other systems' Pythons may lack
+
         own, whole, this_process = ctypes.c_size_t(), ctypes.c_size_t(), ctypes.c_void_p(-1)
         ctypes.windll.kernel32.GetProcessAffinityMask(
             this_process, *map(ctypes.byref, (own, whole))

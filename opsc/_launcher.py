@@ -12,7 +12,7 @@ from typing import NoReturn
 from opsc import _extras
 
 
-def exit_with_usage(usage: str | None, was_asked: bool) -> NoReturn:
+def exit_with_usage(usage: str, was_asked: bool) -> NoReturn:
     print(usage, end="", file=sys.stdout if was_asked else sys.stderr)
     sys.exit(0 if was_asked else 2)
 
@@ -42,7 +42,7 @@ def _become(command: list[str]) -> NoReturn:
         sys.exit(status - 2**32 * (status >= 2**31))  # Python exits with a signed number
 
 
-def launch(package: str, usage: str | None, arguments: list[str]) -> NoReturn:
+def launch(package: str, usage: str, arguments: list[str]) -> NoReturn:
     """For ``python -m PACKAGE``."""
     if arguments[:1] in ([], ["-h"], ["--help"]):
         exit_with_usage(usage, bool(arguments))

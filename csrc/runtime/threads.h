@@ -83,7 +83,7 @@ typedef fenv_t float_modes;
 #elif defined(__x86_64__)
 #define thread_yield __builtin_ia32_pause
 #else
-#define thread_yield __builtin_arm_yield
+#define thread_yield() __asm__ volatile("yield")
 #endif
 
 #define call_after_fork(function) (pthread_atfork(NULL, NULL, function) == 0)

@@ -64,12 +64,11 @@ def as_array(name: str, value: object) -> Array:
             _refuse_framework_value(name, value, error)
             kind = ValueError if isinstance(error, ValueError) else TypeError
             raise kind(f"{name} is not an array: {clipped(error)}") from None
-    if array.dtype.kind not in "fiub" or array.itemsize > 8:
+    if array.dtype.kind not in "fiub" or array.dtype.char == "g":  # which may have only 8 bytes
         if array.dtype == object or array.dtype.name == "bfloat16":
             _refuse_framework_value(name, value)
-        raise TypeError(
-            f"{name} must hold real numbers of up to 64 bits, got {clipped(array.dtype)}"
-        )
+        got = "long double" if array.dtype.char == "g" else clipped(array.dtype)
+        raise TypeError(f"{name} must hold real numbers of up to 64 bits, got {got}")
     return array
 
 

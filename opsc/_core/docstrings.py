@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import re
+import sys
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -21,6 +22,8 @@ def _sections(item: Any) -> dict[str, str]:
 
 
 def _joined(sections: Mapping[str, str]) -> str:
+    if sys.flags.optimize > 1:  # Python has dropped the docstrings that these complete
+        return ""
     titles = [title for title in _ORDER if sections.get(title)]
     titled = [f"{title}\n{'-' * len(title)}\n{sections[title]}" for title in titles]
     return "\n\n".join([sections[""], *titled]) + "\n"

@@ -1,4 +1,11 @@
-"""usage: python -m opsc.mmcv SCRIPT [ARGUMENTS]
+"""`python -m opsc.mmcv`."""
+
+import sys
+
+from opsc import _extras, _launcher
+
+_USAGE = """\
+usage: python -m opsc.mmcv SCRIPT [ARGUMENTS]
        python -m opsc.mmcv -m MODULE [ARGUMENTS]
        python -m opsc.mmcv -c CODE [ARGUMENTS]
        python -m opsc.mmcv COMMAND [ARGUMENTS]
@@ -7,11 +14,7 @@ Runs unmodified OpenMMLab code on opsc. In this and in every Python process that
 opsc.mmcv.install() is called as soon as mmcv is imported.
 """
 
-import sys
-
-from opsc import _extras, _launcher
-
 if __name__ == "__main__":
     if sys.argv[1:2] not in ([], ["-h"], ["--help"]):
         _extras.require("mmcv", "mmcv")
-    _launcher.launch("opsc.mmcv", __doc__, sys.argv[1:])
+    _launcher.launch("opsc.mmcv", _USAGE, sys.argv[1:])

@@ -1,5 +1,7 @@
 """`python -m opsc run`, the choice between a stand-in and the real module, and --cuda-as-cpu."""
 
+import sys
+
 import pytest
 
 pytest.importorskip("torch")
@@ -47,7 +49,7 @@ assert leaf.grad > 14 and torch.autograd.grad(Custom.apply(leaf), leaf)[0] == 2
 with torch.device("cuda"):
     assert torch.ones(1).is_cpu
 
-@torch.jit.script
+@getattr(torch.jit, "script", lambda function: function)  # the newest PyTorch has none
 def scripted(x):
     return x + torch.tensor([1.0], device=x.device) + torch.zeros(1)
 assert scripted(leaf) == 2 and torch.compile(lambda x: x + 1, backend="aot_eager")(leaf) == 2
@@ -91,12 +93,13 @@ def test_the_command_installs_for_mmcv_too(python):
 
 
 @pytest.mark.parametrize("launched", [False, True])
-@pytest.mark.usefixtures("torchscript")
 def test_cuda_as_cpu(python, tmp_path, launched):
     first = "import opsc.compat; opsc.compat.install(); opsc.compat.install(cuda_as_cpu=True)"
     (tmp_path / "script.py").write_text(first * (not launched) + CUDA_CODE)
     command = ["-m", "opsc", "run", "--cuda-as-cpu"] * launched
-    assert python(*command, tmp_path / "script.py", GLOO_SOCKET_IFNAME="lo") == "gloo 1.0\n"
+    loopback = {"linux": "lo", "darwin": "lo0"}.get(sys.platform)
+    environment = {"GLOO_SOCKET_IFNAME": loopback} if loopback else {}
+    assert python(*command, tmp_path / "script.py", **environment) == "gloo 1.0\n"
 
 
 @pytest.mark.parametrize(

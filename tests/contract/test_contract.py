@@ -151,7 +151,9 @@ def test_mixed_floats_promote_and_gradients_keep_their_dtype(case):
 
 
 @every_operator
-@pytest.mark.parametrize("refused", [complex, object, str, "datetime64[s]", "masked"])
+@pytest.mark.parametrize(
+    "refused", [complex, np.longdouble, object, str, "datetime64[s]", "masked"]
+)
 def test_refused_types(case, refused):
     for key, array in case.arrays.items():
         bad = np.ma.array(array) if refused == "masked" else np.zeros(array.shape, refused)

@@ -120,7 +120,11 @@ if __name__ == "__main__":
 def test_the_instruction_sets_are_those_that_numpy_finds():
     umath = "numpy.core" if np.__version__ < "2" else "numpy._core"
     has = importlib.import_module(f"{umath}._multiarray_umath").__cpu_features__
-    needs = {"baseline": [], "avx2": ["AVX2", "FMA3"], "avx512": ["AVX512_SKX"]}
+    needs = {
+        "baseline": [],
+        "avx2": ["AVX2", "FMA3"],
+        "avx512": [f"AVX512{part}" for part in ("F", "DQ", "BW", "VL")],
+    }
     expected = [name for name, features in needs.items() if all(map(has.get, features))]
     assert list(opsc._runtime.INSTRUCTION_SETS) == expected
 

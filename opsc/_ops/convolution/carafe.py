@@ -83,11 +83,11 @@ def carafe(
     masks : array_like, shape (N, group_size * k * k, s * H, s * W)
         The weights, by group, row and column. Used as they are: apply any softmax first.
     kernel_size : int
-        ``k``, which is odd.
+        The side of the window, ``k``, which is odd.
     group_size : int
         The number of groups of channels that have their own weights.
     scale_factor : int
-        ``s``.
+        How many times larger each side becomes, ``s``.
 
     Returns
     -------

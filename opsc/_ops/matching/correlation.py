@@ -142,15 +142,15 @@ def correlation(
     ----------
     input1, input2 : array_like, shape (N, C, H, W)
         The feature maps. The second is the one that is displaced.
-    kernel_size, stride, padding, dilation
+    kernel_size, stride, padding, dilation : int or (int, int)
         The window that is summed, as in a convolution.
-    max_displacement : optional
+    max_displacement : int or (int, int), optional
         Gives a patch of ``2 * max_displacement + 1`` displacements.
-    dilation_patch
+    dilation_patch : int or (int, int)
         The step between displacements.
-    patch_size : optional
+    patch_size : int or (int, int), optional
         The patch ``(ph, pw)``, instead of `max_displacement`. With neither, it is 3.
-    offset
+    offset : int or (int, int)
         Added to every displacement.
     scale : float
         Multiplies the result.

@@ -247,7 +247,7 @@ def riroi_align_rotated(
     num_samples : int
         As `roi_align`'s ``sampling_ratio``.
     num_orientations : int
-        O.
+        How many orientations each feature has, O.
     clockwise : bool
         It changes where the samples lie, but not how the channels turn.
 

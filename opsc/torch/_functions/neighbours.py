@@ -91,6 +91,10 @@ def grouping_operation(
 
     Parameters
     ----------
+    features : Tensor, shape (B, C, N) or, stacked, (N, C)
+        The features of all points.
+    indices : Tensor of int, shape (B, M, S) or, stacked, (M, S)
+        The S points of each group, counted from the start of their own cloud.
     features_batch_cnt, indices_batch_cnt : Tensor of int, shape (B,), optional
         For stacked clouds, how many of the rows each has.
 
