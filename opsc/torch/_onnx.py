@@ -15,7 +15,7 @@ class _Node(NamedTuple):
     kind: str
     attributes: dict[str, Any]
     opset: int  # the first that has it so
-    example: Tensor  # the result of the call that is being exported
+    example: Any  # the result of the call that is being exported
 
 
 class _Traced(torch.autograd.Function):
@@ -23,7 +23,7 @@ class _Traced(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, node: Callable[[], _Node], *inputs: Tensor) -> Tensor:
-        return torch.from_numpy(as_array(node().example).copy())  # out of the tracer's sight
+        return torch.from_numpy(node().example)
 
     @staticmethod
     def symbolic(graph: Any, node: Callable[[], _Node], *inputs: Any) -> Any:
@@ -39,7 +39,9 @@ class _Traced(torch.autograd.Function):
 
 def _emit(node: _Node, *inputs: Tensor) -> Tensor:
     if torch.jit.is_tracing():
-        return _Traced.apply(lambda: node, *inputs)
+        # Out of the tracer's sight. In PyTorch 2.1, a forward may use no tensor but its inputs.
+        untraced = node._replace(example=as_array(node.example).copy())
+        return _Traced.apply(lambda: untraced, *inputs)
     example = node.example
     return torch.onnx.ops.symbolic(
         node.kind, inputs, node.attributes, dtype=example.dtype, shape=example.shape
