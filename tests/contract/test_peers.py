@@ -75,7 +75,8 @@ def test_spconv_weights_by_the_recipe_in_the_docs(kind, stride, kernel, random):
 
 def test_spconv_saves_networks_that_the_stand_in_runs(python):
     arguments = ROOT / "tests/spconv_networks.py", "saved.pt"
-    assert python(*arguments) == "29 spconv\n"
+    # spconv has an OpenMP of its own, whose threads race on repeated sites.
+    assert python(*arguments, OMP_NUM_THREADS="1") == "29 spconv\n"
     assert python("-m", "opsc", "run", *arguments) == "29 opsc\n"
 
 
