@@ -29,7 +29,6 @@ def shift_and_multiply(
     if not compiled:
         return correlate
     torch.compiler.reset()
-    torch._functorch.config.donated_buffer = False  # backward runs many times
     return torch.compile(correlate, dynamic=False, fullgraph=True)
 
 

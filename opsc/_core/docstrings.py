@@ -70,7 +70,7 @@ def of_wrapper(item: Any, functions: Mapping[str, Any], renamed: Mapping[str, st
 
     An argument that it does not describe has their text, if need be under its `renamed` name.
     """
-    sections = _sections(item)
+    sections, own = _sections(item), _entries(item)
     called = [name for name in re.findall(r"`opsc\.(\w+)`", sections[""]) if name in functions]
     known = {key: ("", text) for key, text in ARGUMENTS.items()}
     for source in [*[functions[name] for name in reversed(called)], *_lineage(item)]:
@@ -78,7 +78,7 @@ def of_wrapper(item: Any, functions: Mapping[str, Any], renamed: Mapping[str, st
     entries = {}
     for parameter in inspect.signature(item).parameters.values():
         key = str(parameter).partition(":")[0].partition("=")[0]  # with its stars
-        kind, text = known.get(key if key in _entries(item) else renamed.get(key, key), ("", ""))
+        kind, text = known.get(key if key in own else renamed.get(key, key), ("", ""))
         entries[key] = kind.replace("array_like", "Tensor"), text
     see_also = sections.get("See Also") or _see_also(f"opsc.{name}" for name in called)
     return _joined(sections | {"Parameters": _listed(entries), "See Also": see_also})
