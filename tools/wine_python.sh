@@ -7,7 +7,9 @@ mkdir -p "${1:?which folder?}"
 folder=$(realpath "$1")
 
 if [ ! -e "$folder/python" ]; then
-    apt-get install -y -qq --no-install-recommends wine wine64 >/dev/null
+    # The preloader reserves Windows' fixed addresses. Without it, Linux now and then puts a new
+    # process's heap on one, and the start fails with WinError 1359.
+    apt-get install -y -qq --no-install-recommends wine wine64 wine64-preloader >/dev/null
     # Later versions call functions that Wine 8 lacks.
     micromamba create -q -y -p "$folder/root" -c conda-forge --platform win-64 python=3.11 >/dev/null
     rm -rf "$folder"/root/{bin,lib} # laid out for Linux, and lib would hide Lib
