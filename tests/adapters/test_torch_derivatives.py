@@ -10,8 +10,8 @@ from records import ONE_EACH
 
 torch = pytest.importorskip("torch")
 
-from test_torch import adapter, floats, tensors  # noqa: E402
 from torch.autograd import forward_ad  # noqa: E402
+from torch_cases import adapter, floats, tensors  # noqa: E402
 
 import opsc.torch  # noqa: E402
 from opsc.torch import _versions  # noqa: E402

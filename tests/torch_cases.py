@@ -1,0 +1,43 @@
+"""The records' cases as calls on tensors."""
+
+import functools
+
+import numpy as np
+import pytest
+import torch
+from cases import as_tuple
+from records import ONE_EACH
+
+import opsc.torch
+from opsc.torch import _versions
+
+every_operator = pytest.mark.parametrize("case", ONE_EACH, ids=repr)
+with_gradients = pytest.mark.parametrize(
+    "case", [c for c in ONE_EACH if c.differentiable], ids=repr
+)
+compiles = pytest.mark.skipif(not _versions.COMPILES, reason="an older PyTorch breaks the graph")
+
+
+def tensors(case, dtype=np.float64):
+    arrays = case.inputs(dtype)
+    return [torch.tensor(a, requires_grad=k in case.record.gradients) for k, a in arrays.items()]
+
+
+def adapter(case):
+    """The case's function of tensors, with mmcv's results turned back into opsc's."""
+    function, options = getattr(opsc.torch, case.name), case.options
+    if case.record.in_torch:
+        function = functools.partial(case.record.in_torch, opsc.torch)
+    return lambda *inputs: as_tuple(function(*inputs, **options))
+
+
+def floats(outputs):
+    return next(output for output in outputs if output.is_floating_point())
+
+
+def run_both_ways(case, function, inputs):
+    results = function(*inputs)
+    if case.differentiable:
+        output, leaves = floats(results), [t for t in inputs if t.requires_grad]
+        results += torch.autograd.grad(output, leaves, torch.tensor(case.grad).to(output.dtype))
+    return [result.detach().numpy() for result in results]
