@@ -4,6 +4,7 @@ A fault here is a crash, or a report from AddressSanitizer, under which CI runs 
 """
 
 import contextlib
+import functools
 import itertools
 import sys
 import threading
@@ -45,39 +46,42 @@ def race(call, writes, seconds):
         sys.setswitchinterval(interval)
 
 
-@pytest.mark.parametrize("function", [opsc.submanifold_neighbours, opsc.sparse_neighbours])
-def test_a_batch_index_changes(function, random):
-    coords = np.zeros((1000, 3), np.int32)
-    coords[:, 1:] = random.integers(0, 500_000, (1000, 2))
-    writes = [(coords, (0, 0), 2**25), (coords, (0, 0), 0)]
-    race(lambda: function(coords, (500_000, 500_000), (1, 3)), writes, 0.4)
+def submanifold_kernel(coords, grid, kernel_size):
+    """Without Python's checks, far more of the time is inside the kernel."""
+    table = np.empty((3, len(coords)), np.int32)
+    axes = [grid[0], grid[0], kernel_size[0], 1, 0, 1, grid[1], grid[1], kernel_size[1], 1, 1, 1]
+    _opsc.submanifold_table(coords, *axes, table)
+    return table
 
 
-def test_the_kernel_itself_reads_its_sites_once(random):
-    coords, table = np.zeros((1000, 3), np.int32), np.empty((3, 1000), np.int32)
-    coords[:, 1:] = random.integers(0, 500_000, (1000, 2))
-    axes = [500_000, 500_000, 1, 1, 0, 1, 500_000, 500_000, 3, 1, 1, 1]
-    writes = [(coords, (0, 0), 2**25), (coords, (0, 0), 0)]
-    race(lambda: _opsc.submanifold_table(coords, *axes, table), writes, 0.4)
+@pytest.mark.parametrize(
+    "build", [opsc.submanifold_neighbours, opsc.sparse_neighbours, submanifold_kernel]
+)
+def test_a_batch_index_is_read_once(build):
+    """One of its values is refused, as too large for a key. So any result is the other's."""
+    coords = np.zeros((20_000, 3), np.int32)  # with few sites, two reads come too close for a write
+    coords[:, 2] = np.arange(len(coords))
+    call = functools.partial(build, coords, (500_000, 500_000), (1, 3))
+    expected, writes = call(), [(coords, (0, 0), 2**25), (coords, (0, 0), 0)]
+    race(lambda: np.testing.assert_equal(call(), expected), writes, 0.4)
 
 
 @pytest.mark.parametrize(
     "search",
     [
-        lambda cloud: opsc.knn(cloud, cloud[:4], 3),
-        lambda cloud: opsc.ball_query(cloud, cloud[:4], 0.1, 4),
-        lambda cloud: opsc.furthest_point_sample(cloud, 4),
-        lambda cloud: opsc.chamfer_distance(cloud, cloud[:4]),
+        lambda cloud, queries: opsc.knn(cloud, queries, 3),
+        lambda cloud, queries: opsc.ball_query(cloud, queries, 0.1, 4),
+        lambda cloud, queries: opsc.furthest_point_sample(cloud, 4),
+        opsc.chamfer_distance,
     ],
     ids=["knn", "ball_query", "furthest_point_sample", "chamfer_distance"],
 )
 def test_points_turn_nan_beside_an_outlier(search, random):
     cloud = random.random((4000, 3), np.float32)
     cloud[0] = 1e6
-    others = np.s_[1:, 0]
-    race(
-        lambda: search(cloud), [(cloud, others, np.nan), (cloud, others, cloud[others].copy())], 0.4
-    )
+    others, queries = np.s_[1:, 0], cloud[:4].copy()
+    writes = [(cloud, others, np.nan), (cloud, others, cloud[others].copy())]
+    race(lambda: search(cloud, queries), writes, 0.4)
 
 
 @pytest.mark.parametrize("record", RECORDS.values(), ids=repr)
