@@ -12,9 +12,6 @@ import opsc.torch
 from opsc.torch import _versions
 
 every_operator = pytest.mark.parametrize("case", ONE_EACH, ids=repr)
-with_gradients = pytest.mark.parametrize(
-    "case", [c for c in ONE_EACH if c.differentiable], ids=repr
-)
 compiles = pytest.mark.skipif(not _versions.COMPILES, reason="an older PyTorch breaks the graph")
 
 

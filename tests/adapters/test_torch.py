@@ -3,20 +3,17 @@
 import numpy as np
 import pytest
 from cases import assert_matches
-from records import CASES
+from records import CASES, ONE_EACH
 
 torch = pytest.importorskip("torch")
 
-from torch_cases import (  # noqa: E402
-    adapter,
-    every_operator,
-    floats,
-    run_both_ways,
-    tensors,
-    with_gradients,
-)
+from torch_cases import adapter, every_operator, floats, run_both_ways, tensors  # noqa: E402
 
 import opsc.torch  # noqa: E402
+
+with_gradients = pytest.mark.parametrize(
+    "case", [c for c in ONE_EACH if c.differentiable], ids=repr
+)
 
 
 @pytest.mark.parametrize("case", CASES, ids=repr)

@@ -1,10 +1,10 @@
 """Another thread writes to the inputs during a call, which gives some result or a ValueError.
 
-A fault here is a crash, or a report from AddressSanitizer, under which CI runs this too.
+A fault here is a crash, a result that mixes two reads of one value, or a report from
+AddressSanitizer, under which CI runs this too.
 """
 
 import contextlib
-import functools
 import itertools
 import sys
 import threading
@@ -46,24 +46,29 @@ def race(call, writes, seconds):
         sys.setswitchinterval(interval)
 
 
-def submanifold_kernel(coords, grid, kernel_size):
+def submanifold_kernel(coords):
     """Without Python's checks, far more of the time is inside the kernel."""
     table = np.empty((3, len(coords)), np.int32)
-    axes = [grid[0], grid[0], kernel_size[0], 1, 0, 1, grid[1], grid[1], kernel_size[1], 1, 1, 1]
+    axes = [500_000, 500_000, 1, 1, 0, 1, 500_000, 500_000, 3, 1, 1, 1]
     _opsc.submanifold_table(coords, *axes, table)
     return table
 
 
 @pytest.mark.parametrize(
-    "build", [opsc.submanifold_neighbours, opsc.sparse_neighbours, submanifold_kernel]
+    "build",
+    [
+        lambda coords: opsc.submanifold_neighbours(coords, (500_000, 500_000), (1, 3)),
+        lambda coords: opsc.sparse_neighbours(coords, (500_000, 500_000), (1, 3)),
+        submanifold_kernel,
+    ],
+    ids=["submanifold_neighbours", "sparse_neighbours", "kernel"],
 )
 def test_a_batch_index_is_read_once(build):
     """One of its values is refused, as too large for a key. So any result is the other's."""
     coords = np.zeros((20_000, 3), np.int32)  # with few sites, two reads come too close for a write
     coords[:, 2] = np.arange(len(coords))
-    call = functools.partial(build, coords, (500_000, 500_000), (1, 3))
-    expected, writes = call(), [(coords, (0, 0), 2**25), (coords, (0, 0), 0)]
-    race(lambda: np.testing.assert_equal(call(), expected), writes, 0.4)
+    expected, writes = build(coords), [(coords, (0, 0), 2**25), (coords, (0, 0), 0)]
+    race(lambda: np.testing.assert_equal(build(coords), expected), writes, 0.4)
 
 
 @pytest.mark.parametrize(
