@@ -1,7 +1,8 @@
 """What users stored with each format version still opens, and gives the same results.
 
 The files in tests/stored were written by those releases under PyTorch 2.13, less their debugging
-information. The graphs call each of a release's operators once.
+information. The graphs call each of a release's operators once. Pickled arrays name their module
+as NumPy 1 does.
 """
 
 import importlib
@@ -13,6 +14,7 @@ from cases import ROOT, as_tuple, assert_matches
 from records import DESCRIPTIONS, RECORDS
 
 import opsc
+import opsc.compat
 
 STORED = ROOT / "tests/stored"
 
@@ -29,7 +31,9 @@ def arrays():
     return dict(np.load(STORED / "version1.npz"))
 
 
-@pytest.mark.parametrize(("version", "count"), [(1, 36), (2, 117)], ids=["1", "2-with-jax"])
+@pytest.mark.parametrize(
+    ("version", "count"), [(1, 36), (2, 117), (3, 121)], ids=["1", "2-with-jax", "3-with-jax"]
+)
 def test_pickled_functions(version, count):
     for framework in ["autograd", "jax", "torch"] * (version > 1):
         pytest.importorskip(framework)
@@ -55,10 +59,18 @@ def test_pickled_modules_of_version_1(torch, arrays):
         assert_matches(results, as_tuple(function(*inputs, *options)), np.float32)
 
 
-def test_pickled_modules_of_version_2(torch):
-    """Each is stored with its inputs and its results."""
-    stored = torch.load(STORED / "version2_modules.pt", weights_only=False)
-    assert len(stored) == 25
+@pytest.mark.parametrize(
+    ("version", "kind", "count"), [(2, "modules", 25), (3, "modules", 26), (3, "stand_ins", 13)]
+)
+def test_pickled_modules_give_their_stored_results(version, kind, count, torch):
+    """Each is stored with its inputs. Since version 3, some of those carry an `indice_dict`.
+
+    The stand-ins are spconv's networks and voxel generators.
+    """
+    if kind == "stand_ins":
+        opsc.compat.install()
+    stored = torch.load(STORED / f"version{version}_{kind}.pt", weights_only=False)
+    assert len(stored) == count
     for module, inputs, expected in stored:
         output = module(*inputs) if inputs else ()
         results = as_tuple(output.dense() if hasattr(output, "dense") else output)
@@ -66,11 +78,12 @@ def test_pickled_modules_of_version_2(torch):
 
 
 def as_arrays(tensors):
-    return [tensor.detach().numpy() for tensor in tensors]
+    """Of PyTorch's tensors, or cumm's."""
+    return [(t.detach() if hasattr(t, "detach") else t).numpy() for t in tensors]
 
 
 @pytest.mark.parametrize("kind", ["traced.pt", "exported.pt2"])
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_graphs_run_forward_and_backward(version, kind, torch, arrays, request):
     file = STORED / f"version{version}_{kind}"
     if kind == "traced.pt":
@@ -85,11 +98,14 @@ def test_graphs_run_forward_and_backward(version, kind, torch, arrays, request):
         inputs = [torch.tensor(arrays.pop(n), requires_grad=n != "vertices") for n in names]
         expected = list(arrays.values())
     else:
-        inputs, stored = torch.load(STORED / "version2_calls.pt")
+        inputs, stored = torch.load(STORED / f"version{version}_calls.pt")
         expected = as_arrays(stored)
     outputs = graph(*inputs)
     loss = sum(output.square().sum() for output in outputs if output.requires_grad)
     gradients = torch.autograd.grad(loss, [tensor for tensor in inputs if tensor.requires_grad])
+    if version >= 3 and kind == "exported.pt2":
+        # It also returns these gradients, from the backward operators, which a trace cannot record.
+        expected += expected[-len(gradients) :]
     assert_matches(as_arrays([*outputs, *gradients]), expected, np.float32)
 
 
