@@ -110,6 +110,9 @@ class Pretend(torch.Tensor):
     def __format__(self, spec):
         return format(self.item(), spec) if self.ndim == 0 else super().__format__(spec)
 
+    def __coerce_same_metadata_as_tangent__(self, metadata, expected_type=None):
+        return self  # a compiled backward expects a plain tensor, and this will do
+
     def __deepcopy__(self, memo):
         copy = self.detach().clone().requires_grad_(self.requires_grad)
         vars(copy).update(vars(self))  # which says whether it is a parameter
@@ -176,6 +179,7 @@ def run_on_host(func, args, kwargs):
     return results
 
 
+@torch._disable_dynamo
 def dispatch(func, /, *args, **kwargs):
     if func.namespace not in ("aten", "prims", "torchvision"):
         return func._op_dk(Key.CUDA, *args, **kwargs)
@@ -368,6 +372,7 @@ vars(torch.cuda).update(
     set_rng_state=lambda state, device=None: torch.set_rng_state(state),
 )
 torch._C._cuda_getCurrentRawStream = lambda index: current_stream(index).cuda_stream
+torch._subclasses.FakeTensorMode.avoid_device_init = True  # or tracing would make real constants
 # A parameter cannot change its class through `.data`.
 torch.__future__.set_swap_module_params_on_conversion(True)
 run_backward = torch.autograd._engine_run_backward
@@ -383,5 +388,14 @@ def allow_eager_path(module):
     module._PLAIN_TYPES += (Pretend,)
 
 
+def allow_as_compiled_input(builder):
+    """Dynamo then traces them as plain CUDA tensors."""
+    variables, infer = builder.VariableBuilder, builder.infer_subclass_type
+    for trace_numpy in False, True:
+        variables._type_dispatch_impl(trace_numpy)[Pretend] = variables.wrap_tensor
+    builder.infer_subclass_type = lambda value: None if type(value) is Pretend else infer(value)
+
+
 torch.autograd._engine_run_backward = run_backward_on_this_thread
 when_imported("opsc.torch._tensors", allow_eager_path)
+when_imported("torch._dynamo.variables.builder", allow_as_compiled_input)
