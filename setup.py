@@ -1,4 +1,4 @@
-"""Compiles each kernel once for each of its variants, into one abi3 module."""
+"""Compiles each kernel once for each of its variants, GPUs among them, into one abi3 module."""
 
 import hashlib
 import os
@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
 from pathlib import Path
+from typing import Any
 
 import numpy
 from setuptools import Extension, setup
@@ -35,17 +36,22 @@ FLAGS = ["-std=c11", "-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden", "
 STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")  # free-threaded Python has none
 # Given last, so that they win. shlex would take Windows' separator for an escape.
 BUILDERS_FLAGS = shlex.split(os.environ.get("CFLAGS", "").replace(os.sep, "/"))
-KERNELS = sorted(glob("csrc/kernels/*/*.c") + glob("csrc/primitives/**/*.c", recursive=True))
-MODULE = sorted(glob("csrc/python/*.c") + glob("csrc/runtime/*.c"))
+SOURCES = glob("csrc/kernels/*/*.c") + glob("csrc/primitives/**/*.c", recursive=True)
+KERNELS = sorted(source for source in SOURCES if not source.endswith("_gpu.c"))
+MODULE = sorted(glob("csrc/python/*.c") + glob("csrc/runtime/**/*.c", recursive=True))
+GPU = runpy.run_path("tools/gpu_build.py")
+
+
+def macros_of(compiler: list[str]) -> str:
+    """They tell its target, which need not be this machine."""
+    if "-arch" in compiler:  # Apple's builds several at once
+        return "__APPLE__ " + "__x86_64__" * ("x86_64" in compiler)
+    return subprocess.check_output([*compiler, "-dM", "-E", "-xc", os.devnull], text=True)
 
 
 def flags_by_instruction_set(compiler: list[str]) -> dict[str, list[str]]:
-    """Follows the compiler's target, which need not be this machine."""
-    if "-arch" in compiler:  # Apple's builds several at once, and only one may see x86 flags
-        is_x86, prefix = "x86_64" in compiler, ["-Xarch_x86_64"]
-    else:
-        macros = subprocess.check_output([*compiler, "-dM", "-E", "-xc", os.devnull], text=True)
-        is_x86, prefix = "__x86_64__" in macros, []
+    is_x86 = "__x86_64__" in macros_of(compiler)
+    prefix = ["-Xarch_x86_64"] * ("-arch" in compiler)  # of several targets, one may see x86 flags
     return {
         name: [word for flag in flags for word in (*prefix, flag)]
         for name, (_, flags) in INSTRUCTION_SETS.items()
@@ -79,9 +85,22 @@ def compile_if_stale(command: list[str], source: str, target: Path) -> str:
     print(f"compiling {target}\n", end="", flush=True)  # in one piece, as threads share it
     target.parent.mkdir(parents=True, exist_ok=True)
     record.unlink(missing_ok=True)
-    subprocess.run([*command, "-MMD", "-c", source, "-o", target], check=True)
+    subprocess.run([*command, "-MMD", source, "-o", target], check=True)
     record.write_text(ascii(command), "ascii")
     return str(target)
+
+
+def embed_ptx(module: Any, folder: Path) -> str:
+    """Compiles a module for the GPU, and returns a C source that holds the result."""
+    texts, source = [], folder / f"{module.name}.c"
+    for architecture in module.architectures:
+        target = folder / f"{module.name}_{architecture}.ptx"
+        compile_if_stale(GPU["ptx_command"](module, architecture), str(module.source), target)
+        texts.append(target.read_text("utf-8"))
+    text = GPU["as_c"](module, texts)
+    if not source.exists() or source.read_text("utf-8") != text:
+        source.write_text(text, "utf-8")
+    return str(source)
 
 
 class BuildVariants(build_ext):
@@ -108,9 +127,15 @@ class BuildVariants(build_ext):
         def build(job: tuple[str, str, list[str]]) -> str:
             source, variant, flags = job
             target = (folder / variant / source).with_suffix(".o")
-            return compile_if_stale([*compiler, *flags, *BUILDERS_FLAGS], source, target)
+            return compile_if_stale([*compiler, *flags, *BUILDERS_FLAGS, "-c"], source, target)
 
+        modules = [] if "__APPLE__" in macros_of(compiler) else list(GPU["modules"]())
         with ThreadPoolExecutor(self.parallel or os.cpu_count()) as pool:
+            embedded = pool.map(lambda module: embed_ptx(module, Path("build/ptx")), modules)
+            for module, ptx in zip(modules, embedded):
+                variant = f"f{module.bits}_gpu"
+                jobs.append((str(module.source), variant, module.host_flags))
+                jobs.append((ptx, variant, []))
             return list(pool.map(build, jobs))
 
 
@@ -121,7 +146,7 @@ if __name__ == "__main__":
                 "opsc._opsc",
                 sources=[],
                 extra_link_args=["-pthread"],
-                libraries=["m"],
+                libraries=["m", "dl"],
                 py_limited_api=STABLE_ABI,
             )
         ],

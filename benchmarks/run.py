@@ -74,9 +74,12 @@ def main() -> None:
     parser.add_argument("filters", nargs="*", help="print only the steps with these in their names")
     parser.add_argument("--kitti", type=Path, help="folder of KITTI files; see docs/testing.md")
     parser.add_argument("--openpcdet", type=Path, help="a clone of OpenPCDet")
+    parser.add_argument("--gpu", action="store_true", help="print the GPU's table; see docs/gpu.md")
     arguments = parser.parse_args()
     kitti, clone = (path and path.resolve() for path in (arguments.kitti, arguments.openpcdet))
     lidar = Lidar(kitti)
+    if arguments.gpu:
+        return importlib.import_module("gpu").main(arguments.filters, lidar)
     steps: dict[str, Callable[[], Any]] = {
         **{name: partial(time_group, name, lidar) for name in GROUPS},
         **{name: partial(models.row_of, name, kitti, clone) for name in models.NAMES},

@@ -22,6 +22,8 @@ _STOPPER = "autograd.tracer.getval"
 
 def _outputs(op: Operator, values: list[Any]) -> list[Any]:
     call = Call(op, *map(tracer.getval, values))
+    if call.device is not None:
+        raise TypeError(f"opsc.autograd takes NumPy arrays, got some on {call.device}")
     arrays = [
         value if tracer.isbox(value) and tangents.has_slope(op, position) else given
         for position, (value, given) in enumerate(zip(values, call.given))

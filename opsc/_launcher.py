@@ -44,6 +44,8 @@ def _become(command: list[str]) -> NoReturn:
 
 def launch(package: str, usage: str, arguments: list[str]) -> NoReturn:
     """For ``python -m PACKAGE``."""
+    if arguments[:1] == ["--gpu"]:
+        os.environ["_OPSC_MMCV_GPU"], arguments = "1", arguments[1:]
     if arguments[:1] in ([], ["-h"], ["--help"]):
         exit_with_usage(usage, bool(arguments))
     if sys.flags.ignore_environment:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import platform
 
@@ -56,7 +57,10 @@ def set_num_threads(n: Int) -> None:
 
 
 def show_config() -> None:
-    """Print the version, the number of threads and the instruction set.
+    """Print the version, the number of threads, the instruction set and the GPUs.
+
+    If NVIDIA's driver is there, it also lists the operators that have GPU kernels, and those that
+    are staged through the host.
 
     See Also
     --------
@@ -68,11 +72,13 @@ def show_config() -> None:
     opsc ...
     threads: ...
     instruction set: ...
+    GPU driver: ...
     """
     print(f"opsc {__version__} (Python {platform.python_version()}, NumPy {np.__version__})")
     print(f"threads: {get_num_threads()}")
     current = _opsc.get_isa_name(_opsc.get_isa())
     print(f"instruction set: {current} (available: {', '.join(INSTRUCTION_SETS)})")
+    print(*importlib.import_module("opsc._gpus").describe(), sep="\n")
 
 
 def select_isa(name: str) -> None:

@@ -1,4 +1,4 @@
-"""The calling convention of mmcv's compiled extension, on NumPy arrays.
+"""The calling convention of mmcv's compiled extension, on NumPy arrays or CuPy's.
 
 The caller allocates the outputs, which may have any strides. They are overwritten whole, and only
 after every size, dtype and stored index has been checked.
@@ -16,6 +16,7 @@ from opsc._core.arrays import fill as _fill
 from opsc._core.call import Call as _Call
 from opsc._core.checks import Array as _Array
 from opsc._core.description import float_dtype as _float_dtype
+from opsc._core.staging import staged as _staged
 from opsc._ops.attention import psa_mask as _psa
 from opsc._ops.boxes.sort_vertices import sort_vertices as _sort_vertices
 from opsc._ops.matching.correlation import Correlation as _Correlation
@@ -36,7 +37,7 @@ _INT32 = _np.dtype(_np.int32)
 
 
 def _typed(name: str, value: object, dtype: type) -> _Array:
-    array = _checks.as_array(name, value)
+    array = _checks.as_operand(name, value)
     if array.dtype != dtype:
         raise TypeError(f"{name} must have dtype {_np.dtype(dtype)}, got {array.dtype}")
     return array
@@ -56,7 +57,7 @@ def _psa_operator(
 def _feature_map(name: str, value: _ArrayLike, num_: int, height: int, width: int) -> _Array:
     sizes = {"num_": num_, "h_feature": height, "w_feature": width}
     n, h, w = (_checks.integer(key, size, 0, _checks.COUNT_LIMIT) for key, size in sizes.items())
-    array = _checks.as_array(name, value)
+    array = _checks.as_operand(name, value)
     _checks.check_shape(f"by num_, h_feature and w_feature, {name}", array.shape, n, "C", h, w)
     return array
 
@@ -103,7 +104,7 @@ def psamask_forward(
     """
     op = _psa_operator(psa_type, h_mask, w_mask, half_h_mask, half_w_mask)
     masks = _feature_map("input", input, num_, h_feature, w_feature)
-    _fill(output=(output, _Call(op, masks).forward()))
+    _fill(output=(output, _Call(op, masks).outputs()[0]))
 
 
 def psamask_backward(
@@ -142,7 +143,7 @@ def psamask_backward(
     """
     op = _psa_operator(psa_type, h_mask, w_mask, half_h_mask, half_w_mask)
     grad = _feature_map("grad_output", grad_output, num_, h_feature, w_feature)
-    _fill(grad_input=(grad_input, _Call(op, *op.stand_ins(grad)).backward(grad)[0]))
+    _fill(grad_input=(grad_input, _Call(op, *op.stand_ins(grad)).gradients([grad])[0]))
 
 
 def _correlation_operator(*options: int) -> _Correlation:
@@ -208,7 +209,7 @@ def correlation_forward(
         kH, kW, patchH, patchW, padH, padW, dilationH, dilationW,
         dilation_patchH, dilation_patchW, dH, dW,
     )  # fmt: skip
-    _fill(output=(output, _Call(op, input1, input2).forward()))
+    _fill(output=(output, _Call(op, input1, input2).outputs()[0]))
 
 
 def correlation_backward(
@@ -262,9 +263,9 @@ def correlation_backward(
         kH, kW, patchH, patchW, padH, padW, dilationH, dilationW,
         dilation_patchH, dilation_patchW, dH, dW,
     )  # fmt: skip
-    grad = _checks.as_array("grad_output", grad_output)
+    grad = _checks.as_operand("grad_output", grad_output)
     _checks.check_shape("grad_output", grad.shape, "N", patchH, patchW, "oH", "oW")
-    grad1, grad2 = _Call(op, input1, input2).backward(grad)
+    grad1, grad2 = _Call(op, input1, input2).gradients([grad_output])
     _fill(grad_input1=(grad_input1, grad1), grad_input2=(grad_input2, grad2))
 
 
@@ -310,6 +311,7 @@ def _pool_into(
         table[..., : rows.shape[1]][voxels] = rows
 
 
+@_staged("argmax", "pts_idx_of_voxels", "pooled_features")
 def roiaware_pool3d_forward(
     rois: _ArrayLike,
     pts: _ArrayLike,
@@ -350,6 +352,7 @@ def roiaware_pool3d_forward(
     _pool_into(_roiaware.RoiawarePool3d, False, (rois, pts, pts_feature), *buffers, pool_method)
 
 
+@_staged("grad_in")
 def roiaware_pool3d_backward(
     pts_idx_of_voxels: _ArrayLike,
     argmax: _ArrayLike,

@@ -30,6 +30,14 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """The GPU's tests run alone, as the stand-ins for a card must come before PyTorch."""
+    folder, is_wanted = ROOT / "tests/gpu", config.option.markexpr.split()[:1] == ["gpu"]
+    if collection_path in folder.parents:
+        return None
+    return collection_path.is_relative_to(folder) != is_wanted or None
+
+
 def pytest_configure():
     # mmcv imports yapf, whose first import on a machine writes a cache. Parallel workers would read
     # it half written, so it is written here, before they start.

@@ -7,9 +7,9 @@ import torch
 class Inputs:
     """Tensors whose values are the same in every dtype. Those made by a call want a gradient."""
 
-    def __init__(self, ops, dtype):
+    def __init__(self, ops, dtype, device="cpu"):
         torch.manual_seed(0)
-        self.ops, self.dtype, self.leaves = ops, dtype, []
+        self.ops, self.dtype, self.device, self.leaves = ops, dtype, device, []
         self.image, self.cloud, self.fields = self(1, 8, 6, 6), self(1, 9, 3), self(1, 4, 9)
         self.rois = self.of([[0, 0.5, 1, 4, 5]])
         self.turned_rois = self.of([[0, 3, 3, 4, 2, 0.5]])
@@ -34,7 +34,7 @@ class Inputs:
         return self.leaf(torch.randint(-255, 256, shape) / 256)
 
     def ready(self, module):
-        return module.half().to(self.dtype)
+        return module.half().to(self.device, self.dtype)
 
     def on_sites(self, axes, function):
         sites = torch.tensor([[0, 1, 2, 1], [0, 2, 2, 1], [0, 0, 3, 2]], dtype=torch.int32)
@@ -77,6 +77,7 @@ def sparse_module(f, x):
 
 def attention(f, x):
     levels = {"spatial_shapes": torch.tensor([[2, 3]]), "level_start_index": torch.tensor([0])}
+    levels = {name: tensor.to(x.device) for name, tensor in levels.items()}
     layer = x.ready(f(8, 2, 1, 2, dropout=0)).requires_grad_(False)
     arguments = [x(6, 1, 8), x(1, 6, 1, 2).abs()]
     return lambda query, points: layer(query, reference_points=points, **levels), arguments
@@ -199,3 +200,18 @@ CALLS = {
     for names, call in table.items()
     for name in names.split()
 }
+
+
+def results_of(ops, name, dtype, device="cpu"):
+    """The results and the gradients, on the CPU and in float64."""
+    (call, has_gradient), inputs = CALLS[name], Inputs(ops, dtype, device)
+    function, arguments = call(getattr(ops, name), inputs)
+    results = function(*[a.to(device) if torch.is_tensor(a) else a for a in arguments])
+    results = list(results) if isinstance(results, tuple | list) else [results]
+    if has_gradient:
+        assert results[0].dtype == dtype and results[0].device.type == device
+        results[0].backward((torch.randint(1, 5, results[0].shape) / 4).to(results[0]))
+        gradients = [leaf.grad for leaf in inputs.leaves if leaf.grad is not None]
+        assert any(gradient.any() for gradient in gradients)
+        results += gradients
+    return [torch.as_tensor(result).detach().cpu().double() for result in results]

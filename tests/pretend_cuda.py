@@ -339,7 +339,7 @@ def capture(graph, pool=None, stream=None, capture_error_mode="global"):
 
 
 def properties(device=None):
-    major, minor = [(8, 0), (7, 5)][index_of(device)]
+    major, minor = [(8, 6), (7, 5)][index_of(device)]
     return types.SimpleNamespace(name="Emulated GPU", major=major, minor=minor, total_memory=2**33)
 
 

@@ -15,9 +15,11 @@ every_operator = pytest.mark.parametrize("case", ONE_EACH, ids=repr)
 compiles = pytest.mark.skipif(not _versions.COMPILES, reason="an older PyTorch breaks the graph")
 
 
-def tensors(case, dtype=np.float64):
-    arrays = case.inputs(dtype)
-    return [torch.tensor(a, requires_grad=k in case.record.gradients) for k, a in arrays.items()]
+def tensors(case, dtype=np.float64, device="cpu"):
+    return [
+        torch.tensor(array, device=device).requires_grad_(name in case.record.gradients)
+        for name, array in case.inputs(dtype).items()
+    ]
 
 
 def adapter(case):
@@ -36,5 +38,5 @@ def run_both_ways(case, function, inputs):
     results = function(*inputs)
     if case.differentiable:
         output, leaves = floats(results), [t for t in inputs if t.requires_grad]
-        results += torch.autograd.grad(output, leaves, torch.tensor(case.grad).to(output.dtype))
-    return [result.detach().numpy() for result in results]
+        results += torch.autograd.grad(output, leaves, torch.tensor(case.grad).to(output))
+    return [result.detach().cpu().numpy() for result in results]

@@ -43,7 +43,6 @@ for_windows() {
 # zig has the headers and the list of symbols of macOS's own library, so Apple's SDK is not needed.
 for_macos() {
     local cpu=${1/arm64/aarch64}
-    pip install -q "$ZIGLANG"
     export CC="python-zig cc -target $cpu-macos.11.0" ZIG_GLOBAL_CACHE_DIR=$work/zig
     LDSHARED="$CC -shared -s -undefined dynamic_lookup -Wl,-install_name,_opsc.abi3.so" \
         cross_build "$2" "$cpu-apple-darwin" "macosx-11.0-$1"
@@ -73,14 +72,14 @@ check() {
     python -c 'import sys; print(sys.base_prefix + "/include")' >paths
     printf '%s\n' "$root/" "$(basename "$work")" >>paths
     (! grep -rlFf paths checked)
-    [ "$(stat -c %s "$1")" -lt 2500000 ]
+    [ "$(stat -c %s "$1")" -lt 4000000 ]
 }
 
 apt-get update -qq
 apt-get install -y -qq python3-venv >/dev/null
 python3 -m venv "$work/tools"
 source "$work/tools/bin/activate"
-pip install -q -U abi3audit auditwheel build numpy patchelf setuptools uv wheel
+pip install -q -U abi3audit auditwheel build numpy patchelf setuptools uv wheel "$ZIGLANG"
 python -m build -q -s -n -o "$work" "$root" >/dev/null
 cp "$work"/opsc-*.tar.gz "$folder"
 

@@ -22,7 +22,7 @@ IMPORTS = {
     "kernel32": """AcquireSRWLockExclusive InitializeSRWLock ReleaseSRWLockExclusive
         InitializeConditionVariable SleepConditionVariableSRW WakeAllConditionVariable
         WakeConditionVariable QueryPerformanceCounter QueryPerformanceFrequency SwitchToThread
-        TlsAlloc TlsGetValue TlsSetValue""",
+        GetProcAddress LoadLibraryExA TlsAlloc TlsGetValue TlsSetValue""",
     "ntdll": "__chkstk",
 }
 

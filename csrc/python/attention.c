@@ -13,7 +13,7 @@ static void run_psa_mask(call *call, psa_mask_args *args) {
     require(call, is_product(args->masks.shape[1], args->mask_height, args->mask_width),
             "one channel for each mask cell");
     require(call, is_product(shape[1], shape[2], shape[3]), "one channel for each position");
-    RUN_KERNEL(call, psa_mask, args);
+    RUN_ON_EITHER(call, psa_mask, args);
 }
 
 WRAPPER(psa_mask_forward) {

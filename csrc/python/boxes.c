@@ -25,7 +25,7 @@ static aligned_iou_args take_pairs(call *call) {
 WRAPPER(aligned_iou_forward) {
     aligned_iou_args args = take_pairs(call);
     args.output = take_output(call, "output", REAL, "ab");
-    RUN_KERNEL(call, aligned_iou_forward, &args);
+    RUN_ON_EITHER(call, aligned_iou_forward, &args);
 }
 
 WRAPPER(aligned_iou_backward) {
@@ -33,7 +33,7 @@ WRAPPER(aligned_iou_backward) {
     args.output = take_input(call, "grad_output", REAL, "ab");
     args.grads[0] = take_optional_output(call, "grad1", REAL, "abf");
     args.grads[1] = take_optional_output(call, "grad2", REAL, "abf");
-    RUN_KERNEL(call, aligned_iou_backward, &args);
+    RUN_ON_EITHER(call, aligned_iou_backward, &args);
 }
 
 WRAPPER(pairwise_iou) {
@@ -93,9 +93,10 @@ WRAPPER(sort_vertices) {
     sort_vertices_args args = {0};
     args.vertices = take_input(call, "vertices", REAL, "nc2");
     args.mask = take_input(call, "mask", BOOL, "nc");
+    args.counts = take_input(call, "num_valid", FLOAT64, "n");
     args.output = take_output(call, "output", INT32, "n9");
     require(call, args.mask.shape[1] == CANDIDATES, "24 candidates");
-    RUN_KERNEL(call, sort_vertices, &args);
+    RUN_ON_EITHER(call, sort_vertices, &args);
 }
 
 WRAPPER(boxes_to_corners_forward) {

@@ -1,5 +1,7 @@
 #include "python/call.h"
 
+#include "python/device.h"
+
 #include "runtime/parallel.h"
 
 #include <math.h>
@@ -20,8 +22,20 @@ static PyObject *take_object(call *call, const char *name) {
     return call->failed ? NULL : PyTuple_GetItem(call->arguments, call->taken++);
 }
 
-static bool has_type(call *call, PyArrayObject *array, element_type type) {
-    const int actual = PyArray_TYPE(array);
+static array_layout layout_of(PyArrayObject *array) {
+    array_layout layout = {.view.data = PyArray_DATA(array),
+                           .axes = PyArray_NDIM(array),
+                           .type = PyArray_TYPE(array),
+                           .is_readable = PyArray_ISALIGNED(array) && PyArray_ISNOTSWAPPED(array),
+                           .is_writable = PyArray_ISWRITEABLE(array)};
+    for (int axis = 0; axis < imin(layout.axes, TENSOR_MAX_AXES); axis++) {
+        layout.view.shape[axis] = PyArray_DIM(array, axis);
+        layout.view.stride[axis] = PyArray_STRIDE(array, axis) / imax(PyArray_ITEMSIZE(array), 1);
+    }
+    return layout;
+}
+
+static bool has_type(call *call, int actual, element_type type) {
     if (type != REAL)
         return PyTypeNum_ISNUMBER(actual) && PyArray_EquivTypenums(actual, type);
     if (!call->has_real)
@@ -30,14 +44,14 @@ static bool has_type(call *call, PyArrayObject *array, element_type type) {
     return actual == (call->is_double ? NPY_FLOAT64 : NPY_FLOAT32);
 }
 
-static bool has_shape(call *call, PyArrayObject *array, const char *axes) {
-    if (PyArray_NDIM(array) != (int)strlen(axes))
+static bool has_shape(call *call, const array_layout *array, const char *axes) {
+    if (array->axes != (int)strlen(axes))
         return false;
     double elements = 1;
     for (int axis = 0; axes[axis]; axis++) {
-        const isize size = PyArray_DIM(array, axis);
+        const isize size = array->view.shape[axis];
         elements *= fmax((double)size, 1);
-        if (elements > ELEMENT_LIMIT)
+        if (size < 0 || elements > ELEMENT_LIMIT)
             return false;
         isize expected = axes[axis] - '0';
         if (axes[axis] >= 'a') {
@@ -52,19 +66,26 @@ static bool has_shape(call *call, PyArrayObject *array, const char *axes) {
     return true;
 }
 
-// NumPy leaves strides arbitrary where no step is ever taken. Those become C-contiguous ones.
-static tensor view_of(PyArrayObject *array) {
-    tensor view = {.data = PyArray_DATA(array)};
-    const bool empty = PyArray_SIZE(array) == 0;
+static bool is_empty(const array_layout *array) {
+    for (int axis = 0; axis < array->axes; axis++)
+        if (array->view.shape[axis] == 0)
+            return true;
+    return false;
+}
+
+// Strides are arbitrary where no step is ever taken. Those become C-contiguous ones. Returns
+// whether all are.
+static bool settle_strides(array_layout *array) {
+    const bool empty = is_empty(array);
+    bool is_dense = true;
     isize dense_stride = 1;
-    for (int axis = PyArray_NDIM(array) - 1; axis >= 0; axis--) {
-        view.shape[axis] = PyArray_DIM(array, axis);
-        view.stride[axis] = empty || view.shape[axis] == 1
-                                ? dense_stride
-                                : PyArray_STRIDE(array, axis) / PyArray_ITEMSIZE(array);
-        dense_stride *= view.shape[axis];
+    for (int axis = array->axes - 1; axis >= 0; axis--) {
+        if (empty || array->view.shape[axis] == 1)
+            array->view.stride[axis] = dense_stride;
+        is_dense &= array->view.stride[axis] == dense_stride;
+        dense_stride *= array->view.shape[axis];
     }
-    return view;
+    return is_dense;
 }
 
 static tensor take_array(call *call, const char *name, element_type type, const char *axes,
@@ -72,20 +93,25 @@ static tensor take_array(call *call, const char *name, element_type type, const 
     PyObject *object = take_object(call, name);
     if (!object)
         return (tensor){0};
-    PyArrayObject *array = (PyArrayObject *)object;
-    if (!PyArray_Check(object) || !has_type(call, array, type))
+    const bool on_host = PyArray_Check(object);
+    array_layout array =
+        on_host ? layout_of((PyArrayObject *)object) : layout_on_device(call, object);
+    call->has_host_array |= on_host;
+    if (!has_type(call, array.type, type))
         fail(call, PyExc_TypeError, name, "must be an array of the kernel's dtype");
-    else if (!PyArray_ISALIGNED(array) || !PyArray_ISNOTSWAPPED(array))
+    else if (array.is_elsewhere || (call->has_host_array && call->device))
+        fail(call, PyExc_ValueError, name, "must be on the device of the arrays before it");
+    else if (!array.is_readable)
         fail(call, PyExc_ValueError, name, "must be aligned and in native byte order");
-    else if (!has_shape(call, array, axes))
+    else if (!has_shape(call, &array, axes))
         fail(call, PyExc_ValueError, name, "has the wrong shape, or more than 2**48 elements");
-    else if (is_output && !(PyArray_IS_C_CONTIGUOUS(array) && PyArray_ISWRITEABLE(array)))
+    else if (!(settle_strides(&array) && array.is_writable) && is_output)
         fail(call, PyExc_ValueError, name, "must be C-contiguous and writable");
     if (call->failed)
         return (tensor){0};
     call->has_output |= is_output;
-    call->has_work |= is_output && PyArray_SIZE(array) > 0;
-    return view_of(array);
+    call->has_work |= is_output && !is_empty(&array);
+    return array.view;
 }
 
 tensor take_input(call *call, const char *name, element_type type, const char *axes) {
@@ -166,8 +192,14 @@ bool all_taken(call *call) {
     return !call->failed;
 }
 
+static bool has_work(call *call, bool on_gpu) {
+    if (on_gpu != (call->device != NULL))
+        fail(call, PyExc_TypeError, "the kernel", on_gpu ? "needs a GPU" : "needs NumPy's arrays");
+    return all_taken(call) && (call->has_work || !call->has_output);
+}
+
 bool enter_kernel(call *call) {
-    if (!all_taken(call) || (call->has_output && !call->has_work))
+    if (!has_work(call, false))
         return false;
     call->suspended = PyEval_SaveThread();
     return true;
@@ -179,6 +211,25 @@ void leave_kernel(call *call, status result) {
         fail(call, PyExc_MemoryError, "scratch memory", "could not be allocated");
     else if (result == STATUS_BAD_INDEX)
         fail(call, PyExc_ValueError, "an index", "is out of range");
+    else if (result == STATUS_BAD_COUNT)
+        fail(call, PyExc_ValueError, "a count", "is wrong");
+}
+
+bool enter_launcher(call *call) {
+    if (!has_work(call, true) || !prepare_device(call))
+        return false;
+    call->suspended = PyEval_SaveThread();
+    gpu_enter(&call->on_gpu);
+    if (!call->on_gpu.failure)
+        return true;
+    leave_launcher(call, STATUS_OK);
+    return false;
+}
+
+void leave_launcher(call *call, status result) {
+    gpu_leave(&call->on_gpu);
+    leave_kernel(call, result);
+    raise_any_failure(call, &call->on_gpu);
 }
 
 void return_array(call *call, element_type type, const void *data, isize count) {
@@ -203,6 +254,8 @@ void return_integer(call *call, isize value) {
 
 PyObject *end_call(call *call) {
     scratch_release(&call->memory);
+    Py_XDECREF(call->borrowed);
+    Py_XDECREF(call->device);
     if (!all_taken(call)) {
         Py_XDECREF(call->result);
         return NULL;

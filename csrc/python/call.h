@@ -15,7 +15,7 @@
 #endif
 #include <numpy/arrayobject.h>
 
-#include "runtime/dispatch.h"
+#include "runtime/gpu/launch.h"
 
 // Every REAL array of a call has the same dtype, float32 or float64.
 typedef enum {
@@ -31,13 +31,17 @@ typedef struct {
     isize taken;
     bool failed;
     bool has_real, is_double;
-    bool has_output, has_work;
+    bool has_output, has_work, has_host_array;
     isize sizes['z' - 'a' + 1]; // for each axis letter: its size plus 1, or 0 if unseen
     scratch memory;
+    gpu on_gpu;
+    PyObject *device;   // an owned reference to that of the arrays, or NULL if they are NumPy's
+    PyObject *borrowed; // an owned list of the scratch arrays that the device has given, or NULL
     PyThreadState *suspended;
     PyObject *result; // an owned reference to return, or NULL for None
 } call;
 
+// An array is NumPy's or a DeviceArray, and those of one call are all in one place.
 // `axes` has one character for each axis. A digit is its size, and a letter stands for the same
 // size throughout the call: "n5" and "n" describe some boxes and their scores.
 tensor take_input(call *call, const char *name, element_type type, const char *axes);
@@ -68,6 +72,20 @@ void leave_kernel(call *call, status result);
 #define RUN_KERNEL(call, name, args)                                                               \
     if (enter_kernel(call))                                                                        \
     leave_kernel(call, name##_variant((call)->is_double)(args, &(call)->memory))
+
+// The same for arrays on a GPU, whose context is current in between.
+bool enter_launcher(call *call);
+void leave_launcher(call *call, status result);
+
+#define RUN_LAUNCHER(call, name, args)                                                             \
+    if (enter_launcher(call))                                                                      \
+    leave_launcher(call, name##_gpu_variant((call)->is_double)(args, &(call)->on_gpu))
+
+#define RUN_ON_EITHER(call, name, args)                                                            \
+    if ((call)->device) {                                                                          \
+        RUN_LAUNCHER(call, name, args);                                                            \
+    } else                                                                                         \
+        RUN_KERNEL(call, name, args)
 
 // Appends a copy of `data`, which is INT32 or INT64, to the list that the call returns.
 void return_array(call *call, element_type type, const void *data, isize count);

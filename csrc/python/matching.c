@@ -30,7 +30,7 @@ WRAPPER(correlation_forward) {
     args.input2 = take_input(call, "input2", REAL, "nchw");
     args.output = take_output(call, "output", REAL, "npqyx");
     take_correlation_options(call, &args);
-    RUN_KERNEL(call, correlation_forward, &args);
+    RUN_ON_EITHER(call, correlation_forward, &args);
 }
 
 WRAPPER(correlation_backward) {
@@ -41,7 +41,7 @@ WRAPPER(correlation_backward) {
     args.grad1 = take_optional_output(call, "grad1", REAL, "nchw");
     args.grad2 = take_optional_output(call, "grad2", REAL, "nchw");
     take_correlation_options(call, &args);
-    RUN_KERNEL(call, correlation_backward, &args);
+    RUN_ON_EITHER(call, correlation_backward, &args);
 }
 
 static sample_bilinear_args take_sampling(call *call) {

@@ -1,6 +1,7 @@
 // The compiled module, opsc._opsc. opsc/_opsc.pyi describes its functions.
 #define IMPORTS_NUMPY
 #include "python/call.h"
+#include "python/device.h"
 #include "kernels/boxes/aligned_iou.h"
 #include "kernels/boxes/nms.h"
 #include "kernels/boxes/pairwise_iou.h"
@@ -33,6 +34,8 @@ PyMODINIT_FUNC PyInit__opsc(void) {
     import_array();
     if (!parallel_init())
         return PyErr_Format(PyExc_ImportError, "opsc could not set up its thread pool");
+    if (!device_init())
+        return NULL;
     PyMethodDef *families[] = {runtime_methods,
                                attention_methods,
                                matching_methods,

@@ -5,6 +5,7 @@
 #include "kernels/points/hits.h"
 #include "kernels/points/points_in_boxes.h"
 #include "kernels/points/pool.h"
+#include "kernels/points/roiaware.h"
 #include "kernels/points/sort_by_voxel.h"
 #include "kernels/points/voxelize.h"
 
@@ -89,6 +90,46 @@ WRAPPER(pool_backward) {
     RUN_KERNEL(call, pool_backward, &args);
 }
 
+// The three tables lie in one array, which is all that a pass saves.
+static roiaware_args take_roiaware(call *call, bool backward) {
+    roiaware_args args = {0};
+    args.rois = take_input(call, "rois", REAL, "r7");
+    args.points = take_input(call, "points", REAL, "pd");
+    args.features = (backward ? take_output : take_input)(call, "features", REAL, "pc");
+    args.pooled = (backward ? take_input : take_output)(call, "pooled", REAL, "rxyzc");
+    const tensor tables = (backward ? take_input : take_output)(call, "tables", INT32, "t");
+    args.cap = take_integer(call, "cap", 0, INT32_MAX);
+    args.is_mean = take_flag(call, "is_mean");
+    args.z_at_centre = take_flag(call, "z_at_centre");
+
+    const isize *shape = args.pooled.shape, volume = shape[1] * shape[2] * shape[3];
+    const isize holders = HOLDER_WORDS * args.points.shape[0], cells = shape[0] * volume;
+    require(call, args.points.shape[1] >= 3, "points with x, y and z");
+    require_int32_count(call, imax(shape[0], args.points.shape[0]));
+    require(call, volume > 0 && volume <= INT32_MAX, "out_size to give fewer than 2**31 voxels");
+    require(call,
+            tables.shape[0] >= holders + cells + cells * (args.is_mean ? 1 : shape[4]) &&
+                tables.stride[0] == 1 &&
+                (uintptr_t)tables.data % sizeof(int32_t[HOLDER_WORDS]) == 0,
+            "the forward pass's tables");
+    if (!call->failed) {
+        args.holders = tables.data;
+        args.counts = (int32_t *)tables.data + holders;
+        args.winners = args.counts + cells;
+    }
+    return args;
+}
+
+WRAPPER(gpu_roiaware_forward) {
+    const roiaware_args args = take_roiaware(call, false);
+    RUN_LAUNCHER(call, roiaware_forward, &args);
+}
+
+WRAPPER(gpu_roiaware_backward) {
+    const roiaware_args args = take_roiaware(call, true);
+    RUN_LAUNCHER(call, roiaware_backward, &args);
+}
+
 WRAPPER(gather_points) {
     gather_points_args args = {0};
     args.points = take_input(call, "points", REAL, "p3");
@@ -153,6 +194,8 @@ PyMethodDef points_methods[] = {
     METHOD(pool_forward),
     METHOD(pool_argmax),
     METHOD(pool_backward),
+    METHOD(gpu_roiaware_forward),
+    METHOD(gpu_roiaware_backward),
     METHOD(gather_points),
     METHOD(locate_voxels),
     METHOD(assign_slots),

@@ -1,5 +1,6 @@
 // Wrappers for the run-time settings.
 #include "python/call.h"
+#include "python/device.h"
 #include "runtime/parallel.h"
 
 WRAPPER(get_num_threads) {
@@ -64,6 +65,25 @@ WRAPPER(read_wide_loops) {
     return_integer(call, parallel_read_wide_loops());
 }
 
+// Another thread may hold the driver's lock for seconds, but never waits for the GIL meanwhile.
+WRAPPER(get_driver_version) {
+    gpu device = {0};
+    const int version = all_taken(call) ? gpu_driver_version(&device) : 0;
+    raise_any_failure(call, &device);
+    return_integer(call, version);
+}
+
+// Its name and compute capability, or None after the last.
+WRAPPER(get_card) {
+    gpu device = {(int)take_integer(call, "ordinal", 0, INT_MAX)};
+    gpu_card card = {0};
+    if (all_taken(call) && gpu_describe(&device, &card)) {
+        call->result = Py_BuildValue("si", card.name, card.capability);
+        call->failed = !call->result;
+    }
+    raise_any_failure(call, &device);
+}
+
 PyMethodDef runtime_methods[] = {
     METHOD(get_num_threads),
     METHOD(set_num_threads),
@@ -77,5 +97,7 @@ PyMethodDef runtime_methods[] = {
     METHOD(read_scratch_peak),
     METHOD(set_scratch_junk),
     METHOD(read_wide_loops),
+    METHOD(get_driver_version),
+    METHOD(get_card),
     {0},
 };

@@ -6,6 +6,8 @@
 //     ONE_COPY        integer code
 //     UP_TO_256_BITS  float32 and float64, for the baseline and AVX2
 //     UP_TO_512_BITS  and for AVX-512 too
+//
+// A GPU is one more variant, with a source of its own. DECLARE_LAUNCHER says that a kernel has it.
 #pragma once
 
 #include "runtime/scratch.h"
@@ -14,10 +16,18 @@ typedef enum {
     STATUS_OK,
     STATUS_NO_MEMORY,
     STATUS_BAD_INDEX, // an index array points outside the array that it indexes
+    STATUS_BAD_COUNT, // a count is not that of the things that it counts
 } status;
+
+typedef struct gpu gpu; // see gpu/launch.h
 
 // The copy that serves each instruction set, as float32 and then float64.
 #define BOTH(f, isa) f##_f32_##isa, f##_f64_##isa
+#ifdef __APPLE__ // which has no driver, so a call fails before it needs one
+#define ON_GPU(f) NULL, NULL
+#else
+#define ON_GPU(f) BOTH(f, gpu)
+#endif
 #define TWICE(f) f##_f32_baseline, f##_f32_baseline
 #ifdef __x86_64__
 #define ISA_NAMES "baseline", "avx2", "avx512"
@@ -38,9 +48,13 @@ typedef enum {
 #define KERNEL(name) PASTE(name, VARIANT)
 
 // A kernel's source sees its own copy. A wrapper sees NAME_variant, which gives the current one.
-#ifdef VARIANT
+#if defined(GPU_MODULE)
+#define DECLARE_KERNEL(name, arguments, variants) BUILT_FOR(variants)
+#define DECLARE_LAUNCHER(name, arguments) status KERNEL(name)(const arguments *args, gpu *device)
+#elif defined(VARIANT)
 #define DECLARE_KERNEL(name, arguments, variants)                                                  \
     status KERNEL(name)(const arguments *args, scratch *memory)
+#define DECLARE_LAUNCHER(name, arguments) BUILT_FOR(ON_GPU)
 #else
 #define DECLARE_KERNEL(name, arguments, variants)                                                  \
     typedef status name##_kernel(const arguments *args, scratch *memory);                          \
@@ -50,6 +64,14 @@ typedef enum {
         return copies[2 * isa_current() + is_double];                                              \
     }                                                                                              \
     name##_kernel name##_f32_baseline
+#define DECLARE_LAUNCHER(name, arguments)                                                          \
+    typedef status name##_launcher(const arguments *args, gpu *device);                            \
+    name##_launcher BOTH(name, gpu);                                                               \
+    static inline name##_launcher *name##_gpu_variant(bool is_double) {                            \
+        static name##_launcher *const copies[] = {ON_GPU(name)};                                   \
+        return copies[is_double];                                                                  \
+    }                                                                                              \
+    name##_launcher name##_f32_gpu
 #endif
 
 // For the header of code that kernels call. It needs every variant that they have.

@@ -40,6 +40,15 @@ INLINE tensor sliced(tensor t, int axis, isize first, isize step, isize count) {
     return t;
 }
 
+// A C-contiguous tensor of five axes, with this one's shape.
+INLINE tensor dense_like(tensor t, real *data) {
+    t.data = data;
+    t.stride[4] = 1;
+    for (int axis = 3; axis >= 0; axis--)
+        t.stride[axis] = t.stride[axis + 1] * t.shape[axis + 1];
+    return t;
+}
+
 INLINE void zero_row(real *to, isize count) {
     if (count > 0)
         memset(to, 0, (size_t)count * sizeof(real));

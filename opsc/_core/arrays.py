@@ -1,11 +1,24 @@
-"""NumPy steps around a kernel's call."""
+"""Steps around a kernel's call. They take NumPy's arrays and those on a GPU alike."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from opsc._core.checks import Array, check_writable
+from opsc._core.checks import Array, Dtype, Shape, check_writable, common_device
+from opsc._core.device import DeviceArray
+
+
+def empty(like: Any, shape: Shape, dtype: Dtype | None = None) -> Any:
+    """Uninitialised and C-contiguous, where `like` is, and by default of its dtype."""
+    dtype = like.dtype if dtype is None else dtype
+    return like.device.empty(shape, dtype) if type(like) is DeviceArray else np.empty(shape, dtype)
+
+
+def broadcast(array: Any, shape: Shape) -> Any:
+    if type(array) is DeviceArray:
+        return array.broadcast_to(shape)
+    return np.broadcast_to(array, shape)
 
 
 def merged(array: Array | None, axis: int) -> Any:
@@ -15,15 +28,21 @@ def merged(array: Array | None, axis: int) -> Any:
     return array.reshape(*array.shape[:axis], math.prod(array.shape[axis:]))
 
 
-def summed(array: Array, axes: int | tuple[int, ...]) -> Array:
+def summed(array: Any, axes: int | Shape) -> Any:
     """Added in float64, and like a kernel: in one order for any layout, and without warnings."""
+    if type(array) is DeviceArray:
+        dense = array if array.flags.c_contiguous else array.astype(array.dtype)
+        total = array.device.summed(dense.owner, axes if isinstance(axes, tuple) else (axes,))
+        return array.device.view(total).astype(array.dtype, copy=False)
     with np.errstate(invalid="ignore", over="ignore"):
         return np.ascontiguousarray(array).sum(axes, np.float64).astype(array.dtype)
 
 
 def fill(**buffers_and_results: tuple[Array, Array]) -> None:
     """Copies each result into the caller's buffer, once all the buffers are known to fit."""
+    checked = []
     for name, (buffer, result) in buffers_and_results.items():
-        check_writable(name, buffer, result.shape, result.dtype)
-    for buffer, result in buffers_and_results.values():
+        checked.append((check_writable(name, buffer, result.shape, result.dtype), result))
+        common_device({name: buffer, "the inputs": result})
+    for buffer, result in checked:
         buffer[...] = result

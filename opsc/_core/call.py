@@ -1,19 +1,22 @@
-"""Runs an operator on NumPy arrays: conversion, rounding, ``out=`` and the backward pass."""
+"""Runs an operator on arrays: conversion, rounding, staging, ``out=`` and the backward pass."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from opsc._core.arrays import broadcast, empty
 from opsc._core.checks import (
     COUNT_LIMIT,
     Array,
     Dtype,
     Shape,
     as_array,
+    as_operand,
     check_indices,
     check_shape,
     check_writable,
+    common_device,
     for_kernel,
 )
 from opsc._core.description import (
@@ -24,6 +27,8 @@ from opsc._core.description import (
     cached_plan,
     float_dtype,
 )
+from opsc._core.device import Device, DeviceArray, as_given, to_device, to_host
+from opsc._core.staging import require_staging
 
 
 def _rounded(array: Array, dtype: Dtype) -> Array:
@@ -33,26 +38,39 @@ def _rounded(array: Array, dtype: Dtype) -> Array:
         return array.astype(dtype)
 
 
-def _result(array: Array, dtype: Dtype) -> Array:
-    """Compilers rely on results being C-contiguous, and NumPy's follow the layout of its inputs."""
-    return np.asarray(_rounded(array, dtype), order="C")
+def _overlap(out: Any, array: Any) -> bool:
+    if type(out) is DeviceArray:
+        return type(array) is DeviceArray and out.may_share_memory(array)
+    return array is not None and np.shares_memory(out, array)
 
 
 class Call:
-    """An operator applied to checked inputs. It can run forward, and backward many times."""
+    """An operator applied to checked inputs. It can run forward, and backward many times.
 
-    __slots__ = ("_out", "given", "inputs", "op", "plan", "saved")
+    If the inputs are on a `device`, so are the results. An operator that has no kernel there gets
+    copies on the host as its `inputs`, and what it has `saved` stays there.
+    """
+
+    __slots__ = ("_out", "device", "given", "inputs", "is_native", "op", "plan", "saved")
 
     def __init__(self, op: Operator, *values: object) -> None:
-        self.op = op
         self.given: list[Any] = [
-            None if value is None and spec.optional else as_array(name, value)
+            None if value is None and spec.optional else as_operand(name, value)
             for (name, spec), value in zip(op.inputs.items(), values)
         ]
+        self.device: Device | None = None
+        if DeviceArray in map(type, self.given):
+            self.device = common_device(dict(zip(op.inputs, values)))
+        self.is_native = self.device is not None and op.runs_on_gpu
+        self.op = op = op.for_gpu() if self.is_native else op
         self.plan = cached_plan(
             op, *[None if array is None else (array.shape, array.dtype) for array in self.given]
         )
         self.inputs: list[Any] = self.given.copy()
+        if self.device is not None:
+            if not self.is_native:
+                require_staging(op.name)
+            self.inputs = [*map(self._for_operator, self.given)]
         for i in op.index_inputs:
             self.inputs[i] = self._checked_index(i)
         for i, dtype in enumerate(self.plan.input_dtypes):
@@ -64,13 +82,34 @@ class Call:
         self.saved: Arrays | None = None if op.saved else ()
         self._out: Array | None = None
 
+    def _for_operator(self, array: Any) -> Any:
+        """Moves a list to the GPU for a kernel there, or else an array to the host."""
+        if self.device is None or not self.is_native or not isinstance(array, np.ndarray):
+            return array if self.is_native else to_host(array)
+        if array.ndim == 0:
+            return self.device.scalar(array.item(), array.dtype)
+        return to_device(array, self.device)
+
+    def _result(self, array: Any, dtype: Dtype) -> Any:
+        """Compilers rely on its being C-contiguous, and NumPy's follow the layout of its inputs."""
+        array = _rounded(array, dtype)
+        if self.is_native:
+            return array
+        array = np.asarray(array, order="C")
+        return array if self.device is None else to_device(array, self.device)
+
+    def _check_beside_inputs(self, name: str, value: object) -> None:
+        pairs = zip(self.op.inputs, self.given)
+        first = next(pair for pair in pairs if self.device is None or type(pair[1]) is DeviceArray)
+        common_device(dict([first, (name, value)]))
+
     def _checked_index(self, position: int) -> Array | None:
         """A copy, which no other thread can change. It keeps its dtype, since a cast could wrap."""
         spec: Any
         name, spec = list(self.op.inputs.items())[position]
-        if self.given[position] is None:
+        if self.inputs[position] is None:
             return None
-        indices: Array = self.given[position].copy()
+        indices: Array = self.inputs[position].copy()
         if spec.into:
             shape: Any = self.plan.input_shapes[list(self.op.inputs).index(spec.into)]
             check_indices(name, indices, spec.lowest, shape[spec.axis] - 1 + spec.beyond)
@@ -84,38 +123,41 @@ class Call:
             return self._out
         shape: Any = self.plan.shapes[position]
         dtype = self.plan.dtypes[position]
-        return np.empty(shape, self.plan.work_dtype if dtype.kind == "f" else dtype)
+        return empty(self.inputs[0], shape, self.plan.work_dtype if dtype.kind == "f" else dtype)
 
-    def outputs(self) -> list[Array]:
+    def outputs(self) -> list[Any]:
         results = self.op.forward(self, *self.inputs)
         if not isinstance(results, tuple):
-            return [_result(results, self.plan.dtypes[0])]
+            return [self._result(results, self.plan.dtypes[0])]
         count = len(self.op.outputs)
         self.saved = results[count:]
-        return list(map(_result, results[:count], self.plan.dtypes))
+        return list(map(self._result, results[:count], self.plan.dtypes))
 
     def forward(self, out: Array | None = None) -> Any:
-        """The output, or a tuple if there are several."""
+        """`outputs` as users get them: the one, or a tuple if there are several."""
         if out is not None:
-            return self._forward_into(out)
+            self._forward_into(out)
+            return out
         outputs = self.outputs()
-        return tuple(outputs) if len(outputs) > 1 else outputs[0]
+        return tuple(map(as_given, outputs)) if len(outputs) > 1 else as_given(outputs[0])
 
-    def _forward_into(self, out: Array) -> Array:
+    def _forward_into(self, given: Array) -> None:
         shape: Any = self.plan.shapes[0]
-        check_writable("out", out, shape, self.plan.dtypes[0])
+        out = check_writable("out", given, shape, self.plan.dtypes[0])
+        if self.device is not None or type(out) is DeviceArray:
+            self._check_beside_inputs("out", out)
         if not out.flags.c_contiguous:
             raise ValueError("out must be C-contiguous")
         for name, array in zip(self.op.inputs, self.given):
-            if array is not None and np.shares_memory(out, array):
+            if _overlap(out, array):
                 raise ValueError(f"out must not overlap {name}")
-        if out.dtype == self.plan.work_dtype and out.flags.aligned:
-            self._out = np.asarray(out)
+        is_staged = self.device is not None and not self.is_native
+        if out.dtype == self.plan.work_dtype and out.flags.aligned and not is_staged:
+            self._out = out if self.is_native else np.asarray(out)
             self.outputs()
             self._out = None
         else:
-            out[...] = self.forward()
-        return out
+            out[...] = self.outputs()[0]
 
     def _recovered(self) -> Arrays:
         if self.saved is None and hasattr(self.op, "recover"):
@@ -140,12 +182,14 @@ class Call:
 
     def _checked_gradient(self, value: object, position: int) -> Array:
         shape, work = self._output_shape(position), self.plan.work_dtype
-        grad = for_kernel(_rounded(as_array("grad_output", value), work), work)
-        if grad.shape == shape:
-            return grad
-        if grad.ndim > 0:
+        grad = as_operand("grad_output", value)
+        if grad.ndim > 0 and grad.shape != shape:
             check_shape("grad_output", grad.shape, *shape)
-        return np.broadcast_to(grad, shape)
+        if self.device is not None or type(grad) is DeviceArray:
+            self._check_beside_inputs("grad_output", value)
+            grad = self._for_operator(grad if type(grad) is DeviceArray else _rounded(grad, work))
+        grad = for_kernel(_rounded(grad, work), work)
+        return grad if grad.shape == shape else broadcast(grad, shape)
 
     def gradients(self, grads: Sequence[object], needed: Needed | None = None) -> list[Any]:
         """The gradient of each input, or None where it has none or it is not `needed`.
@@ -164,22 +208,24 @@ class Call:
             return [None] * len(wanted)
         results: Any = op.backward(checked, self.inputs, self._recovered(), wanted)
         return [
-            _result(result, float_dtype(given.dtype)).reshape(given.shape) if is_wanted else None
+            self._result(result.reshape(given.shape), float_dtype(given.dtype))
+            if is_wanted
+            else None
             for result, given, is_wanted in zip(results, self.given, wanted)
         ]
 
     def backward(self, grad_output: Any, needed: Needed | None = None) -> tuple[Any, ...]:
         """`gradients` as users call it: with one gradient, or a tuple for several outputs."""
         count = len(self.op.differentiable_outputs)
-        if count == 1:
-            return tuple(self.gradients([as_array("grad_output", grad_output)], needed))
-        if isinstance(grad_output, (int, float)):
+        if count == 1 and grad_output is None:
+            as_array("grad_output", grad_output)  # which refuses it
+        if count == 1 or isinstance(grad_output, (int, float)):
             grad_output = [grad_output] * count
         if not isinstance(grad_output, (tuple, list)) or len(grad_output) != count:
             raise ValueError(f"grad_output must be a tuple of {count} gradients")
-        return tuple(self.gradients(grad_output, needed))
+        return tuple(map(as_given, self.gradients(grad_output, needed)))
 
 
 def empty_gradients(inputs: Arrays, needed: Needed) -> list[Array | None]:
     """For an operator's backward pass: an uninitialised array for each gradient that is needed."""
-    return [np.empty(x.shape, x.dtype) if wanted else None for x, wanted in zip(inputs, needed)]
+    return [empty(x, x.shape) if wanted else None for x, wanted in zip(inputs, needed)]

@@ -14,6 +14,8 @@ from typing import Any, Literal, SupportsFloat, TypeAlias, TypeVar
 import numpy as np
 
 from opsc import _opsc
+from opsc._core.cupy_device import as_device_array
+from opsc._core.device import Device, DeviceArray, device_of
 from opsc._core.messages import bounded, clipped, shown
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
@@ -43,7 +45,7 @@ def _refuse_framework_value(name: str, value: object, error: Exception | None = 
             cause = "NumPy has no bfloat16, so convert it to float32"
             cause += ", or use opsc.torch" * (adapter == "torch")
         elif adapter == "torch" and isinstance(error, TypeError):  # its device or its layout
-            cause = clipped(error)
+            cause = "use opsc.torch" if getattr(value, "is_cuda", False) else clipped(error)
         else:
             cause = f"for values that {adapter} traces, pass one array to a function of "
             cause += f"opsc.{adapter}"
@@ -64,12 +66,38 @@ def as_array(name: str, value: object) -> Array:
             _refuse_framework_value(name, value, error)
             kind = ValueError if isinstance(error, ValueError) else TypeError
             raise kind(f"{name} is not an array: {clipped(error)}") from None
+    return _real(name, value, array)
+
+
+def _real(name: str, value: object, array: Any) -> Any:
     if array.dtype.kind not in "fiub" or array.dtype.char == "g":  # which may have only 8 bytes
         if array.dtype == object or array.dtype.name == "bfloat16":
             _refuse_framework_value(name, value)
         got = "long double" if array.dtype.char == "g" else clipped(array.dtype)
         raise TypeError(f"{name} must hold real numbers of up to 64 bits, got {got}")
     return array
+
+
+def as_operand(name: str, value: object) -> Any:
+    """As `as_array`, but an array on a GPU stays there, as a DeviceArray."""
+    array = value if type(value) is np.ndarray else as_device_array(value)
+    return as_array(name, value) if array is None else _real(name, value, array)
+
+
+def common_device(values: Mapping[str, object]) -> Device | None:
+    """The GPU that these arguments are on, if any. Numbers and lists may go with either kind."""
+    first, common = "", None
+    for name, value in values.items():
+        device = device_of(as_device_array(value))
+        if device is None and not isinstance(value, np.ndarray):
+            continue
+        if first and device is not common:
+            raise ValueError(
+                f"{first} and {name} must be on one device, "
+                f"got {common or 'the CPU'} and {device or 'the CPU'}"
+            )
+        first, common = first or name, device
+    return common
 
 
 def for_kernel(array: Array, dtype: np.dtype[Any]) -> Array:
@@ -136,9 +164,12 @@ def broadcast_axes(names: str, first: Shape, second: Shape) -> Shape:
     return tuple(b if a == 1 else a for a, b in sizes)
 
 
-def check_writable(name: str, value: object, shape: Shape, dtype: np.dtype[Any]) -> Array:
-    if not isinstance(value, np.ndarray) or isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"{name} must be a NumPy array, got {type(value).__name__}")
+def check_writable(name: str, value: Any, shape: Shape, dtype: np.dtype[Any]) -> Any:
+    """Returns it as an operand."""
+    if (on_gpu := as_device_array(value)) is not None:
+        value = on_gpu
+    if not isinstance(value, (np.ndarray, DeviceArray)) or isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{name} must be a NumPy array or CuPy's, got {type(value).__name__}")
     if value.dtype != dtype:
         raise TypeError(f"{name} must have dtype {dtype}, got {value.dtype}")
     check_shape(name, value.shape, *shape)

@@ -85,6 +85,8 @@ class Operator:
     saved: ClassVar[dict[str, Spec]] = {}  # what forward leaves for backward
     static_shapes: ClassVar[bool] = True  # no output has an Unknown size
     linear_inputs: ClassVar[tuple[str, ...]] = ()  # each has a gradient that does not depend on it
+    # Whether both passes take a DeviceArray for each array. If not, they are staged on the host.
+    runs_on_gpu: ClassVar[bool] = False
 
     # Takes the public function's options by name, checks them, and returns an instance.
     parse: ClassVar[Callable[..., "Operator"]] = classmethod(lambda cls: cls())  # type: ignore[assignment]
@@ -132,6 +134,10 @@ class Operator:
         `needed` has a flag for each input, and at least one is set. The others may get None.
         """
         raise NotImplementedError
+
+    def for_gpu(self) -> "Operator":
+        """What runs in its place if it `runs_on_gpu`. That saves at most one flat int32 array."""
+        return self
 
     def is_linear_in(self, name: str) -> bool:
         return name in self.linear_inputs

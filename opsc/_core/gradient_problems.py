@@ -10,10 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opsc._core.call import Call
-from opsc._core.checks import Array, as_array
+from opsc._core.checks import Array, as_array, common_device
+from opsc._core.cupy_device import as_device_array
+from opsc._core.device import Device, to_host
 from opsc._core.gradients import unwrap
 from opsc._core.messages import clipped
 from opsc._core.registry import AnyFunction, Description
+from opsc._core.staging import uploaded
 from opsc._core.tangents import MissingGradient
 
 _NO_GRADIENTS = (
@@ -43,6 +46,18 @@ def is_float_array(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind == "f"
 
 
+def _downloaded(value: Any) -> Any:
+    """The differences are taken on the host, wherever the function runs."""
+    if type(value) in (tuple, list) and any(as_device_array(part) is not None for part in value):
+        return type(value)(map(_downloaded, value))
+    on_gpu = as_device_array(value)
+    return value if on_gpu is None else on_gpu.to_host().copy()
+
+
+def _placed(values: Any, device: Device | None) -> Any:
+    return values if device is None else uploaded(values, device)
+
+
 def _in_float64(name: str, value: object) -> Any:
     if not isinstance(value, (np.ndarray, list)):
         return value
@@ -52,17 +67,20 @@ def _in_float64(name: str, value: object) -> Any:
 
 def _of_operator(entry: Description, args: Sequence[Any], kwargs: dict[str, Any]) -> Problem:
     op, arrays, _ = entry.bind(args, kwargs)
-    values = Call(op, *arrays).inputs
+    call = Call(op, *arrays)
+    values = [*map(to_host, call.inputs)]
     for i in op.differentiable_inputs:
         values[i] = _in_float64("", values[i])
 
     def forward(*values: Any) -> tuple[Array, ...]:
-        outputs = Call(op, *values).outputs()
-        return tuple(outputs[position] for position in op.differentiable_outputs)
+        outputs = Call(op, *_placed(values, call.device)).outputs()
+        return tuple(to_host(outputs[position]) for position in op.differentiable_outputs)
 
-    return Problem(
-        list(op.inputs), values, forward, lambda grad, *values: Call(op, *values).backward(grad)
-    )
+    def backward(*grad_and_values: Any) -> Any:
+        grad, *values = _placed(grad_and_values, call.device)
+        return _downloaded(Call(op, *values).backward(grad))
+
+    return Problem(list(op.inputs), values, forward, backward)
 
 
 class _Arguments:
@@ -71,16 +89,26 @@ class _Arguments:
     def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.count, self.keywords = len(args), list(kwargs)
         self.names = [*(f"argument {position}" for position in range(len(args))), *kwargs]
-        self.values = [*map(_in_float64, self.names, args), *kwargs.values()]
+        given = zip(self.names, [*args, *kwargs.values()])
+        on_gpu = {name: a for name, a in given if as_device_array(a) is not None}
+        self.device, self.on_gpu = common_device(on_gpu), [name in on_gpu for name in self.names]
+        self.values = [
+            *map(_in_float64, self.names, map(_downloaded, args)),
+            *map(_downloaded, kwargs.values()),
+        ]
         self.floats = [i for i, value in enumerate(self.values) if is_float_array(value)]
 
     def call(self, function: AnyFunction, values: Sequence[Any], *first: Any) -> Any:
         """With copies, since the caller's code may write to them."""
         own = [
-            value.copy() if isinstance(value, np.ndarray) else value for value in (*first, *values)
+            _placed(
+                value.copy() if isinstance(value, np.ndarray) else value,
+                self.device if moves else None,
+            )
+            for value, moves in zip((*first, *values), [True] * len(first) + self.on_gpu)
         ]
         split = len(first) + self.count
-        return function(*own[:split], **dict(zip(self.keywords, own[split:])))
+        return _downloaded(function(*own[:split], **dict(zip(self.keywords, own[split:]))))
 
 
 def _without_inputs(entry: Description, backward: AnyFunction) -> AnyFunction:

@@ -6,7 +6,7 @@ and the backward pass recovers them. PyTorch's compiler keeps the size in its ca
 release must not change it.
 
 In 64-bit words: 1 if the arrays are there, all their sizes, and then each array. It is typed as
-int32, which JAX always has.
+int32, which JAX always has. What a GPU's kernel saves is such an array already, without a header.
 """
 
 import math
@@ -17,6 +17,7 @@ import numpy as np
 from opsc._core.call import Call
 from opsc._core.checks import Array, Dtype
 from opsc._core.description import Arrays, Operator, OutputShape, Plan, Unknown
+from opsc._core.device import to_device, to_host
 
 
 def _declared(op: Operator, plan: Plan) -> list[tuple[OutputShape, Dtype]]:
@@ -51,15 +52,21 @@ def pack_arrays(saved: Arrays, size: int | None = None) -> Array:
     return state
 
 
-def pack_state(call: Call) -> Array:
+def pack_state(call: Call) -> Any:
     """After the forward pass."""
     assert call.saved is not None
-    return pack_arrays(call.saved, state_size(call.op, call.plan))
+    if call.is_native:
+        return call.saved[0]
+    state = pack_arrays(call.saved, state_size(call.op, call.plan))
+    return state if call.device is None else to_device(state, call.device)
 
 
 def restore_state(call: Call, state: Array) -> None:
     """Before the backward pass."""
-    words = np.require(np.ascontiguousarray(state).view(np.int64), requirements="A")
+    if call.is_native:
+        call.saved = [state]
+        return
+    words = np.require(np.ascontiguousarray(to_host(state)).view(np.int64), requirements="A")
     if not words[0]:
         return
     declared = _declared(call.op, call.plan)

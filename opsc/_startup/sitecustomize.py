@@ -22,7 +22,7 @@ def _can_install() -> bool:
 
 def _install(mmcv: object) -> None:
     if _can_install():
-        importlib.import_module("opsc.mmcv").install()
+        importlib.import_module("opsc.mmcv").install(gpu="_OPSC_MMCV_GPU" in os.environ)
 
 
 def _add_hooks() -> None:

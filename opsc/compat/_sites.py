@@ -20,7 +20,7 @@ class Pairs(NamedTuple):
 
 
 def _is_on_grid(sites: Tensor, grid: Any) -> Tensor:
-    return ((sites[:, 1:] >= 0) & (sites[:, 1:] < torch.tensor(grid))).all(1)
+    return ((sites[:, 1:] >= 0) & (sites[:, 1:] < sites.new_tensor(grid))).all(1)
 
 
 def _moved(sites: Tensor, by: Tensor) -> Tensor:
@@ -45,12 +45,13 @@ def _of_any_sites(layer: Any, sites: Tensor, grid: list[int]) -> Pairs:
     grid_out = _find(layer, sites[:0], grid).target[1]
     distinct, places = sites.unique(dim=0, return_inverse=True)
     # Outputs move by whole steps if a strided layer's inputs move by whole strides.
-    stride, beyond = torch.tensor(layer.stride), (-distinct[:, 1:].amin(0)).clamp(min=0)
+    stride, sizes = (torch.tensor(axes, device=sites.device) for axes in (layer.stride, grid))
+    beyond = (-distinct[:, 1:].amin(0)).clamp(min=0)
     if layer.transposed:
         shift, shift_out = beyond, beyond * stride
     else:
         shift, shift_out = beyond * stride, beyond
-    larger = torch.maximum(distinct[:, 1:].amax(0) + 1, torch.tensor(grid)) + shift
+    larger = torch.maximum(distinct[:, 1:].amax(0) + 1, sizes) + shift
     found = find_neighbours(layer, _moved(distinct, shift), larger.tolist())
     targets = sites if layer.subm else _moved(found.target[0], -shift_out)
     found = found._replace(source=(sites, grid), target=(targets, grid_out))
@@ -88,7 +89,8 @@ def submanifold(features: Tensor, pairs: Pairs, weights: Tensor) -> Tensor:
     all rows to those first ones, and the later taps bring the first ones to all rows.
     """
     assert pairs.places is not None
-    table, centre, rows = pairs.neighbours.table, len(weights) // 2, torch.arange(len(features))
+    table, centre = pairs.neighbours.table, len(weights) // 2
+    rows = torch.arange(len(features), device=features.device)
     firsts = rows.new_zeros(table.shape[1]).scatter_reduce(
         0, pairs.places, rows, "amin", include_self=False
     )

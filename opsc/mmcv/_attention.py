@@ -21,6 +21,21 @@ def deformable_attention(
     )
 
 
+def attention_function(
+    value: Tensor,
+    value_spatial_shapes: Tensor,
+    value_level_start_index: Tensor,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    im2col_step: object = None,
+) -> Tensor:
+    """What mmcv's module calls on a GPU. The result has the dtype of `value`, as there."""
+    levels = value_spatial_shapes, value_level_start_index
+    return opsc.torch.multi_scale_deformable_attn(
+        value, *levels, sampling_locations, attention_weights
+    ).to(value.dtype)
+
+
 def ms_deform_attn_forward(
     value: Tensor,
     value_spatial_shapes: Tensor,

@@ -43,7 +43,9 @@ def sync_batch_norm(
         return _SumOverGroup.apply(tensor, group) if group_size > 1 else tensor
 
     values = input[..., None].flatten(2).to(torch.promote_types(input.dtype, torch.float32))
-    count, batch = len(values) * values.shape[2], int(summed(torch.tensor(len(values))))
+    count, batch = len(values) * values.shape[2], len(values)
+    if group_size > 1:  # on the input's device, as NCCL takes no other
+        batch = int(summed(torch.tensor(batch, device=input.device)))
     share = len(values) / max(batch, 1) if stats_mode == "N" else 1 / group_size
     mean = summed(values.sum((0, 2)) * (share / max(count, 1)))
     centred = values - mean[:, None]

@@ -148,7 +148,7 @@ def bbox_overlaps(
 ) -> None:
     """The full mmcv's CPU kernel is PyTorch's operations, which differentiate and export."""
     has_slope = bboxes1.requires_grad or bboxes2.requires_grad or has_tangent([bboxes1, bboxes2])
-    if (has_slope or is_exporting()) and inspect.isbuiltin(theirs):
+    if (has_slope or is_exporting()) and bboxes1.is_cpu and inspect.isbuiltin(theirs):
         theirs(bboxes1, bboxes2, ious, mode, aligned, offset)
         return
     name: Any = choice("mode", mode, {0: "iou", 1: "iof"})
@@ -167,7 +167,8 @@ def on_ranked_boxes(suppress: Callable[..., Tensor]) -> Callable[..., None]:
         boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: float
     ) -> None:
         check_shape("keep", keep.shape, len(boxes))
-        kept = suppress(boxes, torch.zeros(len(boxes)), nms_overlap_thresh)  # ties keep the order
+        scores = boxes.new_zeros(len(boxes))  # ties keep the order
+        kept = suppress(boxes, scores, nms_overlap_thresh)
         keep[: len(kept)] = kept
         num_out.fill_(len(kept))
 

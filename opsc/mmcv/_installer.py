@@ -13,8 +13,8 @@ import torch
 
 from opsc._imports import Change, make_changes, provide, when_imported
 from opsc.compat._table import STAND_INS
-from opsc.mmcv import _batch_norm, _late
-from opsc.mmcv._rows import Applied, Function, Replacement, without_autocast
+from opsc.mmcv import _batch_norm, _late, _rows
+from opsc.mmcv._rows import Applied, Faster, Function, Plain, Replacement, without_autocast
 from opsc.mmcv._table import DOWNSTREAM, KITTI_OVERLAPS, REPLACEMENTS
 
 
@@ -47,11 +47,16 @@ def _stand_in_for_extension() -> ModuleType:
     return extension
 
 
-def _by_device(on_cpu: Function, elsewhere: Function) -> Function:
-    @functools.wraps(on_cpu)
+def _has_cuda_kernels() -> bool:
+    extension = importlib.import_module("mmcv._ext")
+    return extension.get_compiling_cuda_version() not in ("n/a", "not available")
+
+
+def _by_device(ours: Function, theirs: Function, is_ours: Function) -> Function:
+    @functools.wraps(ours)
     def routed(*args: Any, **kwargs: Any) -> Any:
         tensors = [a for a in (*args, *kwargs.values()) if isinstance(a, torch.Tensor)]
-        return (on_cpu if all(t.is_cpu for t in tensors) else elsewhere)(*args, **kwargs)
+        return (ours if all(is_ours(t) for t in tensors) else theirs)(*args, **kwargs)
 
     return routed
 
@@ -79,10 +84,13 @@ def _changes(module: ModuleType, name: str, entry: Replacement, lite: bool) -> I
     owner = getattr(module, class_name, None) if class_name else module
     if not hasattr(owner, attribute):  # in this version of mmcv
         return
+    if isinstance(entry, Plain) and _has_cuda_kernels():
+        return
     theirs = getattr(owner, attribute)
     ours = without_autocast(entry) if callable(entry) else entry.made(theirs)
     is_alone = lite and (callable(entry) or isinstance(entry, Applied))  # ours refuses the device
-    routed = _by_device(ours, ours if is_alone else theirs)
+    is_ours = (lambda tensor: tensor.is_cpu) if isinstance(entry, Faster) else _rows.serves
+    routed = _by_device(ours, ours if is_alone else theirs, is_ours)
     routed.__module__, routed.__qualname__ = module.__name__, name  # where pickle finds it
     if not isinstance(entry, Applied):
         yield Change(owner, attribute, routed)
@@ -110,8 +118,13 @@ def _replace_downstream(entries: dict[str, Replacement], lite: bool, module: Mod
     make_changes(_planned(entries, lite, module))
 
 
+def install(gpu: bool) -> None:
+    _install_once()
+    _rows.takes_cuda |= gpu or not _has_cuda_kernels()
+
+
 @functools.cache
-def install_once() -> None:
+def _install_once() -> None:
     lite = importlib.util.find_spec("mmcv._ext") is None
     if lite:
         sys.modules["mmcv._ext"] = vars(sys.modules["mmcv"])["_ext"] = _stand_in_for_extension()

@@ -122,12 +122,32 @@ def mmdet_focal_loss(
     are_numbers = isinstance(self.gamma, int | float) and isinstance(self.alpha, int | float)
     if getattr(self, "activated", False) or not are_numbers or reduction not in _REDUCTIONS:
         raise ValueError("the kernel takes logits, and numbers for gamma and alpha")
-    if is_autocast_on():  # as PyTorch's own losses do
+    if is_autocast_on(pred.is_cuda):  # as PyTorch's own losses do
         pred = pred.to(torch.promote_types(pred.dtype, torch.float32))
     on_the_kernel = sys.modules["mmdet.models.losses.focal_loss"].sigmoid_focal_loss
     return self.loss_weight * on_the_kernel(
         pred, target, weight, self.gamma, self.alpha, reduction, avg_factor
     )
+
+
+def without_custom_op(position: int) -> Callable[..., Tensor]:
+    """For a function whose last argument, at this position, is `use_custom_op`."""
+    return lambda theirs, *args, **kwargs: theirs(
+        *args[:position], **kwargs | {"use_custom_op": False}
+    )
+
+
+def fused_bias_leakyrelu(
+    theirs: Callable[..., Tensor],
+    input: Tensor,
+    bias: Tensor,
+    negative_slope: float = 0.2,
+    scale: float = 2**0.5,
+) -> Tensor:
+    if not input.is_cuda:
+        return theirs(input, bias, negative_slope, scale)
+    plain = sys.modules["mmcv.ops.fused_bias_leakyrelu"].bias_leakyrelu_ref
+    return plain(input, bias.to(input.dtype), negative_slope, scale)
 
 
 def convex_giou(pointsets: Tensor, polygons: Tensor) -> tuple[Tensor, Tensor]:

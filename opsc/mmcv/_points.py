@@ -71,7 +71,7 @@ def grouping_operation(
         and indices.ndim == 2
         and sizes.shape == counts.shape
     ):
-        rows = torch.arange(indices.shape[0])
+        rows = torch.arange(indices.shape[0], device=indices.device)
         cloud_of_row = torch.searchsorted(counts.flatten().cumsum(0), rows, right=True)
         limits = torch.cat([sizes.flatten(), sizes.new_zeros(1)])[cloud_of_row]
         indices = torch.where(indices < limits[:, None], indices, -1)

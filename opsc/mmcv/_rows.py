@@ -1,4 +1,4 @@
-"""The kinds of replacement. Each makes a function for CPU tensors out of ours and mmcv's."""
+"""The kinds of replacement. Each makes one function out of ours and mmcv's."""
 
 import functools
 from collections.abc import Callable
@@ -12,15 +12,23 @@ from opsc.torch._versions import is_autocast_on, is_exporting
 Function: TypeAlias = Callable[..., Any]
 
 
+takes_cuda = False  # set by install(): this mmcv has no CUDA kernels, or the user prefers ours
+
+
+def serves(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu or (takes_cuda and tensor.is_cuda)
+
+
 def without_autocast(ours: Function) -> Function:
     """mmcv's kernels ignore it, so their results keep the features' dtype."""
 
     @functools.wraps(ours)
     def run(*args: Any, **kwargs: Any) -> Any:
-        if not is_autocast_on():
-            return ours(*args, **kwargs)
-        with torch.autocast("cpu", enabled=False):
-            return ours(*args, **kwargs)
+        for device in ("cpu", "cuda"):
+            if is_autocast_on(device == "cuda"):
+                with torch.autocast(device, enabled=False):
+                    return run(*args, **kwargs)
+        return ours(*args, **kwargs)
 
     return run
 
@@ -40,7 +48,7 @@ class Around(NamedTuple):
 
 
 class Faster(NamedTuple):
-    """Replaces plain PyTorch, which still runs for ONNX and for any call that opsc refuses."""
+    """Replaces plain PyTorch on the CPU. That still runs for ONNX, and for what opsc refuses."""
 
     function: Function
     in_graphs: bool = True  # False if it refuses some values, which a graph sees only as it runs
@@ -75,4 +83,16 @@ class Applied(NamedTuple):
         return run
 
 
-Replacement: TypeAlias = Function | Around | Faster | Applied
+class Plain(NamedTuple):
+    """For a function that has plain PyTorch beside its CUDA kernel, which opsc lacks.
+
+    The replacement receives mmcv's own function first, and runs only if mmcv lacks that kernel too.
+    """
+
+    function: Function
+
+    def made(self, theirs: Function) -> Function:
+        return Around(self.function).made(theirs)
+
+
+Replacement: TypeAlias = Function | Around | Faster | Applied | Plain

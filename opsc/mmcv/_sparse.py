@@ -4,26 +4,26 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from opsc.mmcv._rows import without_autocast
+from opsc.mmcv._rows import serves, without_autocast
 from opsc.torch import _sparse
 
 
 def convolve(theirs: Callable[..., Any], self: Any, input: Any) -> Any:
     """Cylinder3D shares keys among unlike kernels, and its weights depend on what that gives."""
-    if not input.features.is_cpu:
+    if not serves(input.features):
         return theirs(self, input)
     return _sparse.convolve(self, input, strict=False)
 
 
 @without_autocast
 def max_pool(theirs: Callable[..., Any], self: Any, input: Any) -> Any:
-    return (_sparse.max_pool if input.features.is_cpu else theirs)(self, input)
+    return (_sparse.max_pool if serves(input.features) else theirs)(self, input)
 
 
 @without_autocast
 def dense(self: Any, channels_first: bool = True) -> Any:
-    if not self.features.is_floating_point():
-        raise TypeError("the kernel takes floats")
+    if not (self.features.is_floating_point() and self.features.is_cpu):
+        raise TypeError("the kernel takes floats on the CPU")
     sites = self.indices.long() if self.indices.is_floating_point() else self.indices
     return _sparse.dense_of(
         self.features, sites, self.spatial_shape, self.batch_size, channels_first

@@ -1,4 +1,4 @@
-"""What `install` replaces for CPU tensors.
+"""What `install` replaces.
 
 The extension alone would not be enough: mmcv builds its IoU in Python, and some of its wrappers
 call CUDA whatever the device. Nor would the wrappers: downstream code calls the extension itself.
@@ -17,15 +17,20 @@ from opsc.mmcv import (
     _sparse,
     _voxelization,
 )
-from opsc.mmcv._rows import Applied, Around, Faster, Replacement
+from opsc.mmcv._rows import Applied, Around, Faster, Function, Plain, Replacement
 from opsc.torch._buffers import on_tensors
+
+
+def _of_ext(function: Function, *fills: str) -> Function:
+    return on_tensors(*fills, takes_gpu=True)(function)
+
 
 REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     "mmcv._ext": {
         "bbox_overlaps": Around(_boxes.bbox_overlaps),
-        "correlation_backward": on_tensors("grad_input1", "grad_input2")(ext.correlation_backward),
-        "correlation_forward": on_tensors("output")(ext.correlation_forward),
-        "diff_iou_rotated_sort_vertices_forward": on_tensors()(
+        "correlation_backward": _of_ext(ext.correlation_backward, "grad_input1", "grad_input2"),
+        "correlation_forward": _of_ext(ext.correlation_forward, "output"),
+        "diff_iou_rotated_sort_vertices_forward": _of_ext(
             ext.diff_iou_rotated_sort_vertices_forward
         ),
         "dynamic_point_to_voxel_backward": _voxelization.dynamic_point_to_voxel_backward,
@@ -41,10 +46,12 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "ms_deform_attn_forward": _attention.ms_deform_attn_forward,
         "nms": _boxes.nms,
         "nms_match": _boxes.nms_match,
-        "psamask_backward": on_tensors("grad_input")(ext.psamask_backward),
-        "psamask_forward": on_tensors("output")(ext.psamask_forward),
-        "roiaware_pool3d_backward": on_tensors("grad_in")(ext.roiaware_pool3d_backward),
-        "roiaware_pool3d_forward": on_tensors("pooled_features")(ext.roiaware_pool3d_forward),
+        "psamask_backward": _of_ext(ext.psamask_backward, "grad_input"),
+        "psamask_forward": _of_ext(ext.psamask_forward, "output"),
+        "roiaware_pool3d_backward": _of_ext(ext.roiaware_pool3d_backward, "grad_in"),
+        "roiaware_pool3d_forward": _of_ext(
+            ext.roiaware_pool3d_forward, "argmax", "pts_idx_of_voxels", "pooled_features"
+        ),
         "softnms": _boxes.softnms,
     },
     "mmcv.ops.active_rotated_filter": {
@@ -53,6 +60,7 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     "mmcv.ops.assign_score_withk": {"assign_score_withk": Applied(opsc.torch.assign_score_withk)},
     "mmcv.ops.ball_query": {"ball_query": Applied(_points.ball_query)},
     "mmcv.ops.bezier_align": {"bezier_align": Applied(_regions.bezier_align)},
+    "mmcv.ops.bias_act": {"bias_act": Plain(_layers.without_custom_op(7))},
     "mmcv.ops.border_align": {"border_align": Applied(opsc.torch.border_align)},
     "mmcv.ops.box_iou_quadri": {"box_iou_quadri": _boxes.box_iou_quadri},
     "mmcv.ops.box_iou_rotated": {"box_iou_rotated": _boxes.box_iou_rotated},
@@ -79,6 +87,7 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "diff_iou_rotated_3d": opsc.torch.diff_iou_rotated_3d,
         "oriented_box_intersection_2d": Around(_boxes.oriented_box_intersection_2d),
     },
+    "mmcv.ops.filtered_lrelu": {"filtered_lrelu": Plain(_layers.without_custom_op(11))},
     "mmcv.ops.focal_loss": {
         "sigmoid_focal_loss": Applied(_layers.with_constant(opsc.torch.sigmoid_focal_loss, 4)),
         "softmax_focal_loss": Applied(_layers.with_constant(opsc.torch.softmax_focal_loss, 4)),
@@ -87,6 +96,7 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "furthest_point_sample": Applied(_points.furthest_point_sample),
         "furthest_point_sample_with_dist": Applied(opsc.torch.furthest_point_sample_with_dist),
     },
+    "mmcv.ops.fused_bias_leakyrelu": {"fused_bias_leakyrelu": Plain(_layers.fused_bias_leakyrelu)},
     "mmcv.ops.gather_points": {"gather_points": Applied(opsc.torch.gather_points)},
     "mmcv.ops.group_points": {"grouping_operation": Applied(_points.grouping_operation)},
     "mmcv.ops.iou3d": {
@@ -105,7 +115,8 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "modulated_deform_conv2d": Applied(_layers.modulated_deform_conv2d)
     },
     "mmcv.ops.multi_scale_deform_attn": {
-        "multi_scale_deformable_attn_pytorch": Faster(_attention.deformable_attention)
+        "multi_scale_deformable_attn_pytorch": Faster(_attention.deformable_attention),
+        "MultiScaleDeformableAttnFunction.apply": Applied(_attention.attention_function),
     },
     "mmcv.ops.nms": {
         "NMSop.apply": _boxes.nms_op,
@@ -149,6 +160,7 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     },
     "mmcv.ops.three_nn": {"three_nn": Applied(_points.three_nn)},
     "mmcv.ops.tin_shift": {"tin_shift": Applied(opsc.torch.tin_shift)},
+    "mmcv.ops.upfirdn2d": {"upfirdn2d": Plain(_layers.without_custom_op(7))},
     "mmcv.ops.voxelize": {"voxelization": _voxelization.voxelization},
 }
 

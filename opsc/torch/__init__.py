@@ -1,4 +1,4 @@
-"""Every operator on CPU tensors, under mmcv's names, signatures and return values.
+"""Every operator on CPU and CUDA tensors, under mmcv's names, signatures and return values.
 
 Examples
 --------

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from opsc._core.description import Float, Operator, Spec
 from opsc.torch import _eager, _library, _onnx
-from opsc.torch._tensors import TO_NUMPY, Tensors, can_read_directly
+from opsc.torch._device import TO_NUMPY
+from opsc.torch._tensors import Tensors, can_read_directly, check_device
 from opsc.torch._versions import is_autocast_on, is_exporting, traced_if_it_compiles
 
 
@@ -17,12 +18,11 @@ def _prepared(name: str, spec: Spec, tensor: Any) -> Tensor | None:
         return None
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
-    if not tensor.is_cpu:
-        raise ValueError(f"{name} must be on the CPU, got a tensor on {tensor.device}")
+    check_device(name, tensor)
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
     dtype = tensor.dtype
-    if dtype is torch.bfloat16 or (dtype is torch.float16 and is_autocast_on()):
+    if dtype is torch.bfloat16 or (dtype is torch.float16 and is_autocast_on(tensor.is_cuda)):
         tensor = tensor.float()
     elif dtype not in TO_NUMPY:
         raise TypeError(f"{name} must hold real numbers, got {dtype}")
@@ -34,7 +34,7 @@ def _is_bfloat16(op: Operator, tensors: list[Any]) -> bool:
     for spec, tensor in zip(op.inputs.values(), tensors):
         if type(spec) is Float and tensor is not None and tensor.dtype is not torch.bfloat16:
             return False
-    return not is_autocast_on()
+    return not is_autocast_on(tensors[0].is_cuda)
 
 
 def is_eager(tensors: Tensors) -> bool:

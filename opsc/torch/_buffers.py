@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opsc.torch._tensors import has_memory, on_torchs_threads
+from opsc._core.staging import staged
+from opsc.torch._device import as_device_array
+from opsc.torch._tensors import as_tensor, check_device, has_memory, on_torchs_threads
 
 _NARROW = torch.float16, torch.bfloat16
 
@@ -17,39 +19,46 @@ _NARROW = torch.float16, torch.bfloat16
 def _as_array(name: str, value: object) -> object:
     if not isinstance(value, Tensor):
         return value
-    if not value.is_cpu:
-        raise ValueError(f"{name} must be on the CPU, got a tensor on {value.device}")
+    check_device(name, value)
     dtype = torch.float32 if value.dtype in _NARROW else value.dtype
     # A gradient that is known to be zero has no memory.
     if dtype != value.dtype or value.is_neg() or not has_memory(value):
-        value = torch.empty(value.shape, dtype=dtype, device="cpu").copy_(value.detach())
+        value = torch.empty(value.shape, dtype=dtype, device=value.device).copy_(value.detach())
+    if value.is_cuda:
+        return as_device_array(value.detach())
     return value.detach().numpy()  # not DLPack, whose views are read-only in older NumPy
 
 
 def _as_tensors(result: Any, first: Any) -> Any:
     if isinstance(result, tuple | list):
         return [_as_tensors(part, first) for part in result]
-    if not isinstance(result, np.ndarray):
+    if not isinstance(result, np.ndarray | Tensor):
         return result
-    tensor = torch.from_numpy(np.ascontiguousarray(result))
+    tensor = result if isinstance(result, Tensor) else as_tensor(np.ascontiguousarray(result))
     is_narrow = tensor.is_floating_point() and getattr(first, "dtype", None) in _NARROW
     return tensor.to(first.dtype) if is_narrow else tensor
 
 
-def on_tensors(*fills: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """`fills` names the tensors that the function writes to. Half precision goes as float32."""
+def on_tensors(
+    *fills: str, takes_gpu: bool = False
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`fills` names every tensor that the function writes to. Half precision goes as float32.
+
+    Unless the function `takes_gpu` arrays itself, CUDA tensors are staged through the host.
+    """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         signature = inspect.signature(function)
+        anywhere = function if takes_gpu else staged(*fills)(function)
 
         @functools.wraps(function)
         def entry_point(*args: object, **kwargs: object) -> Any:
             given = signature.bind(*args, **kwargs).arguments
             arrays: dict[str, Any] = {name: _as_array(name, value) for name, value in given.items()}
-            result = on_torchs_threads(functools.partial(function, **arrays))
+            result = on_torchs_threads(functools.partial(anywhere, **arrays))
             for name in fills:
                 if isinstance(given[name], Tensor):  # this is free if the array is a view of it
-                    given[name].detach().copy_(torch.from_numpy(arrays[name]))
+                    given[name].detach().copy_(as_tensor(arrays[name]))
             return _as_tensors(result, next(iter(given.values())))
 
         return entry_point

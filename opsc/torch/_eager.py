@@ -1,5 +1,6 @@
 """Plain eager calls, which go around the dispatcher: it costs several times all the rest."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -21,16 +22,23 @@ from opsc.torch._tensors import (
 from opsc.torch._versions import never_traced
 
 
+def _state_of(saved: Sequence[Tensor], device: torch.device) -> Tensor:
+    """Only a GPU's kernel saves on the GPU, and that is its state."""
+    if saved[0].is_cuda:
+        return saved[0]
+    return as_tensor(pack_arrays([*map(as_array, saved)])).to(device)
+
+
 class _Recorded(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, op: Operator, *inputs: Tensor) -> tuple[Tensor, ...]:
         call = call_on(op, inputs)
-        results = tuple(map(torch.from_numpy, call.outputs()))
-        ctx.op = op
+        results = tuple(map(as_tensor, call.outputs()))
+        ctx.op, op = op, call.op
         has_winners = hasattr(op, "with_winners")
         saved = op.with_winners(call.inputs, call.saved) if has_winners else call.saved or ()
         unread = op.unread_input(ctx.needs_input_grad[1:], has_winners)
-        ctx.save_for_backward(*without_values(inputs, unread), *map(torch.from_numpy, saved))
+        ctx.save_for_backward(*without_values(inputs, unread), *map(as_tensor, saved))
         if len(results) > 1:
             ctx.set_materialize_grads(False)
             constants = [r for r, spec in zip(results, op.outputs.values()) if not spec.grad]
@@ -49,7 +57,7 @@ class _Recorded(torch.autograd.Function):
             or has_tangent(grads)
         ):
             check_memory(list(op.saved), saved)
-            state = as_tensor(pack_arrays([*map(as_array, saved)])) if saved else None
+            state = _state_of(saved, inputs[0].device) if saved else None
             return None, *_library.gradients(op, grads, state, needed, inputs)
         call = call_on(op, inputs)
         call.saved = [*map(as_array, saved)]
@@ -65,4 +73,4 @@ def outputs(op: Operator, inputs: Tensors) -> list[Tensor]:
         for tensor in differentiable:
             if tensor is not None and tensor.requires_grad:
                 return list(_Recorded.apply(op, *inputs))
-    return list(map(torch.from_numpy, call_on(op, inputs).outputs()))
+    return list(map(as_tensor, call_on(op, inputs).outputs()))

@@ -23,9 +23,8 @@ from opsc._core import tangents
 from opsc._core.description import Operator, Plan, Unknown, make_plan
 from opsc._core.registry import all_descriptions
 from opsc._core.state import pack_state, restore_state, state_size
+from opsc.torch._device import TO_NUMPY, TO_TORCH
 from opsc.torch._tensors import (
-    TO_NUMPY,
-    TO_TORCH,
     Tensors,
     as_array,
     as_tensor,
@@ -34,7 +33,7 @@ from opsc.torch._tensors import (
     has_tangent,
     without_values,
 )
-from opsc.torch._versions import BATCHES, COMPILES, never_traced
+from opsc.torch._versions import BATCHES, COMPILES, WAITS, never_traced
 
 LIBRARY = torch.library.Library("opsc", "DEF")
 _OPTION_TYPES = {
@@ -54,6 +53,10 @@ def _as_tuple(result: Any) -> tuple[Any, ...]:
     return tuple(result) if isinstance(result, (tuple, list)) else (result,)
 
 
+def _no_gradient(inputs: Sequence[Any]) -> Tensor:
+    return torch.empty(0, device=inputs[0].device)
+
+
 def _run_below_autograd(overload: Any, args: Sequence[Any]) -> Any:
     with torch._C._AutoDispatchBelowAutograd():
         return overload(*args)
@@ -71,10 +74,14 @@ def _item_by_item(function: Any, batch: Any, axes: Sequence[Any], *args: Any) ->
     return unless_single([torch.stack(parts) for parts in zip(*map(_as_tuple, items))]), 0
 
 
-def _define(name: str, arguments: list[str], results: int, run: Any, fake: Any) -> Any:
+def _define(
+    name: str, arguments: list[str], results: int, run: Any, fake: Any, is_staged: bool
+) -> Any:
     schema = f"{name}({', '.join(arguments)}) -> ({', '.join(['Tensor'] * results)})"
-    LIBRARY.define(schema, **({"tags": [torch.Tag.pt2_compliant_tag]} if COMPILES else {}))
-    LIBRARY.impl(name, never_traced(run), "CPU")
+    tags = {"tags": [torch.Tag.pt2_compliant_tag, *WAITS * is_staged]} if COMPILES else {}
+    LIBRARY.define(schema, **tags)
+    for device in ("CPU", "CUDA"):
+        LIBRARY.impl(name, never_traced(run), device)
     if COMPILES:
         torch.library.register_fake(f"opsc::{name}", fake, lib=LIBRARY)
     overload = getattr(torch.ops.opsc, name).default
@@ -127,7 +134,10 @@ class Registration:
         arguments += [f"{_OPTION_TYPES[types[name]]} {name}" for name in self.options]
 
         results = len(operator.outputs) + bool(operator.saved)
-        self.forward_op = _define(operator.name, arguments, results, self._run, self._fake)
+        is_staged = not operator.runs_on_gpu
+        self.forward_op = _define(
+            operator.name, arguments, results, self._run, self._fake, is_staged
+        )
         _add_autograd(
             self.forward_op,
             lambda *args: _recorded(self.bound(args), args[: self.count]),
@@ -143,6 +153,7 @@ class Registration:
             len(operator.differentiable_inputs),
             self._run_backward,
             self._fake_backward,
+            is_staged,
         )
         moving = [
             *range(len(graded)),
@@ -178,11 +189,12 @@ class Registration:
             restore_state(call, as_array(state))
         gradients = call.gradients([*map(as_array, grads)], needed)
         wanted = [gradients[position] for position in op.differentiable_inputs]
-        return unless_single([torch.empty(0) if g is None else as_tensor(g) for g in wanted])
+        return unless_single([_no_gradient(inputs) if g is None else as_tensor(g) for g in wanted])
 
     def _fake(self, *args: Any) -> Any:
         op, inputs = self.bound(args), args[: self.count]
-        plan = symbolic_plan(op, inputs)
+        is_native = op.runs_on_gpu and args[0].is_cuda
+        plan = symbolic_plan(op.for_gpu() if is_native else op, inputs)
         symbols: dict[str, Any] = {}
 
         def symbolic(size: Any) -> Any:
@@ -195,7 +207,8 @@ class Registration:
             for i in self.order
         ]
         if op.saved:
-            results.append(args[0].new_empty(state_size(op, plan), dtype=torch.int32))
+            size = plan.shapes[-1] if is_native else state_size(op, plan)
+            results.append(args[0].new_empty(size, dtype=torch.int32))
         return unless_single(results)
 
     def _fake_backward(self, *args: Any) -> Any:
@@ -204,7 +217,7 @@ class Registration:
         def gradient(position: int) -> Tensor:
             given = inputs[position]
             if given is None or not needed[position]:
-                return torch.empty(0)
+                return _no_gradient(inputs)
             dtype = given.dtype if given.is_floating_point() else torch.float64
             return given.new_empty(given.shape, dtype=dtype)
 
@@ -256,17 +269,19 @@ def gradients(
     return [by_position.get(i) if wanted else None for i, wanted in enumerate(needed)]
 
 
-def _cast(array: Any, dtype: Any) -> Tensor:
-    return (array if isinstance(array, Tensor) else torch.from_numpy(array)).to(TO_TORCH[dtype])
+def _framework(inputs: Sequence[Any]) -> tangents.Framework:
+    """Its constants go where the inputs are."""
+    return tangents.Framework(
+        numpy=torch,
+        outputs=outputs,
+        dtype_of=lambda tensor: TO_NUMPY[tensor.dtype],
+        cast=lambda array, dtype: _as_any_tensor(array).to(inputs[0].device, TO_TORCH[dtype]),
+        vjp=lambda function, tensors: torch.func.vjp(lambda *a: function(a), *tensors)[:2],
+    )
 
 
-_TORCH = tangents.Framework(
-    numpy=torch,
-    outputs=outputs,
-    dtype_of=lambda tensor: TO_NUMPY[tensor.dtype],
-    cast=_cast,
-    vjp=lambda function, tensors: torch.func.vjp(lambda *a: function(a), *tensors)[:2],
-)
+def _as_any_tensor(array: Any) -> Tensor:
+    return array if isinstance(array, Tensor) else torch.from_numpy(array)
 
 
 def _moving(op: Operator, changes: Tensors) -> dict[int, Tensor]:
@@ -316,7 +331,7 @@ class _Forward(torch.autograd.Function):
         op, results = ctx.op, [None] * ctx.results
         if moving := _moving(op, changes):
             with _primals(ctx) as inputs:
-                results[0] = tangents.tangent(_TORCH, op, inputs, moving)
+                results[0] = tangents.tangent(_framework(inputs), op, inputs, moving)
         return unless_single(results)
 
 
@@ -359,7 +374,7 @@ class _Backward(torch.autograd.Function):
             return (None,) * (1 + len(tensors))
         wanted = [i for i in op.differentiable_inputs if ctx.needs_input_grad[1 + first + i]]
         by_grad, by_input = tangents.tangent_and_curvature(
-            _TORCH, op, tensors[first:], changes, tensors[0], wanted
+            _framework(tensors[first:]), op, tensors[first:], changes, tensors[0], wanted
         )
         return None, by_grad, None, *map(by_input.get, range(len(op.inputs)))
 
@@ -372,10 +387,12 @@ class _Backward(torch.autograd.Function):
             totals = gradients(op, changes[: len(grads)], state, needed, inputs)
             if moving and any(grad is not None for grad in grads):
                 _, found = tangents.tangent_and_curvature(
-                    _TORCH, op, inputs, moving, grads[0], wanted
+                    _framework(inputs), op, inputs, moving, grads[0], wanted
                 )
                 totals = [
                     total + found[i] if i in found else total for i, total in enumerate(totals)
                 ]
         results = [totals[position] for position in op.differentiable_inputs]
-        return unless_single([torch.empty(0) if result is None else result for result in results])
+        return unless_single(
+            [_no_gradient(inputs) if result is None else result for result in results]
+        )

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from opsc._core.description import Operator
 from opsc.torch import _library
-from opsc.torch._tensors import TO_TORCH, as_array
+from opsc.torch._device import TO_TORCH
+from opsc.torch._tensors import as_array
 
 
 class _Node(NamedTuple):
@@ -23,7 +24,7 @@ class _Traced(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, node: Callable[[], _Node], *inputs: Tensor) -> Tensor:
-        return torch.from_numpy(node().example)
+        return torch.from_numpy(node().example).to(inputs[0].device)
 
     @staticmethod
     def symbolic(graph: Any, node: Callable[[], _Node], *inputs: Any) -> Any:
@@ -40,7 +41,7 @@ class _Traced(torch.autograd.Function):
 def _emit(node: _Node, *inputs: Tensor) -> Tensor:
     if torch.jit.is_tracing():
         # Out of the tracer's sight. In PyTorch 2.1, a forward may use no tensor but its inputs.
-        untraced = node._replace(example=as_array(node.example).copy())
+        untraced = node._replace(example=as_array(node.example.cpu()).copy())
         return _Traced.apply(lambda: untraced, *inputs)
     example = node.example
     return torch.onnx.ops.symbolic(
@@ -54,9 +55,10 @@ def _nms(op: Any, result: Tensor, boxes: Tensor, scores: Tensor, labels: Tensor 
     if labels is not None:  # moves the labels apart
         reach = torch.cat([corners.flatten(), corners.new_zeros(1)])
         corners = corners + (labels.float() * (reach.max() - reach.min() + 1))[:, None]
-    limits = torch.tensor([2**31 - 1]), torch.tensor([min(op.threshold, 1.0)], dtype=torch.float32)
+    most = torch.tensor([2**31 - 1], device=boxes.device)
+    threshold = torch.tensor([min(op.threshold, 1.0)], dtype=torch.float32, device=boxes.device)
     node = _Node("NonMaxSuppression", {}, 11, result[:, None].expand(-1, 3))
-    keep = _emit(node, corners[None], scores.float()[None, None], *limits)[:, 2]
+    keep = _emit(node, corners[None], scores.float()[None, None], most, threshold)[:, 2]
     return keep[keep >= 0]  # all of them, with a size that no longer follows from `result`
 
 

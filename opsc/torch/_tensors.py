@@ -1,4 +1,4 @@
-"""Tensors as NumPy arrays and back, and which tensors may be read that way."""
+"""Tensors as arrays and back, and which tensors may be read that way."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,13 +14,12 @@ from opsc import _opsc, _runtime
 from opsc._core.call import Call
 from opsc._core.checks import Array
 from opsc._core.description import Needed, Operator
+from opsc._core.device import DeviceArray
+from opsc.torch._device import as_device_array
 from opsc.torch._versions import is_compiling
 
 Tensors = Sequence[Tensor | None]
 
-_DTYPE_NAMES = "bool uint8 int8 int16 int32 int64 float16 float32 float64".split()  # noqa: SIM905
-TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _DTYPE_NAMES}
-TO_TORCH = {numpy: dtype for dtype, numpy in TO_NUMPY.items()}
 _PLAIN_TYPES = Tensor, torch.nn.Parameter
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 
@@ -61,9 +60,7 @@ def has_tangent(tensors: Tensors) -> bool:
 def without_values(tensors: Tensors, position: int | None) -> Tensors:
     """With zeros that take no memory at this position. The input may then be changed, or freed."""
     return [
-        torch.zeros((), dtype=t.dtype, device="cpu").expand(t.shape)
-        if i == position and t is not None
-        else t
+        t.new_zeros(()).expand(t.shape) if i == position and t is not None else t
         for i, t in enumerate(tensors)
     ]
 
@@ -84,13 +81,22 @@ def as_array(tensor: Tensor | None) -> Any:
     """A view. ``Tensor.numpy`` would leave the caller's tensor unresizable for good."""
     if tensor is None:
         return None
+    if tensor.is_cuda:
+        return as_device_array(tensor)
     if tensor.dtype is torch.bool:  # which DLPack lacks in PyTorch 2.1
         return as_array(tensor.view(torch.uint8)).view(np.bool_)
     return np.from_dlpack(_Exported(tensor))
 
 
-def as_tensor(array: Array | None) -> Any:
+def as_tensor(array: Array | DeviceArray | None) -> Any:
+    if isinstance(array, DeviceArray):
+        return array.owner
     return None if array is None else torch.from_numpy(array)
+
+
+def check_device(name: str, tensor: Tensor) -> None:
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise ValueError(f"{name} must be on the CPU or on CUDA, got a tensor on {tensor.device}")
 
 
 def check_memory(names: Sequence[str], tensors: Tensors) -> None:
@@ -117,7 +123,7 @@ def on_torchs_threads(step: Callable[..., Any], *args: object) -> Any:
 class _TorchCall(Call):
     __slots__ = ()
 
-    def outputs(self) -> list[Array]:
+    def outputs(self) -> list[Any]:
         return on_torchs_threads(super().outputs)
 
     def gradients(self, grads: Sequence[object], needed: Needed | None = None) -> list[Any]:
@@ -125,4 +131,5 @@ class _TorchCall(Call):
 
 
 def call_on(op: Operator, tensors: Tensors) -> Call:
-    return _TorchCall(op, *map(as_array, tensors))
+    uses_threads = not (op.runs_on_gpu and tensors[0] is not None and tensors[0].is_cuda)
+    return (_TorchCall if uses_threads else Call)(op, *map(as_array, tensors))

@@ -11,19 +11,21 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # A compiler needs each operator's shapes, and from 2.4 there is a public way to give them.
 COMPILES = hasattr(torch.library, "register_fake")
 BATCHES = hasattr(torch.library, "register_vmap")  # before 2.5, vmap loops itself, and warns
+# From 2.8, the compiler can leave an operator that waits for the GPU out of its CUDA graphs.
+WAITS = [torch.Tag.cudagraph_unsafe] if hasattr(torch.Tag, "cudagraph_unsafe") else []
 
 if COMPILES:
     is_compiling = torch.compiler.is_compiling
 
-    def is_autocast_on() -> bool:
-        return torch.is_autocast_enabled("cpu")
+    def is_autocast_on(on_gpu: bool) -> bool:
+        return torch.is_autocast_enabled("cuda" if on_gpu else "cpu")
 else:
 
     def is_compiling() -> bool:
         return False
 
-    def is_autocast_on() -> bool:
-        return torch.is_autocast_cpu_enabled()
+    def is_autocast_on(on_gpu: bool) -> bool:
+        return torch.is_autocast_enabled() if on_gpu else torch.is_autocast_cpu_enabled()
 
 
 def is_exporting() -> bool:

@@ -8,7 +8,7 @@ import pytest
 torch = pytest.importorskip("torch")
 pytest.importorskip("mmcv")
 
-from mmcv_calls import CALLS, WITHOUT_FLOAT16, Inputs  # noqa: E402
+from mmcv_calls import CALLS, WITHOUT_FLOAT16, results_of  # noqa: E402
 
 import opsc.mmcv  # noqa: E402
 
@@ -25,20 +25,6 @@ BROKEN = {
     "1.7": {"upfirdn2d", "PointsSampler"},
     "2.3": {"FusedBiasLeakyReLU", "fused_bias_leakyrelu"},
 }
-
-
-def results_of(ops, name, dtype):
-    (call, has_gradient), inputs = CALLS[name], Inputs(ops, dtype)
-    function, arguments = call(getattr(ops, name), inputs)
-    results = function(*arguments)
-    results = list(results) if isinstance(results, tuple | list) else [results]
-    if has_gradient:
-        assert results[0].dtype == dtype
-        results[0].backward((torch.randint(1, 5, results[0].shape) / 4).to(dtype))
-        gradients = [leaf.grad for leaf in inputs.leaves if leaf.grad is not None]
-        assert any(gradient.any() for gradient in gradients)
-        results += gradients
-    return [torch.as_tensor(result).detach().double() for result in results]
 
 
 def test_no_name_is_left_out(ops):

@@ -134,7 +134,9 @@ def test_nms_on_float16_under_bfloat16_autocast():
 
 def test_clear_errors():
     iou, box = opsc.torch.diff_iou_rotated_2d, torch.ones(5, requires_grad=True)
-    with pytest.raises(ValueError, match="box2 must be on the CPU, got a tensor on meta"):
+    with pytest.raises(
+        ValueError, match="box2 must be on the CPU or on CUDA, got a tensor on meta"
+    ):
         iou(box, box.to("meta"))
     with pytest.raises(ValueError, match="box2 must have shape"):
         iou(box, box[:4])

@@ -17,10 +17,8 @@ from records import CASES, RECORDS
 import opsc
 from opsc import _opsc
 
-SETTINGS = ("get_", "set_", "count_", "read_")
-KERNELS = {
-    k: v for k, v in vars(_opsc).items() if callable(v) and not k.startswith(("_", *SETTINGS))
-}
+OTHERS = ("_", "get_", "set_", "count_", "read_", "gpu_")
+KERNELS = {k: v for k, v in vars(_opsc).items() if callable(v) and not k.startswith(OTHERS)}
 REFUSALS = (TypeError, ValueError, MemoryError)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

@@ -41,7 +41,7 @@ def test_an_object_is_rebuilt_only_after_a_change(build, tmp_path, capsys):
     (folder / "a.c").write_text('#include "a.h"\n')
 
     def compiles(*flags):
-        build["compile_if_stale"](["cc", *flags], str(folder / "a.c"), folder / "a.o")
+        build["compile_if_stale"](["cc", "-c", *flags], str(folder / "a.c"), folder / "a.o")
         return bool(capsys.readouterr().out)
 
     for path in folder.iterdir():

@@ -113,6 +113,8 @@ def test_python_in_the_docs_runs(page, python):
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists()
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        if page.name == "gpu.md":  # the GPU's tests run these
+            continue
         for adapter in re.findall(r"import (opsc\.\w+)", block):
             for framework in NEEDS[adapter]:
                 pytest.importorskip(framework)

@@ -2,7 +2,7 @@
 
 #include "runtime/dispatch.h"
 
-// Forward fills `map` from `masks`. Backward copies the other way, into zeroed `masks`.
+// Forward fills `map` from `masks`. Backward copies the other way, on a CPU into zeroed `masks`.
 typedef struct {
     tensor masks; // (N, mask_height * mask_width, H, W)
     tensor map;   // (N, H * W, H, W)
@@ -12,3 +12,4 @@ typedef struct {
 } psa_mask_args;
 
 DECLARE_KERNEL(psa_mask, psa_mask_args, UP_TO_256_BITS);
+DECLARE_LAUNCHER(psa_mask, psa_mask_args);

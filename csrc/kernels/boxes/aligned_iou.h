@@ -25,3 +25,5 @@ typedef struct {
 
 DECLARE_KERNEL(aligned_iou_forward, aligned_iou_args, UP_TO_256_BITS);
 DECLARE_KERNEL(aligned_iou_backward, aligned_iou_args, UP_TO_256_BITS);
+DECLARE_LAUNCHER(aligned_iou_forward, aligned_iou_args);
+DECLARE_LAUNCHER(aligned_iou_backward, aligned_iou_args);

@@ -1,106 +1,23 @@
-// Orders the candidate vertices of an intersection polygon, for code that builds that polygon
-// itself. Each vertex is ranked by comparing it with all the others at once.
 #include "kernels/boxes/sort_vertices.h"
 
+#include "kernels/boxes/vertex_order.h"
 #include "runtime/parallel.h"
-#include "runtime/strided.h"
 
-#include <math.h>
-
-_Static_assert(CANDIDATES % DLANES == 0, "the candidates are whole vectors");
-
-// The valid candidates, padded to whole vectors with NaN, which compares false.
 typedef struct {
-    double x[CANDIDATES], y[CANDIDATES], angle[CANDIDATES];
-    int32_t index[CANDIDATES];
-    int count;
-} polygon;
-
-static void add_if_new(polygon *p, double x, double y, int32_t index) {
-    dvec_mask seen = {0};
-    for (int i = 0; i < p->count; i += DLANES)
-        seen |= (dvec_load(p->x + i) == x) & (dvec_load(p->y + i) == y);
-    if (dvec_bits(seen) || !__builtin_isfinite(x) || !__builtin_isfinite(y))
-        return;
-    p->x[p->count] = x;
-    p->y[p->count] = y;
-    p->index[p->count++] = index;
-}
-
-// Rises from 0 to 4 over one turn, as the angle does, without trigonometry.
-INLINE dvec pseudo_angle(dvec x, dvec y) {
-    const dvec longest = dvec_max(dvec_splat(DBL_MIN), dvec_max(dvec_abs(x), dvec_abs(y)));
-    x /= longest, y /= longest;
-    const dvec rise = y / dvec_max(dvec_splat(DBL_MIN), dvec_abs(x) + dvec_abs(y));
-    return dvec_select(x < 0, 2 - rise, dvec_select(y < 0, 4 + rise, rise));
-}
-
-static void order_by_angle(polygon *p, int order[CANDIDATES]) {
-    for (int i = 0; i < p->count; i += DLANES)
-        dvec_store(p->angle + i, pseudo_angle(dvec_load(p->x + i), dvec_load(p->y + i)));
-    for (int vertex = 0; vertex < p->count; vertex++) {
-        dvec_mask before = {0};
-        for (int i = 0; i < p->count; i += DLANES) {
-            const dvec angle = dvec_load(p->angle + i);
-            before -= (angle < p->angle[vertex]) |
-                      ((angle == p->angle[vertex]) & (dvec_iota() < (double)(vertex - i)));
-        }
-        int64_t rank = 0;
-        for (int lane = 0; lane < DLANES; lane++)
-            rank += before[lane];
-        order[rank] = vertex;
-    }
-}
-
-static void drop_flattest(polygon *p, int order[CANDIDATES]) {
-    int flattest = 0;
-    double least = INFINITY;
-    for (int i = 0; i < p->count; i++) {
-        const int a = order[(i + p->count - 1) % p->count], b = order[i],
-                  c = order[(i + 1) % p->count];
-        const double area = fabs((p->x[a] - p->x[b]) * (p->y[c] - p->y[b]) -
-                                 (p->y[a] - p->y[b]) * (p->x[c] - p->x[b]));
-        if (area < least) {
-            least = area;
-            flattest = i;
-        }
-    }
-    p->count--;
-    memmove(order + flattest, order + flattest + 1, (size_t)(p->count - flattest) * sizeof *order);
-}
+    const sort_vertices_args *args;
+    _Atomic status *result;
+} sort_job;
 
 static void sort_rows(const void *context, range rows, int worker) {
-    const sort_vertices_args *args = context;
-    for (isize row = rows.begin; row < rows.end; row++) {
-        const unsigned char *mask = (unsigned char *)args->mask.data + row * args->mask.stride[0];
-        polygon p;
-        p.count = 0;
-        for (int i = 0; i < CANDIDATES; i++)
-            p.x[i] = p.y[i] = NAN;
-        int32_t padding = -1;
-        for (int32_t i = 0; i < CANDIDATES; i++) {
-            if (mask[i * args->mask.stride[1]])
-                add_if_new(&p, *tensor_at(&args->vertices, row, i, 0, 0),
-                           *tensor_at(&args->vertices, row, i, 1, 0), i);
-            else if (padding < 0 && i >= CORNER_CANDIDATES)
-                padding = i;
-        }
-
-        int order[CANDIDATES] = {0};
-        order_by_angle(&p, order);
-        while (p.count > MAX_VERTICES)
-            drop_flattest(&p, order);
-        if (padding < 0)
-            padding = p.count > 0 ? p.index[order[0]] : 0;
-        int32_t *output = (int32_t *)args->output.data + row * (MAX_VERTICES + 1);
-        for (int i = 0; i <= MAX_VERTICES; i++)
-            output[i] =
-                p.count >= 3 && i <= p.count ? p.index[order[i < p.count ? i : 0]] : padding;
-    }
+    const sort_job *job = context;
+    for (isize row = rows.begin; row < rows.end; row++)
+        if (!sort_row(job->args, row))
+            *job->result = STATUS_BAD_COUNT;
 }
 
 status KERNEL(sort_vertices)(const sort_vertices_args *args, scratch *memory) {
     const isize rows = args->output.shape[0];
-    parallel_for(parallel_workers(150 * (double)rows), rows, sort_rows, args);
-    return STATUS_OK;
+    _Atomic status result = STATUS_OK;
+    parallel_for(parallel_workers(150 * (double)rows), rows, sort_rows, &(sort_job){args, &result});
+    return result;
 }

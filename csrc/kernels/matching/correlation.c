@@ -164,14 +164,6 @@ static axis_part part_at(const axis_split *s, isize index) {
                        .taps = {-in_a.begin, s->tap_step, taps}};
 }
 
-static tensor dense_like(tensor t, real *data) {
-    t.data = data;
-    t.stride[4] = 1;
-    for (int axis = 3; axis >= 0; axis--)
-        t.stride[axis] = t.stride[axis + 1] * t.shape[axis + 1];
-    return t;
-}
-
 static tensor input_view(const plan *plan, tensor t, range images, const axis_part parts[2],
                          bool second) {
     t = sliced(t, 0, images.begin, 1, range_size(images));

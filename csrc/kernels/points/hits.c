@@ -46,12 +46,6 @@ typedef struct {
     page **link, *current;
 } hit_writer;
 
-INLINE dvec_int32 voxel_along(dvec offset, double size, isize cells) {
-    const dvec position = offset / (size / (double)cells);
-    return __builtin_convertvector(dvec_clamp(position, (dvec){0}, dvec_splat((double)(cells - 1))),
-                                   dvec_int32);
-}
-
 INLINE void record_hits(void *context, const point_group *group) {
     hit_writer *w = context;
     if (!group->inside || w->job->is_full[group->box])
@@ -68,9 +62,10 @@ INLINE void record_hits(void *context, const point_group *group) {
     const box *b = &w->job->index.set.boxes[group->box];
     const isize *grid = w->job->args->grid;
     const double length = b->w - 2 * w->job->args->rim, width = b->h - 2 * w->job->args->rim;
-    const dvec_int32 x = voxel_along(group->local[0] + length / 2, length, grid[0]);
-    const dvec_int32 y = voxel_along(group->local[1] + width / 2, width, grid[1]);
-    const dvec_int32 z = voxel_along(group->local[2], b->depth, grid[2]);
+    const dvec *local = group->place.local;
+    const dvec_int32 x = voxel_along(grid_along(0, length, grid[0]), local[0]);
+    const dvec_int32 y = voxel_along(grid_along(1, width, grid[1]), local[1]);
+    const dvec_int32 z = voxel_along(grid_along(2, b->depth, grid[2]), local[2]);
     // Every lane is written and only the hits are counted, which takes no branch.
     keyed *next = w->current->hits + w->current->count;
     const uint64_t box_bits = (uint64_t)group->box << w->job->voxel_bits;

@@ -1,10 +1,11 @@
-// Finds the 3D boxes that hold some points: the one inside test of every point operator.
+// Finds the 3D boxes that hold some points.
 //
 // Points go down the tree of bounds in packets, with a bit mask of those that reach each node.
 // Neighbours in a scan mostly take the same path, so they share its branches; points in no order
 // cost what they would alone. A box that is reached tests a vector of points at a time, in double.
 #pragma once
 
+#include "kernels/points/placement.h"
 #include "primitives/geometry/box_set.h"
 
 enum { PACKET = 32, GROUP_BITS = (1 << DLANES) - 1 };
@@ -25,7 +26,7 @@ static inline box_index reserve_index(isize capacity, scratch *memory) {
 static inline void build_index(box_index *index, matrix rows, isize count, bool z_at_centre) {
     KERNEL(prepare_boxes)(&index->set, rows, count);
     for (isize i = 0; z_at_centre && i < count; i++)
-        index->set.boxes[i].z -= index->set.boxes[i].depth / 2;
+        lower_to_bottom(&index->set.boxes[i]);
     KERNEL(build_tree)(&index->tree, index->set.bounds, count);
 }
 
@@ -33,7 +34,7 @@ static inline void build_index(box_index *index, matrix rows, isize count, bool 
 typedef struct {
     isize first_point, box;
     unsigned inside; // a bit for each point
-    dvec local[3];   // from the centre along x and y, and from the bottom
+    placement place;
 } point_group;
 
 // Sees each box's groups in the order of the points, but the boxes in no particular order.
@@ -57,14 +58,9 @@ INLINE void visit_box(const box_index *index, const packet *p, tree_stop stop, g
     const box *b = &index->set.boxes[g.box];
     while (stop.points) {
         const int i = __builtin_ctz(stop.points) & -DLANES;
-        const dvec dx = dvec_load_reals(p->xyz[0] + i) - b->x,
-                   dy = dvec_load_reals(p->xyz[1] + i) - b->y;
-        g.local[0] = dx * b->cos + dy * b->sin;
-        g.local[1] = dy * b->cos - dx * b->sin;
-        g.local[2] = dvec_load_reals(p->xyz[2] + i) - b->z;
-        g.inside = (stop.points >> i) &
-                   dvec_bits((dvec_abs(g.local[0]) < b->w / 2) & (dvec_abs(g.local[1]) < b->h / 2) &
-                             (g.local[2] >= 0) & (g.local[2] <= b->depth));
+        g.place = place_in(b, dvec_load_reals(p->xyz[0] + i), dvec_load_reals(p->xyz[1] + i),
+                           dvec_load_reals(p->xyz[2] + i));
+        g.inside = (stop.points >> i) & dvec_bits(g.place.is_inside);
         g.first_point = p->first + i;
         visit(context, &g);
         stop.points &= ~((unsigned)GROUP_BITS << i);

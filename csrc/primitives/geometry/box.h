@@ -15,6 +15,14 @@ typedef struct {
     dvec x, y, z, w, h, depth, cos, sin;
 } box_lanes;
 
+typedef struct {
+    double x, y, z, w, h, depth, cos, sin;
+} box;
+
+INLINE box box_in_lane(const box_lanes *b, isize l) {
+    return (box){b->x[l], b->y[l], b->z[l], b->w[l], b->h[l], b->depth[l], b->cos[l], b->sin[l]};
+}
+
 // Reads one row into each lane.
 INLINE void load_fields(const real *const rows[DLANES], isize stride, const int count,
                         dvec *fields) {

@@ -34,14 +34,7 @@ static void prepare_range(const void *context, range indices, int worker) {
             high[axis] = dvec_select(finite, centre[axis] + (half[axis] + slack), all);
         }
         for (isize l = 0; l < imin(DLANES, indices.end - i); l++) {
-            set->boxes[i + l] = (box){.x = b.x[l],
-                                      .y = b.y[l],
-                                      .z = b.z[l],
-                                      .w = b.w[l],
-                                      .h = b.h[l],
-                                      .depth = b.depth[l],
-                                      .cos = b.cos[l],
-                                      .sin = b.sin[l]};
+            set->boxes[i + l] = box_in_lane(&b, l);
             set->bounds[i + l] =
                 (bounds){{(real)low[0][l], (real)low[1][l]}, {(real)high[0][l], (real)high[1][l]}};
         }

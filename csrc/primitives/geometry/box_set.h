@@ -2,15 +2,12 @@
 #pragma once
 
 #include "primitives/geometry/bounds.h"
+#include "primitives/geometry/box.h"
 #include "primitives/geometry/overlap_kind.h"
 #include "primitives/geometry/pair_queue.h"
 #include "runtime/strided.h"
 
 BUILT_FOR(UP_TO_256_BITS);
-
-typedef struct {
-    double x, y, z, w, h, depth, cos, sin;
-} box;
 
 typedef struct {
     box *boxes;

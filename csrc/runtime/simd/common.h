@@ -78,7 +78,17 @@ INLINE V() V(_convert_floats)(const float *from) {
 #else
 #include "runtime/simd/generic.h"
 #endif
+
+#if COUNT > 1
 #include "runtime/simd/shuffles.h"
+#else // a dvec on a GPU
+INLINE V() V(_load_alternate)(const ELEMENT *from) {
+    return V(_load)(from);
+}
+
+INLINE void V(_transpose)(V() rows[1]) {
+}
+#endif
 
 // `value` where the mask is set and 0 elsewhere, even if `value` is NaN there.
 INLINE V() V(_keep)(V(_mask) mask, V() value) {

@@ -32,7 +32,14 @@ INLINE V() V(_sqrt)(V() value) {
 
 // a * b + c, rounded once where the instruction set can.
 INLINE V() V(_fma)(V() a, V() b, V() c) {
+#if VECTOR_BYTES == 8 // a thread of a GPU
+    UNROLL
+    for (int lane = 0; lane < COUNT; lane++)
+        c[lane] = BY_ELEMENT(__builtin_fmaf, __builtin_fma)(a[lane], b[lane], c[lane]);
+    return c;
+#else
     return a * b + c;
+#endif
 }
 
 // Lane l is from[l] if l is in `lanes`, and otherwise 0, with nothing read.

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import broadcast, empty
 from opsc._core.call import Call
 from opsc._core.checks import (
     Array,
     Int,
     Ints,
     Shape,
-    as_array,
+    as_operand,
     check_shape,
     choice,
     integers,
@@ -32,6 +33,11 @@ from opsc._core.registry import described_by
 DISTRIBUTES = {"collect": False, "distribute": True, 0: False, 1: True}
 
 
+def _blank(like: Array, shape: Shape) -> Array:
+    """Most of a large mask is 0, as the host's fresh pages are. A GPU's kernel writes it all."""
+    return np.zeros(shape, like.dtype) if isinstance(like, np.ndarray) else empty(like, shape)
+
+
 @dataclass(eq=False, repr=False)
 class PsaMask(Operator):
     distribute: bool
@@ -42,6 +48,7 @@ class PsaMask(Operator):
     inputs = {"input": Float(grad=True)}
     outputs = {"output": Float(grad=True)}
     linear_inputs = ("input",)
+    runs_on_gpu = True
 
     @classmethod
     def parse(cls, psa_type: str | Int, mask_size: Ints) -> PsaMask:
@@ -60,17 +67,16 @@ class PsaMask(Operator):
         return output
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        # Most of a large mask points off the map, and fresh pages are zero for free.
-        grad, grad_input = grads[0], np.zeros(inputs[0].shape, inputs[0].dtype)
+        grad, grad_input = grads[0], _blank(grads[0], inputs[0].shape)
         _opsc.psa_mask_backward(grad, grad_input, self.distribute, *self._geometry())
         return [grad_input]
 
     def stand_ins(self, grad_output: ArrayLike) -> Arrays:
         """The operator is linear, so its gradient needs only the input's shape and dtype."""
-        grad = as_array("grad_output", grad_output)
+        grad = as_operand("grad_output", grad_output)
         check_shape("grad_output", grad.shape, "N", "H*W", "H", "W")
         shape = (len(grad), self.mask_size[0] * self.mask_size[1], *grad.shape[2:])
-        return [np.broadcast_to(np.zeros((), grad.dtype), shape)]
+        return [broadcast(_blank(grad, ()), shape)]
 
     def _geometry(self) -> tuple[int, int, int, int]:
         return self.mask_size[0], self.mask_size[1], self.centre[0], self.centre[1]

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._core.arrays import summed
+from opsc._core.arrays import broadcast, summed
 from opsc._core.call import Call, empty_gradients
 from opsc._core.checks import (
     Array,
@@ -44,7 +43,7 @@ LOSSES = {
 def _as_grid(box1: Array, box2: Array, leading: Shape) -> tuple[Array, Array, Shape]:
     """Broadcasts the boxes, and gives them the kernel's two leading axes."""
     if box1.shape != box2.shape:
-        box1, box2 = (np.broadcast_to(box, (*leading, box.shape[-1])) for box in (box1, box2))
+        box1, box2 = (broadcast(box, (*leading, box.shape[-1])) for box in (box1, box2))
     if len(leading) == 1:
         return box1[None], box2[None], (1, leading[0])
     grid = (math.prod(leading[:-1]), leading[-1] if leading else 1)
@@ -74,6 +73,7 @@ class AlignedPairs(Operator):
     z_at_centre: bool = True
 
     outputs = {"output": Float(grad=True)}
+    runs_on_gpu = True
     box_fields: ClassVar[tuple[int, ...]]
 
     def shapes(self, first: Shape, second: Shape) -> list[Shape]:

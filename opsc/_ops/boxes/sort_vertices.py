@@ -11,6 +11,7 @@ from opsc._core.checks import (
     Array,
     Shape,
     check_shape,
+    for_kernel,
 )
 from opsc._core.description import (
     Float,
@@ -25,6 +26,7 @@ class SortVertices(Operator):
     name = "sort_vertices"
     inputs = {"vertices": Float(), "mask": Verbatim(), "num_valid": Verbatim()}
     outputs = {"order": Typed(dtype=np.int32)}
+    runs_on_gpu = True
 
     def shapes(self, vertices: Shape, mask: Shape, num_valid: Shape) -> list[Shape]:
         check_shape("vertices", vertices, "B", "N", 24, 2)
@@ -33,13 +35,13 @@ class SortVertices(Operator):
         return [(*vertices[:2], 9)]
 
     def forward(self, call: Call, vertices: Array, mask: Array, num_valid: Array) -> Array:
-        valid = mask.astype(bool, copy=False)
-        if (np.count_nonzero(valid, axis=2) != num_valid).any():
-            raise ValueError("num_valid must count the true entries in each row of mask")
+        valid, counts = mask.astype(bool, copy=False), for_kernel(num_valid, np.dtype(np.float64))
         output = call.empty()
-        _opsc.sort_vertices(
-            vertices.reshape(-1, 24, 2), valid.reshape(-1, 24), output.reshape(-1, 9)
-        )
+        rows = vertices.reshape(-1, 24, 2), valid.reshape(-1, 24), counts.reshape(-1)
+        try:
+            _opsc.sort_vertices(*rows, output.reshape(-1, 9))
+        except ValueError:
+            raise ValueError("num_valid must count the true entries in each row of mask") from None
         return output
 
 

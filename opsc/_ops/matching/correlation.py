@@ -43,6 +43,7 @@ class Correlation(Operator):
     inputs = {"input1": Float(grad=True), "input2": Float(grad=True)}
     outputs = {"output": Float(grad=True)}
     linear_inputs = ("input1", "input2")
+    runs_on_gpu = True
 
     @classmethod
     def parse(

@@ -10,7 +10,7 @@ import numpy as np
 
 from opsc import _opsc
 from opsc._core.checks import Array, Shape
-from opsc._core.description import Spec, Typed
+from opsc._core.description import Float, Geometry, Spec, Typed
 
 _BATCH_HITS = 2**18  # each takes up to 150 bytes during the search
 
@@ -70,6 +70,12 @@ class Hits(NamedTuple):
         return grad_features
 
 
+# What RoI-aware pooling takes, on either processor.
+INPUTS: dict[str, Spec] = {
+    "rois": Geometry(row=(7,), flat=True),
+    "pts": Geometry(row=(3,), flat=True),
+    "pts_feature": Float(grad=True),
+}
 # What a pooling saves. It has winners only if they were asked for.
 SAVED: dict[str, Spec] = {**dict.fromkeys(Hits._fields, Typed(dtype=np.int64)), "winners": Typed()}
 

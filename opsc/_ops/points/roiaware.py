@@ -29,7 +29,6 @@ from opsc._core.checks import (
 from opsc._core.description import (
     Arrays,
     Float,
-    Geometry,
     Gradients,
     Needed,
     Operator,
@@ -38,7 +37,8 @@ from opsc._core.description import (
     Unknown,
 )
 from opsc._core.registry import described_by
-from opsc._ops.points.hits import SAVED, Hits, no_winners
+from opsc._ops.points.hits import INPUTS, SAVED, Hits, no_winners
+from opsc._ops.points.roiaware_gpu import PoolingOnGpu
 
 Mode: TypeAlias = Literal["max", "avg", "mean"] | Int
 Batch: TypeAlias = tuple[slice, Hits]
@@ -59,13 +59,10 @@ class RoiawarePool3d(Operator):
     z_at_centre: bool
 
     name = "roiaware_pool3d"
-    inputs = {
-        "rois": Geometry(row=(7,), flat=True),
-        "pts": Geometry(row=(3,), flat=True),
-        "pts_feature": Float(grad=True),
-    }
+    inputs = INPUTS
     outputs = {"output": Float(grad=True)}
     saved = SAVED
+    runs_on_gpu = True
     rim: ClassVar[float] = 0.0  # of each RoI in x and y, which its grid leaves out
 
     @classmethod
@@ -97,6 +94,9 @@ class RoiawarePool3d(Operator):
 
     def _output_shapes(self, rois: int, channels: int) -> list[OutputShape]:
         return [(rois, *self.grid, channels)]
+
+    def for_gpu(self) -> Operator:
+        return PoolingOnGpu(self)
 
     def batches(self, rois: Array, pts: Array, saved: Arrays = ()) -> Iterable[Batch]:
         if saved and len(saved[2]) == saved[1][-1]:
@@ -179,7 +179,7 @@ class RoiawarePool3dSparse(RoiawarePool3d):
         "features": Float(grad=True),
         "counts": Typed(dtype=np.int32),
     }
-    static_shapes = False
+    static_shapes = runs_on_gpu = False
 
     def _output_shapes(self, rois: int, channels: int) -> list[OutputShape]:
         voxels = Unknown("voxels")

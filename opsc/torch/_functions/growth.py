@@ -12,6 +12,11 @@ from opsc.torch._functions.derived import DERIVED
 __all__ = ["contour_expand", "pixel_group"]
 
 
+def _on_host(*arrays: Tensor | Array) -> list[Tensor]:
+    """The results are lists, and callers mix NumPy's arrays with tensors from any device."""
+    return [torch.as_tensor(array, device="cpu") for array in arrays]
+
+
 def contour_expand(
     kernel_mask: Tensor | Array,
     internal_kernel_label: Tensor | Array,
@@ -31,7 +36,7 @@ def contour_expand(
     >>> opsc.torch.contour_expand(masks, seeds, 0, 2)
     [[1, 1, 0]]
     """
-    tensors = map(torch.as_tensor, (kernel_mask, internal_kernel_label))
+    tensors = _on_host(kernel_mask, internal_kernel_label)
     return DERIVED["contour_expand"](*tensors, max(min_kernel_area, 0)).tolist()
 
 
@@ -52,7 +57,7 @@ def pixel_group(
     >>> opsc.torch.pixel_group(score, mask, np.zeros((1, 2, 1)), seeds, seeds, 2, 1.0)
     [[0.0, 0.0], [1.0, 2.0, 0.0, 0.0, 1.0, 0.0]]
     """
-    tensors = map(torch.as_tensor, (score, mask, embedding, kernel_label, kernel_contour))
+    tensors = _on_host(score, mask, embedding, kernel_label, kernel_contour)
     labels, scores = DERIVED["pixel_group"](*tensors, kernel_region_num, distance_threshold)
     pixels = np.flatnonzero(labels.numpy() > 0)
     owners = labels.numpy().ravel()[pixels]

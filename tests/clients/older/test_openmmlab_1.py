@@ -4,6 +4,7 @@ import importlib
 
 import numpy as np
 import pytest
+from cases import ROOT
 from stock_models import configs_of, for_random_weights
 
 pytestmark = pytest.mark.clients
@@ -84,3 +85,9 @@ def test_mmflow(network, torch, trained, image, kernel_calls):
     found = model(imgs=pair, test_mode=True)[0]["flow"]
     assert found.shape == (*SIZE, 2) and np.isfinite(found).all()
     assert set(kernel_calls) >= {"correlation_forward", "correlation_backward"}
+
+
+def test_pwc_net_takes_the_cpus_step_on_gpu_kernels(python):
+    assert "correlation" in python(
+        ROOT / "tests/clients/gpu_step.py", "PWC-Net", OPSC_HOST_FALLBACK="0"
+    )

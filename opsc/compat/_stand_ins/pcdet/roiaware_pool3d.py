@@ -17,7 +17,7 @@ class _WithMargin(RoiawarePool3d):
     rim = GPU_MARGIN
 
 
-@on_tensors("pooled_features")
+@on_tensors("argmax", "pts_idx_of_voxels", "pooled_features")
 def forward(
     rois: Array,
     pts: Array,
@@ -34,7 +34,7 @@ def forward(
     return 1
 
 
-backward = on_tensors("grad_in")(ext.roiaware_pool3d_backward)
+backward = on_tensors("grad_in", takes_gpu=True)(ext.roiaware_pool3d_backward)
 
 
 @on_tensors("box_idx_of_points")

@@ -1,0 +1,111 @@
+"""Compares a stock model's losses and gradients on the CPU and on a GPU, and then takes a step.
+
+usage: python gpu_step.py MODEL [KITTI_FOLDER]
+"""
+
+import collections
+import copy
+import importlib
+import sys
+from pathlib import Path
+
+sys.path += [str(Path(__file__).parents[2] / folder) for folder in ("tests", "tools")]
+if importlib.import_module("emulated_driver").library():
+    importlib.import_module("pretend_cuda")
+
+import batches
+import stock_models
+import torch
+
+import opsc.mmcv
+from opsc._core.call import Call
+
+
+def of_mmengine(config, batch):
+    model = stock_models.build(config)[0]
+
+    def losses(model, device):
+        given = model.data_preprocessor(copy.deepcopy(batch), True)
+        return model.parse_losses(model(**given, mode="loss"))[0]
+
+    return model, losses
+
+
+def psanet():
+    from mmengine.structures import PixelData
+    from mmseg.structures import SegDataSample
+    from skimage.data import astronaut
+
+    image = torch.tensor(astronaut()[::2, ::2]).permute(2, 0, 1)
+    sample = SegDataSample(gt_sem_seg=PixelData(data=image[:1].long() // 16))
+    batch = {"inputs": [image, image.flip(1)], "data_samples": [sample, sample.clone()]}
+    config = stock_models.stock_config(
+        "mmseg", "psanet/psanet_r50-d8_4xb2-40k_cityscapes-512x1024.py"
+    )
+    config.model.data_preprocessor.size = image.shape[1:]
+    return config, batch
+
+
+def pwc_net():
+    from mmcv import Config
+    from mmflow.models import build_flow_estimator
+    from skimage.data import astronaut
+
+    name = "pwcnet/pwcnet_8x1_slong_flyingchairs_384x448.py"
+    model = build_flow_estimator(Config.fromfile(stock_models.configs_of("mmflow") / name).model)
+    model.init_weights()
+    image = torch.tensor(astronaut()[:384:2, ::2]).permute(2, 0, 1)[None] / 255
+    pair = torch.cat([image, image.roll(3, -1)], 1)
+    flow = torch.tensor([3.0, 0])[:, None, None].repeat(1, 1, 192, 256)
+
+    def losses(model, device):
+        batch = {"imgs": pair.to(device), "flow_gt": flow.to(device), "img_metas": [{}]}
+        return model.train_step(batch, None)["loss"]
+
+    return model.train(), losses
+
+
+def built(name, kitti=None):
+    if name == "PWC-Net":
+        return pwc_net()
+    if name == "PSANet":
+        return of_mmengine(*psanet())
+    if name == "Part-A2":
+        config = stock_models.stock_config("mmdet3d", stock_models.SPARSE_NETWORKS[name])
+        return of_mmengine(config, batches.kitti_frame(Path(kitti), batches.KITTI_CLASSES))
+    config = stock_models.stock_config("mmdet", stock_models.IMAGE_DETECTORS[name])
+    return of_mmengine(config, batches.photograph(256, 320))
+
+
+def main(name, *folders):
+    opsc.mmcv.install(gpu=True)
+    torch.backends.cudnn.allow_tf32 = False
+    model, losses = built(name, *folders)
+    for module in model.modules():  # a GPU would drop other elements
+        if isinstance(module, torch.nn.modules.dropout._DropoutNd):
+            module.eval()
+
+    calls, run = collections.Counter(), Call.outputs
+    Call.outputs = lambda call: calls.update([(call.op.name, call.device is not None)]) or run(call)
+    found = {}
+    for device in ("cpu", "cuda"):
+        torch.manual_seed(0)
+        own = copy.deepcopy(model).to(device)
+        free = [parameter for parameter in own.parameters() if parameter.requires_grad]
+        loss = losses(own, device)
+        loss.backward()
+        gradient = torch.cat([p.grad.flatten().cpu() for p in free if p.grad is not None])
+        found[device] = loss.item(), gradient.double()
+    torch.optim.SGD(free, 1e-6).step()
+
+    (expected, slope), (loss, gradient) = found.values()
+    apart = float((gradient - slope).norm() / slope.norm())
+    on_gpu = {operator: count for (operator, is_on_gpu), count in calls.items() if is_on_gpu}
+    print(f"{name}: loss {loss:.7g}, on the CPU {expected:.7g}; gradients {apart:.1e} apart")
+    print(on_gpu)
+    assert on_gpu and all(p.is_cuda and p.isfinite().all() for p in free)
+    assert abs(loss - expected) < 1e-4 * expected and apart < 1e-2
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,33 @@
+"""The manual's page on GPUs: its examples, its list of kernels, and the benchmark that it names."""
+
+import importlib
+import re
+
+import pytest
+from cases import ROOT
+from on_gpu import NATIVE
+
+PAGE = (ROOT / "docs/gpu.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("block", re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL), ids=len)
+def test_examples(block, capsys):
+    pytest.importorskip(block.split()[1])
+    exec(block, {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"(?m)^print\(.*\)  # (.*)", block)
+
+
+def test_the_list_of_kernels():
+    assert set(re.findall(r"\w+", re.search(r"(.*)\*\*Kernels\*\*", PAGE)[1])) == set(NATIVE)
+
+
+def test_the_benchmark_runs_its_tiny_rows(monkeypatch, capsys):
+    pytest.importorskip("torch")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    benchmark = importlib.import_module("gpu")
+    for name, value in {"CALLS": 1, "ROUNDS": 1, "COPIED_BYTES": 1024, "SQUARE_SIDE": 8}.items():
+        monkeypatch.setattr(benchmark, name, value)
+    benchmark.main(["tiny"], benchmark.Lidar(None))
+    printed = capsys.readouterr().out
+    assert len(re.findall(r"(?m)^\| \w+.* \| [\d,.]+ \| [\d,.]+ \|", printed)) == 11
+    assert "differs" not in printed

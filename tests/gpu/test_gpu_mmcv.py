@@ -1,0 +1,130 @@
+"""mmcv.ops gives on CUDA tensors what it gives on the CPU."""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from cases import ROOT
+
+torch = pytest.importorskip("torch")
+if not torch.cuda.is_available():
+    pytest.skip("PyTorch sees no GPU", allow_module_level=True)
+
+from mmcv_calls import CALLS, results_of  # noqa: E402
+
+import opsc.mmcv  # noqa: E402
+
+ON_KERNELS = (
+    "Correlation",
+    "PSAMask",
+    "RoIAwarePool3d",
+    "diff_iou_rotated_2d",
+    "diff_iou_rotated_3d",
+)
+
+
+@pytest.fixture
+def ops():
+    pytest.importorskip("mmcv")
+    opsc.mmcv.install(gpu=True)
+    torch.backends.cudnn.allow_tf32 = False
+    return importlib.import_module("mmcv.ops")
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize("name", CALLS)
+def test_every_name_of_mmcv(ops, name, monkeypatch):
+    if not hasattr(ops, name):
+        pytest.skip("an older mmcv lacks it")
+    monkeypatch.setenv("OPSC_HOST_FALLBACK", "0" if name in ON_KERNELS else "1")
+    found, expected = (results_of(ops, name, torch.float32, device) for device in ("cuda", "cpu"))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_mmcvs_kernels_ignore_cudas_autocast(ops):
+    image = torch.ones(1, 4, 3, 3, dtype=torch.float16, device="cuda")
+    with torch.autocast("cuda"):
+        assert ops.PSAMask("collect", (2, 2))(image).dtype == torch.float16
+        assert opsc.torch.PSAMask("collect", (2, 2))(image).dtype == torch.float32
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("mode", [0, 1])
+def test_mmcvs_own_pooling_gets_its_tables_back(ops, mode, dtype):
+    """Without them, the gradient would silently go to the first point."""
+    roi, points = torch.tensor([[0.0, 0, 0, 4, 4, 4, 0]]).cuda(), torch.ones(2, 3).cuda()
+    features = torch.tensor([[1.0], [2.0]], dtype=dtype, device="cuda", requires_grad=True)
+    ops.roiaware_pool3d.RoIAwarePool3dFunction.apply(roi, points, features, 1, 9, mode).backward(
+        torch.ones(1, 1, 1, 1, 1, dtype=dtype, device="cuda")
+    )
+    assert features.grad.flatten().tolist() == [[0, 1], [0.5, 0.5]][mode]
+
+
+def test_mmcvs_own_functions_reach_the_kernels(ops, monkeypatch):
+    monkeypatch.setenv("OPSC_HOST_FALLBACK", "0")
+    image = torch.randn(1, 9, 4, 5, device="cuda", requires_grad=True)
+    theirs = ops.correlation.CorrelationFunction.apply(image, image, 1, 1, 1, 0)
+    ours = opsc.torch.correlation(image, image)
+    torch.testing.assert_close(
+        *[torch.autograd.grad(o.square().sum(), image) for o in (ours, theirs)]
+    )
+    module = importlib.import_module("mmcv.ops.diff_iou_rotated")
+    corners = module.box2corners(torch.tensor([[[0.0, 0, 2, 2, 0]], [[1, 1, 2, 2, 0.1]]]))
+    found = module.oriented_box_intersection_2d(corners[:1].cuda(), corners[1:].cuda())
+    expected = module.oriented_box_intersection_2d(corners[:1], corners[1:])
+    torch.testing.assert_close(found, expected, check_device=False)
+
+
+def test_plain_pytorch_stays_where_it_would_only_be_staged(ops, monkeypatch):
+    monkeypatch.setenv("OPSC_HOST_FALLBACK", "0")
+    for name in ("SparseConvTensor", "multi_scale_deform_attn"):
+        assert results_of(ops, name, torch.float32, "cuda")
+
+
+FULL_MMCV = """
+import pretend_cuda, sys, torch
+import opsc.mmcv
+if sys.argv[1:]:
+    opsc.mmcv.install()
+    opsc.mmcv.install(gpu=sys.argv[1] == "gpu")
+import mmcv.ops
+image = torch.ones(1, 1, 1, 1)
+for given in (image, image.cuda()):
+    print("opsc" if mmcv.ops.PSAMask("collect", (1, 1))(given).sum() else "mmcv", end=" ")
+"""
+
+
+@pytest.mark.native
+@pytest.mark.parametrize(
+    ("cuda", "launcher", "argument", "expected"),
+    [
+        ("12.8", [], ["plain"], "mmcv"),
+        ("12.8", [], ["gpu"], "opsc"),
+        ("not available", [], ["plain"], "opsc"),
+        ("12.8", ["-m", "opsc.mmcv"], [], "mmcv"),
+        ("12.8", ["-m", "opsc.mmcv", "--gpu"], [], "opsc"),
+        ("12.8", ["-m", "opsc", "run", "--gpu"], [], "opsc"),
+    ],
+)
+def test_a_full_mmcv_keeps_cuda_unless_asked(
+    cuda, launcher, argument, expected, driver, python, tmp_path
+):
+    """mmcv-lite is given an extension, whose functions leave their buffers as zeros."""
+    package = tmp_path / "mmcv"
+    package.mkdir()
+    for part in Path(pytest.importorskip("mmcv").__path__[0]).iterdir():
+        (package / part.name).symlink_to(part)
+    (package / "_ext.py").write_text(
+        f"def get_compiling_cuda_version(): return {cuda!r}\n"
+        "def __getattr__(name): return lambda *args, **kwargs: None\n"
+    )
+    printed = python(
+        *launcher,
+        "-c",
+        FULL_MMCV,
+        *argument,
+        PYTHONPATH=os.pathsep.join([f"{ROOT}/tests", *sys.path]),
+    )
+    assert printed == f"opsc {expected} "
