@@ -251,9 +251,7 @@ def main(filters: list[str], lidar: Lidar) -> None:
     opsc.show_config()
     bandwidth, rate = ceilings()
     print(f"\n{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {lidar.name} scans.")
-    print(
-        f"A copy moves {bandwidth / 1e9:,.0f} GB/s, and a product does {rate / 5e11:.1f} TFLOP/s."
-    )
+    print(f"A copy moves {bandwidth / 1e9:,.0f} GB/s. A product does {rate / 5e11:.1f} TFLOP/s.")
     print(f"\n| {HEADINGS} |\n|---|--:|--:|---|--:|--:|--:|---|")
     for group, makers in workloads(lidar).items():
         for make in makers if any(part in group for part in filters or [""]) else []:

@@ -23,9 +23,9 @@ def _main(arguments: list[str]) -> None:
     if arguments == ["doctor"]:
         sys.exit(_doctor.examine())
     if arguments == ["doctor", "--gpu"]:
-        from opsc import _gpu_doctor
+        from opsc._gpu_doctor import examine  # which loads every operator
 
-        sys.exit(_gpu_doctor.examine())
+        sys.exit(examine())
     if arguments[:1] != ["run"]:
         _launcher.exit_with_usage(_USAGE, arguments[-1:] in (["-h"], ["--help"]))
     cuda_as_cpu = arguments[1:2] == ["--cuda-as-cpu"]

@@ -127,6 +127,7 @@ def provide(name, **names):
 provide("cupyx", empty_pinned=np.empty)
 provide(
     "cupy",
+    __version__="13.4.0",
     ndarray=ndarray,
     empty=empty,
     asarray=asarray,

@@ -20,6 +20,7 @@ import torch
 import opsc.autograd
 import opsc.compat
 import opsc.jax
+import opsc.mmcv
 import opsc.torch
 from opsc._core.registry import DESCRIPTIONS, all_descriptions
 
@@ -113,7 +114,8 @@ def tidied(text: str, path: Path) -> str:
 
 
 def public_signatures() -> Iterator[str]:
-    for module in (opsc, opsc.ext, opsc.autograd, opsc.jax, opsc.torch, opsc.testing, opsc.compat):
+    adapters = opsc.autograd, opsc.jax, opsc.torch, opsc.mmcv, opsc.compat
+    for module in (opsc, opsc.ext, opsc.testing, *adapters):
         for name in sorted(set(module.__all__) - {"ext"}):
             parameters = inspect.signature(getattr(module, name)).parameters.values()
             bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])

@@ -7,6 +7,8 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
+from numpy.lib import NumpyVersion
+
 from opsc._core.device import Device, DeviceArray
 
 if TYPE_CHECKING:
@@ -17,6 +19,9 @@ class _CupyDevice(Device):
     def __init__(self, ordinal: int) -> None:
         super().__init__(ordinal)
         self._cupy = sys.modules["cupy"]
+        # Before that, a copy to or from pinned memory could outlive the memory, or its reader.
+        if NumpyVersion(self._cupy.__version__) < "13.4.0":
+            raise RuntimeError(f"opsc needs CuPy 13.4 or later, got {self._cupy.__version__}")
 
     def current(self) -> Any:
         return self._cupy.cuda.Device(self.ordinal)  # one of these may serve only one thread

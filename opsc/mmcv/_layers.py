@@ -130,11 +130,18 @@ def mmdet_focal_loss(
     )
 
 
-def without_custom_op(position: int) -> Callable[..., Tensor]:
-    """For a function whose last argument, at this position, is `use_custom_op`."""
-    return lambda theirs, *args, **kwargs: theirs(
-        *args[:position], **kwargs | {"use_custom_op": False}
-    )
+def without_custom_op(theirs: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    """`use_custom_op` is the last argument, where this version of mmcv has it."""
+    names = theirs.__code__.co_varnames[: theirs.__code__.co_argcount]
+    if "use_custom_op" not in names:
+        return theirs(*args, **kwargs)
+    return theirs(*args[: len(names) - 1], **kwargs | {"use_custom_op": False})
+
+
+def upfirdn2d_of_mmcv_1(
+    theirs: Callable[..., Tensor], input: Tensor, kernel: Tensor, up: Any, down: Any, pad: Any
+) -> Tensor:
+    return sys.modules["mmcv.ops.upfirdn2d"].upfirdn2d_native(input, kernel, *up, *down, *pad)
 
 
 def fused_bias_leakyrelu(

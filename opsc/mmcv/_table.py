@@ -60,7 +60,7 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     "mmcv.ops.assign_score_withk": {"assign_score_withk": Applied(opsc.torch.assign_score_withk)},
     "mmcv.ops.ball_query": {"ball_query": Applied(_points.ball_query)},
     "mmcv.ops.bezier_align": {"bezier_align": Applied(_regions.bezier_align)},
-    "mmcv.ops.bias_act": {"bias_act": Plain(_layers.without_custom_op(7))},
+    "mmcv.ops.bias_act": {"bias_act": Plain(_layers.without_custom_op)},
     "mmcv.ops.border_align": {"border_align": Applied(opsc.torch.border_align)},
     "mmcv.ops.box_iou_quadri": {"box_iou_quadri": _boxes.box_iou_quadri},
     "mmcv.ops.box_iou_rotated": {"box_iou_rotated": _boxes.box_iou_rotated},
@@ -87,7 +87,7 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "diff_iou_rotated_3d": opsc.torch.diff_iou_rotated_3d,
         "oriented_box_intersection_2d": Around(_boxes.oriented_box_intersection_2d),
     },
-    "mmcv.ops.filtered_lrelu": {"filtered_lrelu": Plain(_layers.without_custom_op(11))},
+    "mmcv.ops.filtered_lrelu": {"filtered_lrelu": Plain(_layers.without_custom_op)},
     "mmcv.ops.focal_loss": {
         "sigmoid_focal_loss": Applied(_layers.with_constant(opsc.torch.sigmoid_focal_loss, 4)),
         "softmax_focal_loss": Applied(_layers.with_constant(opsc.torch.softmax_focal_loss, 4)),
@@ -160,7 +160,10 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     },
     "mmcv.ops.three_nn": {"three_nn": Applied(_points.three_nn)},
     "mmcv.ops.tin_shift": {"tin_shift": Applied(opsc.torch.tin_shift)},
-    "mmcv.ops.upfirdn2d": {"upfirdn2d": Plain(_layers.without_custom_op(7))},
+    "mmcv.ops.upfirdn2d": {
+        "upfirdn2d": Plain(_layers.without_custom_op),
+        "UpFirDn2d.apply": Plain(_layers.upfirdn2d_of_mmcv_1),
+    },
     "mmcv.ops.voxelize": {"voxelization": _voxelization.voxelization},
 }
 

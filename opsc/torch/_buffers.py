@@ -57,8 +57,10 @@ def on_tensors(
             arrays: dict[str, Any] = {name: _as_array(name, value) for name, value in given.items()}
             result = on_torchs_threads(functools.partial(anywhere, **arrays))
             for name in fills:
-                if isinstance(given[name], Tensor):  # this is free if the array is a view of it
-                    given[name].detach().copy_(as_tensor(arrays[name]))
+                if isinstance(buffer := given[name], Tensor):
+                    filled = as_tensor(arrays[name])
+                    if not has_memory(buffer) or filled.data_ptr() != buffer.data_ptr():
+                        buffer.detach().copy_(filled)
             return _as_tensors(result, next(iter(given.values())))
 
         return entry_point

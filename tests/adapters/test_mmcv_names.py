@@ -54,6 +54,10 @@ def test_every_name_runs_and_agrees_in_every_dtype(ops, name):
             torch.testing.assert_close(result, wanted, rtol=0, atol=allowed)
 
 
+def test_upfirdn2d_keeps_the_arguments_of_its_version(ops):
+    assert ops.upfirdn2d(torch.ones(1, 1, 4, 4), torch.ones(2, 2)).shape == (1, 1, 3, 3)
+
+
 @pytest.mark.parametrize("name", ["nms3d", "nms3d_normal"])
 def test_the_extensions_3d_nms_takes_ranked_boxes(ops, name):
     boxes = torch.tensor([[x, 0, 0, 2, 2, 2, 0] for x in (0, 0.1, 9)])

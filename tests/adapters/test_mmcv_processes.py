@@ -148,7 +148,9 @@ print(mmcv.ops.soft_nms(torch.ones(1, 4), torch.ones(1))[1].item())
 
 def test_the_command_fails_as_its_script_does(python):
     assert python("-m", "opsc.mmcv", "-c", "raise SystemExit('no data')", fails=True) == "no data\n"
-    assert python("-m", "opsc.mmcv", fails=True).startswith("usage: python -m opsc.mmcv SCRIPT")
+    assert python("-m", "opsc.mmcv", fails=True).startswith(
+        "usage: python -m opsc.mmcv [--gpu] SCRIPT"
+    )
 
 
 @pytest.mark.parametrize("status", [0, 7, *[0xC0000005] * (os.name == "nt")])

@@ -194,10 +194,13 @@ def test_sort_vertices_of_several_blocks(dtype, random):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(bool(emulated_driver.library()), reason="needs a real GPU, of 24 GB")
+@pytest.mark.skipif(bool(emulated_driver.library()), reason="needs a real GPU")
 @pytest.mark.parametrize("name", ["correlation", "psa_mask", "roiaware_pool3d"])
-def test_outputs_above_2_to_the_31_elements(name, random):
+def test_outputs_above_2_to_the_31_elements(name, random, request):
     """Every item of the batch is the same, so the last must equal that item alone."""
+    if cupy.cuda.Device().mem_info[0] < 20e9:
+        pytest.skip("needs 20 GB of the GPU's memory")
+    request.addfinalizer(cupy.get_default_memory_pool().free_all_blocks)
     rois, points, features = (a.astype(np.float32) for a in scene(random, 1, 500, 64))
     image = random.standard_normal((1, 1, 64, 64), np.float32)
     count, repeated, others = {

@@ -10,9 +10,15 @@ from on_gpu import NATIVE
 PAGE = (ROOT / "docs/gpu.md").read_text("utf-8")
 
 
+def require_torch_on_cuda():
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("PyTorch sees no GPU")
+
+
 @pytest.mark.parametrize("block", re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL), ids=len)
 def test_examples(block, capsys):
-    pytest.importorskip(block.split()[1])
+    if "torch" in block:
+        require_torch_on_cuda()
     exec(block, {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"(?m)^print\(.*\)  # (.*)", block)
 
@@ -22,7 +28,7 @@ def test_the_list_of_kernels():
 
 
 def test_the_benchmark_runs_its_tiny_rows(monkeypatch, capsys):
-    pytest.importorskip("torch")
+    require_torch_on_cuda()
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     benchmark = importlib.import_module("gpu")
     for name, value in {"CALLS": 1, "ROUNDS": 1, "COPIED_BYTES": 1024, "SQUARE_SIDE": 8}.items():

@@ -43,6 +43,12 @@ def test_every_name_of_mmcv(ops, name, monkeypatch):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
 
 
+def test_batched_nms_takes_its_classes_from_the_cpu(ops):
+    boxes, scores = torch.tensor([[0.0, 0, 1, 1]] * 3).cuda(), torch.ones(3).cuda()
+    keep = ops.batched_nms(boxes, scores, torch.tensor([0, 0, 1]), {"iou_threshold": 0.5})[1]
+    assert keep.is_cuda and keep.tolist() == [0, 2]
+
+
 def test_mmcvs_kernels_ignore_cudas_autocast(ops):
     image = torch.ones(1, 4, 3, 3, dtype=torch.float16, device="cuda")
     with torch.autocast("cuda"):

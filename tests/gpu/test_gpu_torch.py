@@ -16,7 +16,7 @@ from torch_cases import adapter, compiles, every_operator, floats, run_both_ways
 from torch_cases import tensors as on_cpu  # noqa: E402
 
 import opsc.torch  # noqa: E402
-from opsc.torch import _library  # noqa: E402
+from opsc.torch import _library, _versions  # noqa: E402
 
 LAST = f"cuda:{torch.cuda.device_count() - 1}"
 NATIVE = [case for case in ONE_EACH if DESCRIPTIONS[case.name].operator.runs_on_gpu]
@@ -139,7 +139,7 @@ def test_the_compiler_is_told_the_true_layouts(case):
         ]
         promised = described(registration.forward_op(*fakes, *options))
     assert described(registration.forward_op(*inputs, *options)) == promised
-    assert (torch.Tag.cudagraph_unsafe in registration.forward_op.tags) != op.runs_on_gpu
+    assert all((tag in registration.forward_op.tags) != op.runs_on_gpu for tag in _versions.WAITS)
 
 
 @each("moving", WITH_TANGENTS)

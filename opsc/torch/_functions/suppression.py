@@ -211,6 +211,7 @@ def batched_nms(
         ranked, keep = scores.sort(descending=True, stable=True)
         return with_scores(boxes, ranked, keep, 4), keep
     options = dict(nms_cfg)
+    idxs = idxs.to(boxes.device) if isinstance(idxs, Tensor) else idxs  # as mmcv allows
     function = choice("nms_cfg's type", options.pop("type", "nms"), BY_LABEL)
     # From this many boxes, mmcv goes class by class even if it was asked not to.
     split_from, max_num = options.pop("split_thr", 10000), options.pop("max_num", -1)
