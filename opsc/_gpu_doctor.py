@@ -33,7 +33,7 @@ def _devices() -> list[Device]:
         return []
 
 
-def _larger_calls(name: str) -> Iterator[tuple[list[Any], dict[str, Any]]]:
+def _larger_calls(name: str) -> Iterator[tuple[Any, Any]]:
     """Those of several tiles or blocks, and those that reach a kernel of their own."""
     random = np.random.default_rng(0)
     if name == "correlation":

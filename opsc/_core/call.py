@@ -1,5 +1,6 @@
 """Runs an operator on arrays: conversion, rounding, staging, ``out=`` and the backward pass."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from opsc._core.checks import (
     as_array,
     as_operand,
     check_indices,
+    check_real,
     check_shape,
     check_writable,
     common_device,
@@ -23,12 +25,23 @@ from opsc._core.description import (
     Arrays,
     Needed,
     Operator,
+    Plan,
     Unknown,
-    cached_plan,
     float_dtype,
+    make_plan,
 )
 from opsc._core.device import Device, DeviceArray, as_given, to_device, to_host
 from opsc._core.staging import require_staging
+
+_ON_HOST, _ON_DEVICE = {np.ndarray}, {DeviceArray}  # the usual calls, which need no conversion
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(op: Operator, *inputs: tuple[Shape, Dtype] | None) -> Plan:
+    for name, given in zip(op.inputs, inputs):
+        if given is not None:
+            check_real(name, given[1])
+    return make_plan(op, *inputs)
 
 
 def _rounded(array: Array, dtype: Dtype) -> Array:
@@ -53,30 +66,35 @@ class Call:
 
     __slots__ = ("_out", "device", "given", "inputs", "is_native", "op", "plan", "saved")
 
-    def __init__(self, op: Operator, *values: object) -> None:
-        self.given: list[Any] = [
-            None if value is None and spec.optional else as_operand(name, value)
-            for (name, spec), value in zip(op.inputs.items(), values)
-        ]
+    def __init__(self, op: Operator, *values: Any) -> None:
+        self.given: Sequence[Any] = values
         self.device: Device | None = None
-        if DeviceArray in map(type, self.given):
-            self.device = common_device(dict(zip(op.inputs, values)))
+        kinds = set(map(type, values))
+        if kinds == _ON_DEVICE and len({value.device for value in values}) == 1:
+            self.device = values[0].device
+        elif kinds != _ON_HOST:
+            self.given = [
+                None if value is None and spec.optional else as_operand(name, value)
+                for (name, spec), value in zip(op.inputs.items(), values)
+            ]
+            if DeviceArray in map(type, self.given):
+                self.device = common_device(dict(zip(op.inputs, values)))
         self.is_native = self.device is not None and op.runs_on_gpu
         self.op = op = op.for_gpu() if self.is_native else op
-        self.plan = cached_plan(
-            op, *[None if array is None else (array.shape, array.dtype) for array in self.given]
-        )
-        self.inputs: list[Any] = self.given.copy()
-        if self.device is not None:
-            if not self.is_native:
-                require_staging(op.name)
+        self.plan = _plan(op, *[a if a is None else (a.shape, a.dtype) for a in self.given])
+        self.inputs: list[Any] = list(self.given)
+        if self.device is not None and not self.is_native:
+            require_staging(op.name)
+        if self.device is not None and not (self.is_native and kinds == _ON_DEVICE):
             self.inputs = [*map(self._for_operator, self.given)]
         for i in op.index_inputs:
             self.inputs[i] = self._checked_index(i)
         for i, dtype in enumerate(self.plan.input_dtypes):
             array = self.inputs[i]
             if array is not None and not (
-                array.dtype == dtype and array.flags.aligned and array.size
+                array.dtype == dtype
+                and (self.is_native or array.flags.aligned)
+                and 0 not in array.shape
             ):
                 self.inputs[i] = array.astype(dtype).reshape(self.plan.input_shapes[i])
         self.saved: Arrays | None = None if op.saved else ()

@@ -66,22 +66,25 @@ def as_array(name: str, value: object) -> Array:
             _refuse_framework_value(name, value, error)
             kind = ValueError if isinstance(error, ValueError) else TypeError
             raise kind(f"{name} is not an array: {clipped(error)}") from None
-    return _real(name, value, array)
-
-
-def _real(name: str, value: object, array: Any) -> Any:
-    if array.dtype.kind not in "fiub" or array.dtype.char == "g":  # which may have only 8 bytes
-        if array.dtype == object or array.dtype.name == "bfloat16":
-            _refuse_framework_value(name, value)
-        got = "long double" if array.dtype.char == "g" else clipped(array.dtype)
-        raise TypeError(f"{name} must hold real numbers of up to 64 bits, got {got}")
+    if array.dtype.kind in "OV":  # as which NumPy takes traced values and bfloat16
+        _refuse_framework_value(name, value)
+    check_real(name, array.dtype)
     return array
+
+
+def check_real(name: str, dtype: Dtype) -> None:
+    if dtype.kind not in "fiub" or dtype.char == "g":  # which may have only 8 bytes
+        got = "long double" if dtype.char == "g" else clipped(dtype)
+        raise TypeError(f"{name} must hold real numbers of up to 64 bits, got {got}")
 
 
 def as_operand(name: str, value: object) -> Any:
     """As `as_array`, but an array on a GPU stays there, as a DeviceArray."""
-    array = value if type(value) is np.ndarray else as_device_array(value)
-    return as_array(name, value) if array is None else _real(name, value, array)
+    array = None if type(value) is np.ndarray else as_device_array(value)
+    if array is None:
+        return as_array(name, value)
+    check_real(name, array.dtype)
+    return array
 
 
 def common_device(values: Mapping[str, object]) -> Device | None:

@@ -1,6 +1,5 @@
 """The description of an operator, from which its calls, gradients and adapters all follow."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
@@ -231,6 +230,3 @@ def make_plan(op: Operator, *inputs: tuple[Shape, Dtype] | None) -> Plan:
 
     results = dtypes_of(op.outputs, result) + dtypes_of(op.saved, work)
     return Plan(shapes, dtypes, _result_shapes(op, given_shapes, shapes), results, work)
-
-
-cached_plan = functools.lru_cache(maxsize=1024)(make_plan)

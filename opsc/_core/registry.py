@@ -15,6 +15,14 @@ AnyFunction: TypeAlias = Callable[..., Any]
 Function = TypeVar("Function", bound=AnyFunction)
 # An adapter's way to run an operator on its framework's arrays.
 Apply: TypeAlias = Callable[[Operator, list[Any]], Any]
+Bound: TypeAlias = tuple[Operator, list[Any], Any]
+_MOST_KNOWN = 256
+
+
+def _is_constant(value: object) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_constant, value))
+    return value is None or type(value) in (bool, int, float, str)
 
 
 class Binder:
@@ -51,6 +59,7 @@ class Description:
         self.operators, self.operator = operators, operators[0]
         self.signature = inspect.signature(function)
         self._binder = Binder(self.signature)
+        self._known: dict[tuple[object, ...], tuple[Operator, object]] = {}
         has_backward = bool(self.operator.differentiable_inputs)
         function.__doc__ = docstrings.of_function(function, has_backward)
         self.backward = self._derive_backward() if has_backward else None
@@ -58,7 +67,24 @@ class Description:
     def _parameters_without(self, names: Collection[str]) -> list[inspect.Parameter]:
         return [p for p in self.signature.parameters.values() if p.name not in names]
 
-    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Operator, list[Any], Any]:
+    def bind_again(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Bound:
+        """As `bind`, but sooner when the options are the very objects of an earlier call.
+
+        A module's are, and so are literals. Equal ones would not do, as True equals 1.
+        """
+        count = len(self.operator.inputs)
+        options = (*args[count:], *kwargs.values())
+        key = (*kwargs, *map(id, options))
+        if len(args) >= count and (known := self._known.get(key)):
+            return known[0], list(args[:count]), None
+        bound = self.bind(args, kwargs)
+        if len(args) >= count and _is_constant(options):
+            if len(self._known) >= _MOST_KNOWN:
+                self._known.clear()
+            self._known[key] = bound[0], options  # while they live, nothing else has their ids
+        return bound
+
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Bound:
         """Splits a call of the function into the operator, its array arguments and `out`."""
         arguments = self._binder.bind(args, kwargs)
         arrays = [arguments.pop(name) for name in self.operator.inputs]
@@ -98,12 +124,12 @@ class Description:
         vars(backward)["__wrapped__"] = self.function  # whose module resolves the annotations
         return backward
 
-    def adapt(self, module: str, apply: Apply) -> AnyFunction:
+    def adapt(self, module: str, apply: Apply, is_traced: Callable[[], bool] = bool) -> AnyFunction:
         """The function for a framework's `module`: the same arguments, less `out`."""
         name = self.name
 
         def adapted(*args: Any, **kwargs: Any) -> Any:
-            op, arrays, out = self.bind(args, kwargs)
+            op, arrays, out = (self.bind if is_traced() else self.bind_again)(args, kwargs)
             if out is not None:
                 raise TypeError(f"{module}.{name} does not take out")
             return apply(op, arrays)
@@ -137,7 +163,11 @@ def all_descriptions() -> list[Description]:
 
 
 def adapted_functions(
-    module: str, apply: Apply, wanted: Callable[[type[Operator]], object] = lambda operator: True
+    module: str,
+    apply: Apply,
+    wanted: Callable[[type[Operator]], object] = lambda operator: True,
+    is_traced: Callable[[], bool] = bool,
 ) -> dict[str, AnyFunction]:
+    """`is_traced` says whether a compiler is reading the Python, which can follow no cache."""
     chosen = [entry for entry in all_descriptions() if wanted(entry.operator)]
-    return {entry.name: entry.adapt(module, apply) for entry in chosen}
+    return {entry.name: entry.adapt(module, apply, is_traced) for entry in chosen}

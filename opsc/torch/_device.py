@@ -35,7 +35,9 @@ class _TorchDevice(Device):
         return DeviceArray(owner, *layout, self)
 
     def empty(self, shape: Shape, dtype: Dtype) -> DeviceArray:
-        return self.view(torch.empty(shape, dtype=TO_TORCH[dtype], device=self._place))
+        # Sizes that come one by one are parsed sooner than a tuple.
+        owner = torch.empty(*shape or [()], dtype=TO_TORCH[dtype], device=self._place)
+        return DeviceArray(owner, owner.data_ptr(), shape, owner.stride(), dtype, self)
 
     def scalar(self, value: float, dtype: Dtype) -> DeviceArray:
         return self.view(torch.full((), value, dtype=TO_TORCH[dtype], device=self._place))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
 from torch.utils.data import get_worker_info
 from torch.utils.dlpack import to_dlpack
 
@@ -51,18 +51,20 @@ def can_read_directly(tensors: Tensors) -> bool:
 
 def has_tangent(tensors: Tensors) -> bool:
     """A kernel would see only the primal value, and the derivative would silently be 0."""
-    for tensor in tensors:  # noqa: SIM110  # a generator takes longer
-        if tensor is not None and unpack_dual(tensor).tangent is not None:
+    if forward_ad._current_level < 0:  # outside every dual level, as nearly always
+        return False
+    for tensor in tensors:  # a generator takes longer
+        if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:
             return True
     return False
 
 
 def without_values(tensors: Tensors, position: int | None) -> Tensors:
     """With zeros that take no memory at this position. The input may then be changed, or freed."""
-    return [
-        t.new_zeros(()).expand(t.shape) if i == position and t is not None else t
-        for i, t in enumerate(tensors)
-    ]
+    if position is None or (tensor := tensors[position]) is None:
+        return tensors
+    zeros = tensor.new_zeros(()).expand(*tensor.shape or [()])
+    return [*tensors[:position], zeros, *tensors[position + 1 :]]
 
 
 class _Exported:

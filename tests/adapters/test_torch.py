@@ -162,3 +162,13 @@ def test_plain_functions_say_why_they_cannot_read_a_tensor():
     assert "trace" not in str(error.value)
     with pytest.raises(TypeError, match=r"boxes .* meta"):
         opsc.boxes_to_corners(torch.ones(5, device="meta"))
+
+
+def test_options_are_checked_again_unless_they_are_the_same_constants():
+    image, sizes = torch.ones(1, 1, 2, 2), [1, 1]
+    for _ in range(2):
+        assert opsc.torch.correlation(image, image, patch_size=(1, 1)).shape == (1, 1, 1, 2, 2)
+        assert opsc.torch.correlation(image, image, patch_size=sizes).shape[1:3] == (*sizes,)
+        sizes[0] = 3
+    with pytest.raises(ValueError, match="patch_size"):
+        opsc.torch.correlation(image, image, patch_size=(True, True))

@@ -75,7 +75,7 @@ INLINE void multiply_channels(real sums[CHUNK][STRIP], const real *strip, const 
     for (int c = 0; c < STAGE_CHANNELS; c++, strip += 4 * ROWS, window += 4 * ROWS) {
         const real4 a[] = {*(const real4 *)strip,
                            *(const real4 *)(strip + place_in_line(DEPTH, 4, 0))};
-        real4 b;
+        real4 b = {0};
         UNROLL_ALL
         for (int k = 0; k < STRIP + cells - 1;
              k++) { // the window's pixel k is cell k - i of pixel i

@@ -214,7 +214,7 @@ INLINE void pool_maximum(const roiaware_args *args, voxel_run run, const int *po
         for (int i = 0; i < AT_ONCE; i++)
             UNROLL_ALL
         for (int c = 0; c < 4; c++)
-            if (!(values[i][c] <= best[c]) & (best[c] == best[c]))
+            if (!(values[i][c] <= best[c]) & !__builtin_isnan(best[c]))
                 best[c] = values[i][c], winner[c] = point[i];
     }
     UNROLL_ALL

@@ -1,4 +1,5 @@
 // NVIDIA's driver, opened at run time. Nothing here needs a toolkit, or links to CUDA.
+#define _POSIX_C_SOURCE 200809L // NOLINT(bugprone-reserved-identifier)
 #include "runtime/gpu/launch.h"
 
 #include "runtime/threads.h"

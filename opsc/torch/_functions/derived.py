@@ -6,8 +6,9 @@ from torch import Tensor
 
 from opsc._core.registry import adapted_functions
 from opsc.torch._apply import apply
+from opsc.torch._versions import is_compiling
 
-DERIVED = adapted_functions("opsc.torch", apply)
+DERIVED = adapted_functions("opsc.torch", apply, is_traced=is_compiling)
 
 
 def constant(value: Any) -> Any:
