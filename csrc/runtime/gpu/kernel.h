@@ -23,9 +23,9 @@ typedef real real4 __attribute__((vector_size(4 * sizeof(real))));
 typedef uint32_t words4 __attribute__((vector_size(16)));
 
 // GPU_KERNEL(name, job_type, threads, blocks) { ... job->field ... }, where `blocks` of them should
-// fit the registers of one processor.
+// fit the registers of one processor. The launchers' copy never calls the body.
 #define GPU_KERNEL(name, job_type, threads, blocks)                                                \
-    INLINE void name##_body(const job_type *job);                                                  \
+    __attribute__((unused)) INLINE void name##_body(const job_type *job);                          \
     DEFINE_KERNEL(name, job_type, threads, blocks)                                                 \
     INLINE void name##_body(const job_type *job)
 
