@@ -73,7 +73,7 @@ def psa_mask(batch: int, side: int, kind: str) -> Work:
 def pooling(rois: Any, points: Any, channels: int) -> Work:
     return like_mmcv(
         f"roiaware_pool3d, {len(rois)} RoIs, max of {channels}, {len(points):,} points",
-        partial(opsc.roiaware_pool3d, out_size=14),
+        partial(opsc.roiaware_pool3d, out_size=14, max_pts_per_voxel=128),
         [rois, points[:, :3].copy(), normal(len(points), channels)],
         lambda ops: ops.RoIAwarePool3d(14),
         leaves=[2],

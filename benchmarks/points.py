@@ -20,12 +20,12 @@ def roiaware_pool3d(lidar: Lidar) -> Iterator[Workload]:
     ]:
         arguments = rois, points[:, :3], normal(len(points), channels), 14
         hits = opsc.points_in_boxes_all(points[:, :3], rois).sum()
-        forward = partial(opsc.roiaware_pool3d, *arguments, mode=mode)
+        forward = partial(opsc.roiaware_pool3d, *arguments, 128, mode)
         grad, theirs = normal(*forward().shape), peers.pooling.NumpyPooling(*arguments, mode)
         name = f"{lidar.name} {scene} ({hits:,} hits), {mode} of {channels}"
         fill = yardstick("np.full of the output", partial(np.full, grad.shape, 1, np.float32))
         yield Workload(name, forward, [Rival("NumPy", partial(partial, theirs.forward)), fill])
-        backward = backward_of(opsc.roiaware_pool3d, *arguments, mode=mode)
+        backward = backward_of(opsc.roiaware_pool3d, *arguments, 128, mode)
         rivals = [Rival("NumPy", partial(partial, theirs.backward, grad))]
         yield Workload(f"{name}, backward", backward, rivals)
 

@@ -78,6 +78,8 @@ def rotated_features(lidar: Lidar) -> Iterator[Workload]:
         ("rotated_feature_align", (boxes, 0.125, 5)),
     ]:
         function, arrays = getattr(opsc, name), (input, options[0])
+        if name == "rotated_feature_align":
+            function = partial(function, like_mmcv=True)
         forward = partial(function, input, *options)
         in_mmcv = partial(peers.mmcv_function, name, arrays, options[1:])
         label = f"{name}, {len(options[0].reshape(-1, options[0].shape[-1])):,} boxes"

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +42,7 @@ class Record:
     tail: Callable  # of a generator and n: a call whose vectorised axes have n elements
     errors: Sequence = ()  # (arguments to change in the first sample, the ValueError's pattern)
     gradients: Sequence[str] = ()  # the arguments that have one
-    unlisted: Sequence[str] = ()  # of those, the ones that NAME_backward leaves out
+    constant_in_mmcv: Sequence[str] = ()  # of those, the ones that have none in mmcv.ops
     tangents: Sequence[str] | Callable = ()  # those that have forward mode and second derivatives
     flat: Sequence[str] = ()  # float arguments whose slope is 0 almost everywhere
     dtype_from: Sequence[str] | None = None  # those that set the result's; by default, all
@@ -59,6 +59,7 @@ class Record:
     sums_infinities: bool = False  # whether such a sum is infinite or NaN depends on its order
     huge: Callable | None = None  # of a generator: (an output above 2^31, its nonzeros, expected)
     in_torch: Callable | None = None  # of opsc.torch, tensors and options: opsc's result
+    fixed_in_mmcv: dict = field(default_factory=dict)  # options that mmcv's names always have
     module: Callable | None = None  # of opsc.torch and the options: the equivalent module
     # Of mmcv.ops or torchvision.ops, tensors and options: that library's result in opsc's form.
     # None if it has no CPU kernel for them.
@@ -103,6 +104,14 @@ class Case:
     def has(self, flag):
         value = getattr(self.record, flag)
         return value(self.options) if callable(value) else value
+
+    @property
+    def mmcvs_options(self):
+        """None if mmcv's function or module cannot make this call."""
+        fixed = self.record.fixed_in_mmcv
+        if any(self.options.get(key) != value for key, value in fixed.items()):
+            return None
+        return {key: value for key, value in self.options.items() if key not in fixed}
 
     def changed(self, change, names=None):
         arrays = {k: change(a) if k in (names or [k]) else a for k, a in self.arrays.items()}

@@ -81,7 +81,11 @@ WRAPPER(sparse_max_pool_forward) {
     const sparse_conv_args given = take_neighbours(call);
     sparse_pool_args args = {given.features, given.table};
     args.initial = take_double(call, "initial");
+    args.has_initial = take_flag(call, "has_initial");
     args.result = take_output(call, "output", REAL, "mc");
+    args.winning_taps = take_optional_output(call, "winning_taps", REAL, "mc");
+    require(call, !args.winning_taps.data || args.table.shape[0] <= (isize)1 << 24,
+            "at most 2**24 taps, which a float32 can count");
     RUN_KERNEL(call, sparse_max_pool, &args);
 }
 
@@ -90,6 +94,7 @@ WRAPPER(sparse_max_pool_backward) {
     args.features = take_input(call, "features", REAL, "nc");
     args.table = take_input(call, "inverse", INT32, "tn");
     args.maxima = take_input(call, "output", REAL, "mc");
+    args.winning_taps = take_optional_input(call, "winning_taps", REAL, "mc");
     args.grads = take_input(call, "grad_output", REAL, "mc");
     args.result = take_output(call, "grad_features", REAL, "nc");
     require_int32_count(call, args.grads.shape[0]);

@@ -20,7 +20,6 @@ class Spec:
     optional: bool = False  # an input that may be None
     row: Shape = ()  # of an input that lists things: ``[]`` stands for none, of this shape each
     flat: bool = False  # an input without `grad` whose true slope is 0 almost everywhere
-    listed: bool = True  # False for a gradient that NAME_backward was released without
 
 
 class Float(Spec):
@@ -75,7 +74,7 @@ class Operator:
     A subclass is a dataclass that nothing changes once it is made. Its fields are the checked
     options, each a bool, int, float or tuple of those, so that an adapter can hash them and pass
     them through a compiler. Users' traced graphs store the name, the inputs, the fields and the
-    outputs, so these may only grow.
+    outputs: `opsc.torch._stored` must go on serving any that change.
     """
 
     name: ClassVar[str]
@@ -106,14 +105,12 @@ class Operator:
 
     # The positions of the inputs and of the outputs that have gradients, and of the indices.
     differentiable_inputs: ClassVar[tuple[int, ...]] = ()
-    listed_inputs: ClassVar[tuple[int, ...]] = ()  # those of them that NAME_backward returns
     differentiable_outputs: ClassVar[tuple[int, ...]] = ()
     index_inputs: ClassVar[tuple[int, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         inputs, outputs = getattr(cls, "inputs", {}).values(), cls.outputs.values()
         cls.differentiable_inputs = tuple(i for i, spec in enumerate(inputs) if spec.grad)
-        cls.listed_inputs = tuple(i for i, spec in enumerate(inputs) if spec.grad and spec.listed)
         cls.differentiable_outputs = tuple(i for i, spec in enumerate(outputs) if spec.grad)
         cls.index_inputs = tuple(i for i, spec in enumerate(inputs) if isinstance(spec, Index))
 

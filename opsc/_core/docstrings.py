@@ -94,7 +94,7 @@ def of_backward(
     function: Callable[..., Any], operator: type[Operator], dropped: Sequence[str]
 ) -> str:
     name, own = function.__name__, _sections(function)
-    inputs = [key for key, spec in operator.inputs.items() if spec.grad and spec.listed]
+    inputs = [key for key, spec in operator.inputs.items() if spec.grad]
     outputs = [f"`{key}`" for key, spec in operator.outputs.items() if spec.grad]
     by = " and ".join(f"`{key}`" for key in inputs) if len(inputs) < 3 else "its float arrays"
     summary = f"Return the gradient of `{name}` by {by}."

@@ -16,13 +16,6 @@ _MOST_CHECKED_SINGLY = 128
 _SHARE_OF_NORM = 1e-3  # in one element's scale, so that a slope of 0 may have some curvature
 
 
-class _Default(float):
-    """A released default, which can be told from the same number given by the caller."""
-
-
-_ATOL = _Default(1e-7)
-
-
 def _fail(judge: Judge, index: int, is_missing: bool) -> NoReturn:
     name, shape = judge.problem.names[judge.position], judge.value.shape
     found = judge.slopes(judge.along([index], np.ones(shape)), judge.steps[0]).found
@@ -64,7 +57,7 @@ def gradcheck(
     backward: Callable[..., Any] | None = None,
     eps: float = 1e-6,
     rtol: float = 1e-5,
-    atol: float = _ATOL,
+    atol: float = 0.0,
     **kwargs: Any,
 ) -> bool:
     """Compare a function's gradients with central differences.
@@ -95,7 +88,7 @@ def gradcheck(
     rtol : float
         The tolerance on a slope, relative to the gradient's norm or to the one element.
     atol : float
-        If it is given, this much more is tolerated. Otherwise only the outputs' rounding is.
+        How much is tolerated beyond that and the outputs' rounding.
 
     Returns
     -------
@@ -119,8 +112,7 @@ def gradcheck(
     >>> opsc.gradcheck(np.sin, [0.5, 2.0], backward=lambda grad, x: grad * np.cos(x))
     True
     """
-    floor = 0 if atol is _ATOL else number("atol", atol)
-    tolerance = Tolerance(number("eps", eps), number("rtol", rtol), floor)
+    tolerance = Tolerance(number("eps", eps), number("rtol", rtol), number("atol", atol))
     problem = problem_of(function, backward, args, kwargs)
     values, random = problem.values, np.random.default_rng(0)
 

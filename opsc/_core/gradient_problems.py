@@ -136,10 +136,9 @@ def _of_pair(
     if entry is not None:
         names = list(entry.signature.parameters)[len(all_args) - len(args) : len(all_args)]
         places = {name: i for i, name in enumerate([*names, *kwargs])}
-        graded = {name: spec for name, spec in entry.operator.inputs.items() if spec.grad}
-        inputs = [places.get(name) for name, spec in graded.items() if spec.listed]
+        inputs = [places.get(name) for name, spec in entry.operator.inputs.items() if spec.grad]
         answerable = [i for i in inputs if i is not None and given.values[i] is not None]
-        owners = [inputs, answerable, [*map(places.get, graded)], *owners]
+        owners = [inputs, answerable, *owners]
         if plain is entry.backward and hasattr(entry.operator, "stand_ins"):
             backward = _without_inputs(entry, backward)
 

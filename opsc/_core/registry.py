@@ -93,7 +93,7 @@ class Description:
 
     def _derive_backward(self) -> AnyFunction:
         """NAME_backward: `grad_output`, then the function's own arguments."""
-        operator, positions = self.operator, self.operator.listed_inputs
+        operator, positions = self.operator, self.operator.differentiable_inputs
         takes_inputs = not hasattr(operator, "stand_ins")
         dropped = ["out"] if takes_inputs else ["out", *operator.inputs]
         first = inspect.Parameter("grad_output", inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -107,7 +107,7 @@ class Description:
             ],
             return_annotation=f"tuple[{returned}]" if len(positions) > 1 else returned,
         )
-        binder, needed = Binder(signature), [spec.listed for spec in specs]
+        binder = Binder(signature)
 
         def backward(*args: Any, **kwargs: Any) -> Any:
             arguments = binder.bind(args, kwargs)
@@ -115,7 +115,7 @@ class Description:
             arrays = [arguments.pop(name) for name in operator.inputs if takes_inputs]
             op = operator.parse(**arguments)
             call = Call(op, *(arrays if takes_inputs else op.stand_ins(grad)))
-            gradients = call.backward(grad, needed)
+            gradients = call.backward(grad)
             results = tuple([gradients[position] for position in positions])
             return results if len(results) > 1 else results[0]
 

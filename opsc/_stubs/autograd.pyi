@@ -99,9 +99,13 @@ def chamfer_distance(points1: ArrayLike, points2: ArrayLike) -> tuple[Array, Arr
     """Find each point's squared distance to the nearest point of the other cloud."""
 
 def contour_expand(
-    kernel_mask: ArrayLike, internal_kernel_label: ArrayLike, min_kernel_area: Int = 0
+    kernel_mask: ArrayLike,
+    internal_kernel_label: ArrayLike,
+    min_kernel_area: Int = 0,
+    *,
+    like_mmcv: bool = False,
 ) -> Array:
-    """Grow labelled seeds over a mask, as PSENet does."""
+    """Grow labelled seeds over ever wider masks, as PSENet does."""
 
 def convex_giou(pointsets: ArrayLike, polygons: ArrayLike) -> tuple[Array, Array]:
     """Return the GIoU of each set's convex hull with its own quadrilateral, and its gradient."""
@@ -169,7 +173,7 @@ def dynamic_scatter(
     coors: ArrayLike,
     reduce_type: Literal["max", "mean", "avg", "sum"] = "max",
     *,
-    keep_negative: bool = False,
+    keep_negative: bool | None = None,
 ) -> tuple[Array, Array, Array, Array]:
     """Reduce the features of the points in each occupied voxel."""
 
@@ -204,7 +208,7 @@ def masked_conv2d(
     dilation: Ints = 1,
     groups: Int = 1,
 ) -> Array:
-    """Convolve an image at chosen positions only. It is for inference, and has no gradient."""
+    """Convolve an image at chosen positions only."""
 
 def min_area_polygons(pointsets: ArrayLike) -> Array:
     """Return the corners of the rectangle of least area around each set of points."""
@@ -318,6 +322,8 @@ def riroi_align_rotated(
     num_samples: Int = 0,
     num_orientations: Int = 8,
     clockwise: bool = False,
+    *,
+    like_mmcv: bool = False,
 ) -> Array:
     """Run the unaligned `roi_align_rotated`, and turn the orientation channels with each RoI."""
 
@@ -353,7 +359,7 @@ def roiaware_pool3d(
     pts: ArrayLike,
     pts_feature: ArrayLike,
     out_size: Ints,
-    max_pts_per_voxel: Int | None = 128,
+    max_pts_per_voxel: Int | None = None,
     mode: Mode = "max",
     *,
     z_origin: ZOrigin = "bottom",
@@ -365,7 +371,7 @@ def roiaware_pool3d_sparse(
     pts: ArrayLike,
     pts_feature: ArrayLike,
     out_size: Ints,
-    max_pts_per_voxel: Int | None = 128,
+    max_pts_per_voxel: Int | None = None,
     mode: Mode = "max",
     *,
     z_origin: ZOrigin = "bottom",
@@ -383,7 +389,12 @@ def roipoint_pool3d(
     """Gather the first points inside each 3D box, repeating them if there are too few."""
 
 def rotated_feature_align(
-    features: ArrayLike, best_rbboxes: ArrayLike, spatial_scale: Real = 0.125, points: Int = 1
+    features: ArrayLike,
+    best_rbboxes: ArrayLike,
+    spatial_scale: Real = 0.125,
+    points: Int = 1,
+    *,
+    like_mmcv: bool = False,
 ) -> Array:
     """Add to each pixel the features at its own box, as R3Det does."""
 
@@ -442,8 +453,10 @@ def sparse_conv(
 ) -> Array:
     """Convolve the features of active sites. The table decides what kind of layer it is."""
 
-def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike, *, initial: Real = 0.0) -> Array:
-    """Take the maximum of each site's neighbours and `initial`."""
+def sparse_max_pool(
+    features: ArrayLike, neighbours: ArrayLike, *, initial: Real | None = None
+) -> Array:
+    """Take the maximum of each site's neighbours. A site without any gives 0."""
 
 def sparse_neighbours(
     coords: ArrayLike,
@@ -511,7 +524,7 @@ def voxelization(
     voxel_size: VoxelSize,
     coors_range: Range,
     max_points: Literal[-1],
-    max_voxels: Int | None = 20000,
+    max_voxels: Int | None = None,
 ) -> Array:
     """Group points by voxel. Memory follows the number of points, not the size of the grid."""
 
@@ -520,7 +533,7 @@ def voxelization(
     points: ArrayLike,
     voxel_size: VoxelSize,
     coors_range: Range,
-    max_points: Int | None = 35,
+    max_points: Int | None = None,
     *,
     max_voxels: Literal[-1],
 ) -> Array:
@@ -541,7 +554,7 @@ def voxelization(
     points: ArrayLike,
     voxel_size: VoxelSize,
     coors_range: Range,
-    max_points: Int | None = 35,
-    max_voxels: Int | None = 20000,
+    max_points: Int | None = None,
+    max_voxels: Int | None = None,
 ) -> tuple[Array, Array, Array]:
     """Group points by voxel. Memory follows the number of points, not the size of the grid."""

@@ -100,9 +100,13 @@ def chamfer_distance(
     """Find each point's squared distance to the nearest point of the other cloud."""
 
 def contour_expand(
-    kernel_mask: ArrayLike, internal_kernel_label: ArrayLike, min_kernel_area: Int = 0
+    kernel_mask: ArrayLike,
+    internal_kernel_label: ArrayLike,
+    min_kernel_area: Int = 0,
+    *,
+    like_mmcv: bool = False,
 ) -> jax.Array:
-    """Grow labelled seeds over a mask, as PSENet does."""
+    """Grow labelled seeds over ever wider masks, as PSENet does."""
 
 def convex_giou(pointsets: ArrayLike, polygons: ArrayLike) -> tuple[jax.Array, jax.Array]:
     """Return the GIoU of each set's convex hull with its own quadrilateral, and its gradient."""
@@ -198,7 +202,7 @@ def masked_conv2d(
     dilation: Ints = 1,
     groups: Int = 1,
 ) -> jax.Array:
-    """Convolve an image at chosen positions only. It is for inference, and has no gradient."""
+    """Convolve an image at chosen positions only."""
 
 def min_area_polygons(pointsets: ArrayLike) -> jax.Array:
     """Return the corners of the rectangle of least area around each set of points."""
@@ -278,6 +282,8 @@ def riroi_align_rotated(
     num_samples: Int = 0,
     num_orientations: Int = 8,
     clockwise: bool = False,
+    *,
+    like_mmcv: bool = False,
 ) -> jax.Array:
     """Run the unaligned `roi_align_rotated`, and turn the orientation channels with each RoI."""
 
@@ -313,7 +319,7 @@ def roiaware_pool3d(
     pts: ArrayLike,
     pts_feature: ArrayLike,
     out_size: Ints,
-    max_pts_per_voxel: Int | None = 128,
+    max_pts_per_voxel: Int | None = None,
     mode: Mode = "max",
     *,
     z_origin: ZOrigin = "bottom",
@@ -331,7 +337,12 @@ def roipoint_pool3d(
     """Gather the first points inside each 3D box, repeating them if there are too few."""
 
 def rotated_feature_align(
-    features: ArrayLike, best_rbboxes: ArrayLike, spatial_scale: Real = 0.125, points: Int = 1
+    features: ArrayLike,
+    best_rbboxes: ArrayLike,
+    spatial_scale: Real = 0.125,
+    points: Int = 1,
+    *,
+    like_mmcv: bool = False,
 ) -> jax.Array:
     """Add to each pixel the features at its own box, as R3Det does."""
 
@@ -378,9 +389,9 @@ def sparse_conv(
     """Convolve the features of active sites. The table decides what kind of layer it is."""
 
 def sparse_max_pool(
-    features: ArrayLike, neighbours: ArrayLike, *, initial: Real = 0.0
+    features: ArrayLike, neighbours: ArrayLike, *, initial: Real | None = None
 ) -> jax.Array:
-    """Take the maximum of each site's neighbours and `initial`."""
+    """Take the maximum of each site's neighbours. A site without any gives 0."""
 
 def sparse_to_dense(
     features: ArrayLike, coords: ArrayLike, spatial_shape: Ints, batch_size: Int = 1
@@ -435,7 +446,7 @@ def voxelization(
     voxel_size: VoxelSize,
     coors_range: Range,
     max_points: Literal[-1],
-    max_voxels: Int | None = 20000,
+    max_voxels: Int | None = None,
 ) -> jax.Array:
     """Group points by voxel. Memory follows the number of points, not the size of the grid."""
 
@@ -444,7 +455,7 @@ def voxelization(
     points: ArrayLike,
     voxel_size: VoxelSize,
     coors_range: Range,
-    max_points: Int | None = 35,
+    max_points: Int | None = None,
     *,
     max_voxels: Literal[-1],
 ) -> jax.Array:
@@ -465,7 +476,7 @@ def voxelization(
     points: ArrayLike,
     voxel_size: VoxelSize,
     coors_range: Range,
-    max_points: Int | None = 35,
-    max_voxels: Int | None = 20000,
+    max_points: Int | None = None,
+    max_voxels: Int | None = None,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Group points by voxel. Memory follows the number of points, not the size of the grid."""

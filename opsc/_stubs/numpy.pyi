@@ -29,8 +29,8 @@ from opsc._ops.boxes.pairwise import boxes_overlap_bev as boxes_overlap_bev
 from opsc._ops.boxes.sort_vertices import sort_vertices as sort_vertices
 from opsc._ops.convolution.carafe import carafe as carafe
 from opsc._ops.convolution.deform_conv import deform_conv2d as deform_conv2d
-from opsc._ops.convolution.deform_conv import masked_conv2d as masked_conv2d
 from opsc._ops.convolution.deform_conv import modulated_deform_conv2d as modulated_deform_conv2d
+from opsc._ops.convolution.masked_conv import masked_conv2d as masked_conv2d
 from opsc._ops.convolution.rotated_filter import active_rotated_filter as active_rotated_filter
 from opsc._ops.convolution.tin_shift import tin_shift as tin_shift
 from opsc._ops.losses.focal import Reduction
@@ -218,7 +218,7 @@ def dynamic_scatter_backward(
     coors: ArrayLike,
     reduce_type: Literal["max", "mean", "avg", "sum"] = "max",
     *,
-    keep_negative: bool = False,
+    keep_negative: bool | None = None,
 ) -> Array:
     """Return the gradient of `dynamic_scatter` by `feats`."""
 
@@ -241,6 +241,19 @@ def knn_backward(
     grad_output: ArrayLike, points: ArrayLike, queries: ArrayLike, k: Int
 ) -> tuple[Array, Array]:
     """Return the gradient of `knn` by `points` and `queries`."""
+
+def masked_conv2d_backward(
+    grad_output: ArrayLike,
+    input: ArrayLike,
+    mask: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: Int = 1,
+) -> tuple[Array, Array, Array | None]:
+    """Return the gradient of `masked_conv2d` by its float arrays."""
 
 def modulated_deform_conv2d_backward(
     grad_output: ArrayLike,
@@ -290,6 +303,8 @@ def riroi_align_rotated_backward(
     num_samples: Int = 0,
     num_orientations: Int = 8,
     clockwise: bool = False,
+    *,
+    like_mmcv: bool = False,
 ) -> Array:
     """Return the gradient of `riroi_align_rotated` by `features`."""
 
@@ -332,7 +347,7 @@ def roiaware_pool3d_backward(
     pts: ArrayLike,
     pts_feature: ArrayLike,
     out_size: Ints,
-    max_pts_per_voxel: Int | None = 128,
+    max_pts_per_voxel: Int | None = None,
     mode: Mode = "max",
     *,
     z_origin: ZOrigin = "bottom",
@@ -345,7 +360,7 @@ def roiaware_pool3d_sparse_backward(
     pts: ArrayLike,
     pts_feature: ArrayLike,
     out_size: Ints,
-    max_pts_per_voxel: Int | None = 128,
+    max_pts_per_voxel: Int | None = None,
     mode: Mode = "max",
     *,
     z_origin: ZOrigin = "bottom",
@@ -369,6 +384,8 @@ def rotated_feature_align_backward(
     best_rbboxes: ArrayLike,
     spatial_scale: Real = 0.125,
     points: Int = 1,
+    *,
+    like_mmcv: bool = False,
 ) -> Array:
     """Return the gradient of `rotated_feature_align` by `features`."""
 
@@ -398,8 +415,8 @@ def sigmoid_focal_loss_backward(
     gamma: Real = 2.0,
     alpha: Real = 0.25,
     reduction: Reduction = "mean",
-) -> Array:
-    """Return the gradient of `sigmoid_focal_loss` by `input`."""
+) -> tuple[Array, Array | None]:
+    """Return the gradient of `sigmoid_focal_loss` by `input` and `weight`."""
 
 def softmax_focal_loss_backward(
     grad_output: ArrayLike,
@@ -409,8 +426,8 @@ def softmax_focal_loss_backward(
     gamma: Real = 2.0,
     alpha: Real = 0.25,
     reduction: Reduction = "mean",
-) -> Array:
-    """Return the gradient of `softmax_focal_loss` by `input`."""
+) -> tuple[Array, Array | None]:
+    """Return the gradient of `softmax_focal_loss` by `input` and `weight`."""
 
 def sparse_conv_backward(
     grad_output: ArrayLike,
@@ -422,7 +439,11 @@ def sparse_conv_backward(
     """Return the gradient of `sparse_conv` by its float arrays."""
 
 def sparse_max_pool_backward(
-    grad_output: ArrayLike, features: ArrayLike, neighbours: ArrayLike, *, initial: Real = 0.0
+    grad_output: ArrayLike,
+    features: ArrayLike,
+    neighbours: ArrayLike,
+    *,
+    initial: Real | None = None,
 ) -> Array:
     """Return the gradient of `sparse_max_pool` by `features`."""
 
@@ -446,8 +467,8 @@ def stack_group_points_backward(
 
 def three_interpolate_backward(
     grad_output: ArrayLike, features: ArrayLike, indices: ArrayLike, weight: ArrayLike
-) -> Array:
-    """Return the gradient of `three_interpolate` by `features`."""
+) -> tuple[Array, Array]:
+    """Return the gradient of `three_interpolate` by `features` and `weight`."""
 
 def three_nn_backward(
     grad_output: ArrayLike, target: ArrayLike, source: ArrayLike

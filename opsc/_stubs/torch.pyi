@@ -27,12 +27,13 @@ from opsc.torch._functions.neighbours import ball_query as ball_query
 from opsc.torch._functions.neighbours import dynamic_scatter as dynamic_scatter
 from opsc.torch._functions.neighbours import grouping_operation as grouping_operation
 from opsc.torch._functions.neighbours import knn as knn
-from opsc.torch._functions.neighbours import three_nn as three_nn
 from opsc.torch._functions.points import points_in_boxes_all as points_in_boxes_all
 from opsc.torch._functions.points import points_in_boxes_cpu as points_in_boxes_cpu
 from opsc.torch._functions.points import voxelization as voxelization
 from opsc.torch._functions.polygons import box_iou_quadri as box_iou_quadri
 from opsc.torch._functions.polygons import points_in_polygons as points_in_polygons
+from opsc.torch._functions.regions import riroi_align_rotated as riroi_align_rotated
+from opsc.torch._functions.regions import rotated_feature_align as rotated_feature_align
 from opsc.torch._functions.suppression import batched_nms as batched_nms
 from opsc.torch._functions.suppression import nms as nms
 from opsc.torch._functions.suppression import nms_match as nms_match
@@ -184,17 +185,6 @@ def psa_mask(
 ) -> Tensor:
     """Turn a mask centred on each position into an attention map over all positions."""
 
-def riroi_align_rotated(
-    features: Tensor,
-    rois: Tensor,
-    out_size: Ints,
-    spatial_scale: Real = 1.0,
-    num_samples: Int = 0,
-    num_orientations: Int = 8,
-    clockwise: bool = False,
-) -> Tensor:
-    """Run the unaligned `roi_align_rotated`, and turn the orientation channels with each RoI."""
-
 def roi_align(
     input: Tensor,
     rois: Tensor,
@@ -225,7 +215,7 @@ def roiaware_pool3d(
     pts: Tensor,
     pts_feature: Tensor,
     out_size: Ints,
-    max_pts_per_voxel: Int | None = 128,
+    max_pts_per_voxel: Int | None = None,
     mode: Mode = "max",
     *,
     z_origin: ZOrigin = "bottom",
@@ -237,7 +227,7 @@ def roiaware_pool3d_sparse(
     pts: Tensor,
     pts_feature: Tensor,
     out_size: Ints,
-    max_pts_per_voxel: Int | None = 128,
+    max_pts_per_voxel: Int | None = None,
     mode: Mode = "max",
     *,
     z_origin: ZOrigin = "bottom",
@@ -253,11 +243,6 @@ def roipoint_pool3d(
     z_origin: ZOrigin = "bottom",
 ) -> tuple[Tensor, Tensor]:
     """Gather the first points inside each 3D box, repeating them if there are too few."""
-
-def rotated_feature_align(
-    features: Tensor, best_rbboxes: Tensor, spatial_scale: Real = 0.125, points: Int = 1
-) -> Tensor:
-    """Add to each pixel the features at its own box, as R3Det does."""
 
 def rotated_iou_loss(
     pred: Tensor,
@@ -281,8 +266,8 @@ def sparse_conv(
 ) -> Tensor:
     """Convolve the features of active sites. The table decides what kind of layer it is."""
 
-def sparse_max_pool(features: Tensor, neighbours: Tensor, *, initial: Real = 0.0) -> Tensor:
-    """Take the maximum of each site's neighbours and `initial`."""
+def sparse_max_pool(features: Tensor, neighbours: Tensor, *, initial: Real | None = None) -> Tensor:
+    """Take the maximum of each site's neighbours. A site without any gives 0."""
 
 def sparse_neighbours(
     coords: Tensor,
@@ -326,6 +311,9 @@ def submanifold_neighbours(
 
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
     """Give each target a weighted sum of its neighbours' features."""
+
+def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    """Find the three nearest source points to each target: ``knn(source, target, 3)``."""
 
 def tin_shift(input: Tensor, shift: Tensor) -> Tensor:
     """Move each group of channels along time by its own number of frames, and fill with zeros."""

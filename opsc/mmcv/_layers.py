@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 import opsc.torch
 from opsc._ops.convolution.deform_conv import Convolution
 from opsc.mmcv._rows import is_tracing_for_onnx
-from opsc.torch._functions.derived import constant
+from opsc.torch._functions.derived import DERIVED, constant
 from opsc.torch._versions import is_autocast_on
 
 _REDUCTIONS = "none", "mean", "sum"
@@ -86,8 +86,8 @@ def masked_conv2d(
     height, width = op.output_shape(features.shape, weight.shape)[2:]
     if op.stride == (1, 1) and mask.shape[1:] == features.shape[2:]:
         mask = pad(mask, (0, width - mask.shape[2], 0, height - mask.shape[1]))
-    options = {"dilation": dilation, "groups": groups}
-    output = opsc.torch.masked_conv2d(features, mask, weight, bias, padding, stride, **options)
+    arrays = map(constant, (features, mask, weight, bias))  # mmcv's has no gradient
+    output = DERIVED["masked_conv2d"](*arrays, stride, padding, dilation, groups)
     return output.to(features.dtype)
 
 

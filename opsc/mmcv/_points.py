@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 import opsc.torch
+from opsc.torch._functions.derived import constant
 from opsc.torch._versions import is_compiling
 
 
@@ -41,7 +42,7 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
 
 
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-    return opsc.torch.three_nn(_as_xyz(target), _as_xyz(source))
+    return opsc.torch.three_nn(*[_as_xyz(constant(cloud)) for cloud in (target, source)])
 
 
 def ball_query(

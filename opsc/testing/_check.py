@@ -92,7 +92,7 @@ def _check_gradients(
     kwargs = {name: value for name, value in case.kwargs.items() if name in taken}
     args.insert(0, grads if len(grads) > 1 else grads[0])
     expected = _parts(reference(entry.backward)(*args, **kwargs))
-    names = [list(operator.inputs)[i] for i in operator.listed_inputs]
+    names = [list(operator.inputs)[i] for i in operator.differentiable_inputs]
     _check_call(case, backward, (args, kwargs), expected, [f"the gradient of {n}" for n in names])
 
 

@@ -78,7 +78,7 @@ def _backward(entry: Description, arguments: dict[str, Any]) -> Any:
     arrays = [arguments.pop(name) for name in entry.operator.inputs if name in arguments]
     definition = getattr(_references, f"{entry.name}_backward")
     results = _in_float64(definition(grads[0] if is_single else grads, *arrays, **arguments))
-    count = len(entry.operator.listed_inputs)
+    count = len(entry.operator.differentiable_inputs)
     return results[:count] if count > 1 else results[0]
 
 

@@ -337,7 +337,7 @@ class ModulatedDeformConv2d(_Deformable):
 
 
 class MaskedConv2d(_torch.nn.Conv2d):
-    """`torch.nn.Conv2d`, which given a mask is `opsc.masked_conv2d`, and then has no gradient.
+    """`torch.nn.Conv2d`, which given a mask is `opsc.masked_conv2d`.
 
     Parameters
     ----------
@@ -368,7 +368,7 @@ class MaskedConv2d(_torch.nn.Conv2d):
 
     def forward(self, input: _torch.Tensor, mask: _torch.Tensor | None = None) -> _torch.Tensor:
         if mask is None:
-            return _torch.nn.Conv2d.forward(self, input)  # install() lends this to mmcv's class
+            return super().forward(input)
         return _FUNCTIONS["masked_conv2d"](
             input,
             mask,
@@ -589,7 +589,7 @@ class Voxelization(_Module):
 
 
 class DynamicScatter(_Module):
-    """`opsc.dynamic_scatter` as a module.
+    """`opsc.dynamic_scatter` as a module, with ``keep_negative=False``.
 
     Parameters
     ----------
@@ -749,7 +749,7 @@ class RoIAlignRotated(_Module):
 
 
 class RiRoIAlignRotated(_Module):
-    """`opsc.riroi_align_rotated` as a module.
+    """`opsc.riroi_align_rotated` as a module, with ``like_mmcv=True``.
 
     Examples
     --------
@@ -1129,7 +1129,7 @@ class SparseInverseConv3d(_InverseConvolution):
 
 
 class SparseMaxPool2d(_SparseMaxPool):
-    """`opsc.sparse_max_pool` as a 2D layer.
+    """`opsc.sparse_max_pool` as a 2D layer, with mmcv's ``initial=0``.
 
     Examples
     --------
@@ -1144,7 +1144,7 @@ class SparseMaxPool2d(_SparseMaxPool):
 
 
 class SparseMaxPool3d(_SparseMaxPool):
-    """`opsc.sparse_max_pool` as a 3D layer.
+    """`opsc.sparse_max_pool` as a 3D layer, with mmcv's ``initial=0``.
 
     Examples
     --------

@@ -4,8 +4,7 @@
     opsc::NAME_backward(grads..., state?, bool[] needed, inputs..., options...) -> gradients
 
 Outputs that have gradients come first, which ``torch.library.opcheck`` needs. There is a state
-only if the operator saves arrays. A gradient that is not needed is an empty tensor. An operator
-that has gained a gradient since its release has NAME_gradients instead of NAME_backward.
+only if the operator saves arrays. A gradient that is not needed is an empty tensor.
 """
 
 import contextlib
@@ -42,6 +41,18 @@ _OPTION_TYPES = {
     float: "float",
     tuple[int, ...]: "int[]",
     tuple[float, ...]: "float[]",
+}
+# Stored graphs name the plain forms with other schemas, which _stored.py serves.
+_RENAMED = {
+    "contour_expand": "contour_expand_2",
+    "dynamic_scatter": "dynamic_scatter_2",
+    "masked_conv2d": "masked_conv2d_2",
+    "riroi_align_rotated": "riroi_align_rotated_2",
+    "rotated_feature_align": "rotated_feature_align_2",
+    "sparse_max_pool": "sparse_max_pool_2",
+    "sigmoid_focal_loss_backward": "sigmoid_focal_loss_gradients",
+    "softmax_focal_loss_backward": "softmax_focal_loss_gradients",
+    "three_interpolate_backward": "three_interpolate_gradients",
 }
 
 
@@ -130,14 +141,13 @@ class Registration:
         graded = operator.differentiable_outputs
         self.order = [*graded, *[i for i in range(len(operator.outputs)) if i not in graded]]
         types = typing.get_type_hints(operator)
-        arguments = [f"Tensor{'?' * s.optional} {name}" for name, s in operator.inputs.items()]
-        arguments += [f"{_OPTION_TYPES[types[name]]} {name}" for name in self.options]
+        arguments = [f"Tensor{'?' * s.optional} {key}" for key, s in operator.inputs.items()]
+        arguments += [f"{_OPTION_TYPES[types[key]]} {key}" for key in self.options]
 
         results = len(operator.outputs) + bool(operator.saved)
         is_staged = not operator.runs_on_gpu
-        self.forward_op = _define(
-            operator.name, arguments, results, self._run, self._fake, is_staged
-        )
+        name = _RENAMED.get(operator.name, operator.name)
+        self.forward_op = _define(name, arguments, results, self._run, self._fake, is_staged)
         _add_autograd(
             self.forward_op,
             lambda *args: _recorded(self.bound(args), args[: self.count]),
@@ -146,9 +156,8 @@ class Registration:
         if not graded:
             return
         leading = [f"Tensor? grad_{list(operator.outputs)[position]}" for position in graded]
-        has_grown = operator.listed_inputs != operator.differentiable_inputs
         self.backward_op = _define(
-            f"{operator.name}_{'gradients' if has_grown else 'backward'}",
+            _RENAMED.get(f"{name}_backward", f"{name}_backward"),
             [*leading, "Tensor? state", "bool[] needed", *arguments],
             len(operator.differentiable_inputs),
             self._run_backward,

@@ -116,7 +116,8 @@ def convolve(layer: Any, input: Any, strict: bool = True) -> Any:
 def max_pool(layer: Any, input: Any) -> Any:
     check_rows(input)
     found = find_neighbours(layer, input.indices, input.spatial_shape)
-    return _following(input, DERIVED["sparse_max_pool"](input.features, found.table), *found.target)
+    pooled = DERIVED["sparse_max_pool"](input.features, found.table, initial=0)
+    return _following(input, pooled, *found.target)
 
 
 def dense_of(

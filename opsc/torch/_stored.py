@@ -3,10 +3,12 @@
 Never remove or change a line: users' traced and exported models depend on it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from opsc._core.description import Operator
 from opsc.torch import _library
+from opsc.torch._functions.derived import constant
 
 _PAIR = "Tensor box1, Tensor box2, int measure"
 _NMS = "float threshold, bool clockwise"
@@ -68,6 +70,63 @@ _VERSION_2 = {
     "three_interpolate": ("output", "Tensor features, Tensor indices, Tensor weight"),
 }
 
+# The old name: today's name, the old arguments, and the values of the options that follow them.
+_SCATTER = "Tensor feats, Tensor coors, int reduction"
+_SPARSE_POOL = "Tensor features, Tensor neighbours"
+_VERSION_3 = {
+    "contour_expand": (
+        "contour_expand",
+        "Tensor kernel_mask, Tensor internal_kernel_label, int min_kernel_area",
+        (True,),
+    ),
+    "dynamic_scatter": ("dynamic_scatter", _SCATTER, (False, False)),
+    "dynamic_scatter_signed": ("dynamic_scatter", _SCATTER, (True, False)),
+    "riroi_align_rotated": (
+        "riroi_align_rotated",
+        "Tensor features, Tensor rois, int[] output_size, float spatial_scale, int sampling_ratio, "
+        "bool aligned, bool clockwise, int orientations",
+        (True,),
+    ),
+    "rotated_feature_align": (
+        "rotated_feature_align",
+        "Tensor features, Tensor best_rbboxes, float spatial_scale, int points",
+        (True,),
+    ),
+    "sparse_max_pool": ("sparse_max_pool", _SPARSE_POOL, (0.0, True)),
+    "sparse_max_pool_from": ("sparse_max_pool", f"{_SPARSE_POOL}, float initial", (True,)),
+}
+# Until version 3 it had no gradient.
+_MASKED_CONV = (
+    "masked_conv2d(Tensor input, Tensor mask, Tensor weight, Tensor? bias, int[] stride, "
+    "int[] padding, int[] dilation, int groups, int deform_groups) -> Tensor"
+)
+
+
+def _serve(schema: str, kernel: Callable[..., Any]) -> None:
+    _library.LIBRARY.define(schema)
+    _library.LIBRARY.impl(schema.partition("(")[0], kernel, "CompositeImplicitAutograd")
+
+
+def _tensors(count: int) -> str:
+    return f"({', '.join(['Tensor'] * count)})"
+
+
+def _masked_conv_without_gradient(*args: Any) -> Any:
+    return _library.REGISTRATIONS["masked_conv2d"].forward_op(*map(constant, args))
+
+
+def _define_with_fewer_options(
+    old_name: str, name: str, arguments: str, options: tuple[Any, ...]
+) -> None:
+    today = _library.REGISTRATIONS[name]
+    outputs = today.operator.outputs
+    results = _tensors(len(outputs) + bool(today.operator.saved))
+    _serve(f"{old_name}({arguments}) -> {results}", lambda *a: today.forward_op(*a, *options))
+    if today.operator.differentiable_inputs:
+        leading = f"Tensor? grad_{next(iter(outputs))}, Tensor? state, bool[] needed"
+        schema = f"{old_name}_backward({leading}, {arguments}) -> Tensor"
+        _serve(schema, lambda *a: today.backward_op(*a, *options))
+
 
 def _define_first_gradient(name: str, output: str, arguments: str) -> None:
     def backward(grad: Any, state: Any, needed: list[bool], *args: Any) -> Any:
@@ -76,8 +135,7 @@ def _define_first_gradient(name: str, output: str, arguments: str) -> None:
         )[0]
 
     leading = f"Tensor? grad_{output}, Tensor? state, bool[] needed"
-    _library.LIBRARY.define(f"{name}_backward({leading}, {arguments}) -> Tensor")
-    _library.LIBRARY.impl(f"{name}_backward", backward, "CompositeImplicitAutograd")
+    _serve(f"{name}_backward({leading}, {arguments}) -> Tensor", backward)
 
 
 def _define(old_name: str, name: str, arguments: str, order: list[int]) -> None:
@@ -105,9 +163,7 @@ def _define(old_name: str, name: str, arguments: str, order: list[int]) -> None:
         ("Backward", "Tensor grad, ", len(operator.differentiable_inputs), backward),
     ]:
         if results:
-            returned = ", ".join(["Tensor"] * results)
-            _library.LIBRARY.define(f"{old_name}{suffix}({first}{arguments}) -> ({returned})")
-            _library.LIBRARY.impl(old_name + suffix, kernel, "CompositeImplicitAutograd")
+            _serve(f"{old_name}{suffix}({first}{arguments}) -> {_tensors(results)}", kernel)
 
 
 def define_old_operators() -> None:
@@ -115,3 +171,6 @@ def define_old_operators() -> None:
         _define(old_name, *entry)
     for name, (output, arguments) in _VERSION_2.items():
         _define_first_gradient(name, output, arguments)
+    for old_name, (name, arguments, options) in _VERSION_3.items():
+        _define_with_fewer_options(old_name, name, arguments, options)
+    _serve(_MASKED_CONV, _masked_conv_without_gradient)

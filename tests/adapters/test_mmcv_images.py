@@ -71,10 +71,10 @@ WAYS = [(record.name, record.mmcv) for record in RECORDS.values() if record.mmcv
 @pytest.mark.parametrize(("name", "way"), WAYS, ids=[name for name, _ in WAYS])
 def test_mmcvs_own_names_give_the_references_results(ops, name, way):
     compared = 0
-    for case in RECORDS[name].cases:
-        wanted = set(case.record.gradients) - set(case.record.unlisted)
+    for case in (case for case in RECORDS[name].cases if case.mmcvs_options is not None):
+        wanted = set(case.record.gradients) - set(case.record.constant_in_mmcv)
         tensors = [torch.tensor(a, requires_grad=k in wanted) for k, a in case.arrays.items()]
-        if (results := way(ops, *tensors, **case.options)) is None:
+        if (results := way(ops, *tensors, **case.mmcvs_options)) is None:
             continue
         results = as_tuple(results)
         if results[0].requires_grad:

@@ -17,7 +17,7 @@ import opsc.torch  # noqa: E402
 
 
 def mmcvs_cases(name):
-    return [case for case in RECORDS[name].cases if "keep_negative" not in case.options]
+    return [case for case in RECORDS[name].cases if case.mmcvs_options is not None]
 
 
 @pytest.fixture(scope="module")
@@ -51,10 +51,9 @@ def test_positional_calls_give_the_references_results(ops, name):
     for case in mmcvs_cases(name):
         if name == "furthest_point_sample" and case.arrays["points"].shape[-1] > 3:
             continue  # mmcv reads these otherwise
-        wanted = [] if name == "three_nn" else case.record.gradients
-        wanted = [key for key in wanted if key not in case.record.unlisted]
+        wanted = [key for key in case.record.gradients if key not in case.record.constant_in_mmcv]
         tensors = [torch.tensor(a, requires_grad=k in wanted) for k, a in case.arrays.items()]
-        results = as_tuple(function(*tensors, *case.options.values()))
+        results = as_tuple(function(*tensors, *case.mmcvs_options.values()))
         assert len(results) == (2 if name == "dynamic_scatter" else len(case.outputs))
         assert_matches(
             [r.detach().numpy() for r in results], case.outputs[: len(results)], np.float64

@@ -24,8 +24,9 @@ CONVOLUTIONS = {
 def module_can_take(case):
     """Options that opsc adds to mmcv's are keyword-only, and the modules lack them."""
     parameters = inspect.signature(case.function).parameters
-    added = [key for key in case.options if parameters[key].kind is inspect.Parameter.KEYWORD_ONLY]
-    return case.record.module and not added
+    options = case.mmcvs_options
+    added = [key for key in options or () if parameters[key].kind is inspect.Parameter.KEYWORD_ONLY]
+    return case.record.module and options is not None and not added
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if module_can_take(case)], ids=repr)
@@ -34,7 +35,7 @@ def test_modules_pass_on_their_options_and_survive_pickling(case):
     held = {
         key: arrays.pop(key).detach() for key in ["weight"] if key in arrays
     }  # a loss's, by class
-    module = case.record.module(opsc.torch, **case.options, **held)
+    module = case.record.module(opsc.torch, **case.mmcvs_options, **held)
     stored = pickle.dumps(module)
     assert b"opsc.torch" in stored and b"opsc.torch._" not in stored
     restored = pickle.loads(stored)
@@ -52,7 +53,7 @@ def test_convolution_modules(case):
     module.load_state_dict(parameters)
     results = [module(*given.values())]
     if case.differentiable:
-        leaves = [*given.values(), *module.parameters()]
+        leaves = [*[t for t in given.values() if t.requires_grad], *module.parameters()]
         results += torch.autograd.grad(results[0], leaves, torch.tensor(case.grad))
     assert_matches([result.detach().numpy() for result in results], case.expected, np.float64)
 

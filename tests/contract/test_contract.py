@@ -51,8 +51,7 @@ def test_function_and_backward_equal_vjp(case, dtype):
     arrays = inputs if case.record.backward_takes_inputs else {}
     outputs = as_tuple(case.function(**inputs, **case.options))
     gradients = as_tuple(backward(case.upstream(case.grad.astype(dtype)), **arrays, **case.options))
-    listed = len(case.positions) - sum(name in inputs for name in case.record.unlisted)
-    assert_same_bits(outputs + gradients, case.run(inputs)[: len(outputs) + listed])
+    assert_same_bits([*outputs, *[g for g in gradients if g is not None]], case.run(inputs))
 
 
 @with_gradients

@@ -85,7 +85,7 @@ def test_gradcheck_of_tiny_gradients(shape):
     backward = opsc.sigmoid_focal_loss_backward
     assert opsc.gradcheck(opsc.sigmoid_focal_loss, *arguments, backward=backward)
     flipped = functools.partial(
-        opsc.gradcheck, opsc.sigmoid_focal_loss, *arguments, backward=lambda *a: -backward(*a)
+        opsc.gradcheck, opsc.sigmoid_focal_loss, *arguments, backward=lambda *a: -backward(*a)[0]
     )
     with pytest.raises(AssertionError, match="argument 0 at"):
         flipped()

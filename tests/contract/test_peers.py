@@ -19,10 +19,10 @@ def compare(record, peer, ops):
     import torch
 
     compared = 0
-    for case in record.cases:
+    for case in (case for case in record.cases if case.mmcvs_options is not None):
         inputs = case.inputs(np.float32)
         tensors = [torch.tensor(a, requires_grad=k in record.gradients) for k, a in inputs.items()]
-        if (theirs := peer(ops, *tensors, **case.options)) is None:
+        if (theirs := peer(ops, *tensors, **case.mmcvs_options)) is None:
             continue
         theirs = as_tuple(theirs)
         if theirs[0].requires_grad:

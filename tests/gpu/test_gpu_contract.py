@@ -124,7 +124,7 @@ def test_backward_functions_scalars_and_single_gradients(case):
     listed = [g for g in as_tuple(backward(grad, **given, **case.options)) if g is not None]
     _, pullback = opsc.vjp(case.function, **arrays, **case.options)
     every = down([pullback(grad)[i] for i in case.positions])
-    assert_same_bits(down(listed), every[: len(listed)])
+    assert_same_bits(down(listed), every)
     for position, expected in zip(case.positions, every):
         alone = pullback(grad, wrt=list(case.arrays)[position])[position]
         assert_same_bits(down([alone]), [expected])

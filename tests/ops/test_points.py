@@ -159,7 +159,7 @@ def test_a_point_just_inside_the_range_has_a_voxel(dtype, isa):
 
 def test_scatter_can_keep_negative_cells():
     arrays = [[1.0], [2], [4]], [[-1], [0], [-3]]
-    assert opsc.dynamic_scatter(*arrays, "sum")[0].tolist() == [[2]]
+    assert opsc.dynamic_scatter(*arrays, "sum", keep_negative=False)[0].tolist() == [[2]]
     sums, cells, owners, _ = opsc.dynamic_scatter(*arrays, "sum", keep_negative=True)
     assert (sums.tolist(), cells.tolist()) == ([[4], [1], [2]], [[-3], [-1], [0]])
     assert owners.tolist() == [1, 2, 0]

@@ -114,7 +114,7 @@ def test_the_gradient_of_the_bias_overflows_quietly():
 
 def test_max_pooling_can_start_from_minus_infinity(dtype, isa):
     arrays = dtype([[-3], [-1]]), [[0, -1], [1, -1]]
-    assert opsc.sparse_max_pool(*arrays).tolist() == [[0], [0]]
+    assert opsc.sparse_max_pool(*arrays, initial=0).tolist() == [[0], [0]]
     output, pullback = opsc.vjp(opsc.sparse_max_pool, *arrays, initial=-np.inf)
     assert output.tolist() == [[-1], [-np.inf]] and pullback(1.0)[0].tolist() == [[0], [1]]
 

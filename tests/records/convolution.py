@@ -9,6 +9,7 @@ NAMES = {
     "modulated_deform_conv2d": ["input", "offset", "mask", "weight", "bias"],
     "masked_conv2d": ["input", "mask", "weight", "bias"],
 }
+UNMASKED = ["input", "weight", "bias"]
 
 
 def _convolution(name, random, shape, outputs, kernel, **options):
@@ -177,7 +178,13 @@ RECORDS = [
         torchvision=_torchvision,
     ),
     _record(
-        "masked_conv2d", flat=["mask"], dtype_from=["input", "weight", "bias"], sums_infinities=True
+        "masked_conv2d",
+        gradients=UNMASKED,
+        constant_in_mmcv=UNMASKED,
+        tangents=UNMASKED,
+        dtype_from=UNMASKED,
+        flat=["mask"],
+        sums_infinities=True,
     ),
     Record(
         "carafe",

@@ -45,7 +45,7 @@ def _record(name, module, background):
             ({"gamma": -1}, "gamma"),
         ],
         gradients=["input", "weight"],
-        unlisted=["weight"],
+        constant_in_mmcv=["weight"],
         tangents=["input"] * background,
         dtype_from=["input"],
         emptied=lambda arrays: ["input", "target"],

@@ -129,7 +129,7 @@ def _grouping_record(name, slots, weighted=False):
         lambda random, n: _grouping(random, (n, n), (n, *slots[1:]), weighted),
         errors=[({"indices": np.full((2, *slots), bad)}, "from 0 to 8") for bad in (-1, 9, 2**32)],
         gradients=floats,
-        unlisted=floats[1:],
+        constant_in_mmcv=floats[1:],
         tangents=floats,
         dtype_from=floats,
         uses_scratch=True,
@@ -208,7 +208,7 @@ RECORDS = [
         {},
         gradients=QUERIES["three_nn"],
         tangents=QUERIES["three_nn"],
-        in_torch=derived("three_nn"),
+        constant_in_mmcv=["target", "source"],
     ),
     _search(
         "chamfer_distance",

@@ -121,6 +121,8 @@ def _any_voxels(draw):
 
 def _scatter(random, count, channels, **options):
     coors = random.integers(-1, [2, 3, 4], (count, 3)).astype(np.int32)
+    if "keep_negative" not in options:
+        coors[(coors < 0).any(1)] = -1
     return call({"feats": random.standard_normal((count, channels)), "coors": coors}, **options)
 
 
@@ -190,7 +192,11 @@ RECORDS = [
     Record(
         "dynamic_scatter",
         lambda random: [
-            *[_scatter(random, 70, 5, reduce_type=kind) for kind in ("max", "mean", "sum")],
+            _scatter(random, 70, 5, reduce_type="max"),
+            *[
+                _scatter(random, 70, 5, reduce_type=kind, keep_negative=False)
+                for kind in ("max", "mean", "sum")
+            ],
             _scatter(random, 70, 5, reduce_type="mean", keep_negative=True),
         ],
         _any_scatter,
@@ -203,5 +209,6 @@ RECORDS = [
         uses_scratch=True,
         sums_infinities=True,
         in_torch=derived("dynamic_scatter"),
+        fixed_in_mmcv={"keep_negative": False},
     ),
 ]

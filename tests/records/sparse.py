@@ -64,7 +64,7 @@ def _any_pooling(draw):
     arrays, _ = _pooling(draw.random, draw.size(20), draw.size(20), draw.size(20))
     return call(
         arrays | {"features": draw.normal(*arrays["features"].shape).round()},
-        initial=draw.one_of(0, -1, -np.inf),
+        initial=draw.one_of(None, None, 0, -1, -np.inf),
     )
 
 

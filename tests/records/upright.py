@@ -1,7 +1,7 @@
 from functools import partial
 
 import numpy as np
-from cases import Record, call, derived
+from cases import Record, call
 from draw import AWKWARD
 
 SETS = "boxes1", "boxes2"
@@ -111,7 +111,6 @@ RECORDS = [
         lambda random, n: _sets(random, 2, n),
         errors=[({"aligned": True}, r"boxes2 must have shape \(7, 4\)")],
         gradients=SETS,
-        in_torch=derived("bbox_overlaps"),
         lists=[{name: (4,)} for name in SETS],
         mmcv=lambda ops, *sets, **options: ops.bbox_overlaps(*sets, **options),
         torchvision=lambda ops, *sets, **options: None if options else ops.box_iou(*sets),

@@ -49,7 +49,11 @@ def parameters_of(signature):
 
 @every_module
 def test_public_signatures_are_pinned(module):
-    """public_api.txt has every signature that was ever released. Lines are only ever added."""
+    """public_api.txt has every signature that was ever released. Lines are only ever added.
+
+    A default may change only if the changelog names its function and its argument.
+    """
+    changelog = (ROOT / "CHANGELOG.md").read_text("utf-8").splitlines()
     pinned = {}
     for line in (ROOT / "tests/public_api.txt").read_text("utf-8").splitlines():
         path, bracket, rest = line.partition("(")
@@ -60,7 +64,12 @@ def test_public_signatures_are_pinned(module):
     for name, value in callables.items():
         now = [p.replace(annotation=p.empty) for p in inspect.signature(value).parameters.values()]
         assert now in pinned[name], f"add the new signature of {name}"
-        for before in pinned[name]:
+        steps = " ".join(
+            line for line in changelog if f"`{name.removesuffix('_backward')}`" in line
+        )
+        changed = {p.name: p.default for p in now if f"{p.name}=" in steps}
+        for old in pinned[name]:
+            before = [p.replace(default=changed.get(p.name, p.default)) for p in old]
             positional = [p for p in before if p.kind <= p.POSITIONAL_OR_KEYWORD]
             assert now[: len(positional)] == positional and all(p in now for p in before), name
             assert all(p.default is not p.empty for p in now if p not in before), name

@@ -16,20 +16,32 @@ INLINE vec row_part(const tensor *t, isize row, isize channel) {
     return vec_load_first(tensor_at(t, row, channel, 0, 0), t->stride[1], t->shape[1] - channel);
 }
 
-INLINE void add_pair(const sparse_pool_args *args, isize own, isize other) {
-    const isize channels = args->result.shape[1];
-    real *row = (real *)args->result.data + own * channels;
-    for (isize c = 0; c < channels; c += LANES) {
-        vec result = vec_load_first(row + c, 1, channels - c);
-        if (args->grads.data) {
-            const vec_mask wins =
-                row_part(&args->features, own, c) == row_part(&args->maxima, other, c);
-            result += vec_keep(wins, row_part(&args->grads, other, c));
-        } else {
-            const vec value = row_part(&args->features, other, c);
-            result = vec_select((value > result) | (value != value), value, result);
-        }
-        vec_store_first(row + c, 1, channels - c, result);
+INLINE void store_part(const tensor *t, isize row, isize channel, vec value) {
+    vec_store_first(tensor_at(t, row, channel, 0, 0), 1, t->shape[1] - channel, value);
+}
+
+INLINE void take_larger(const sparse_pool_args *args, isize own, isize other, vec tap,
+                        bool is_first) {
+    const tensor *taps = &args->winning_taps;
+    for (isize c = 0; c < args->result.shape[1]; c += LANES) {
+        const vec value = row_part(&args->features, other, c);
+        const vec best = is_first ? value : row_part(&args->result, own, c);
+        const vec_mask wins = (value > best) | ((value != value) & (best == best));
+        store_part(&args->result, own, c, vec_select(wins, value, best));
+        if (taps->data)
+            store_part(taps, own, c,
+                       is_first ? tap : vec_select(wins, tap, row_part(taps, own, c)));
+    }
+}
+
+INLINE void add_gradient(const sparse_pool_args *args, isize own, isize other, vec tap) {
+    for (isize c = 0; c < args->result.shape[1]; c += LANES) {
+        const vec_mask wins =
+            args->winning_taps.data
+                ? row_part(&args->winning_taps, other, c) == tap
+                : row_part(&args->features, own, c) == row_part(&args->maxima, other, c);
+        const vec share = vec_keep(wins, row_part(&args->grads, other, c));
+        store_part(&args->result, own, c, row_part(&args->result, own, c) + share);
     }
 }
 
@@ -43,10 +55,18 @@ static void pool_blocks(const void *context, range blocks, int worker) {
         const range block = clip_range(b * BLOCK, (b + 1) * BLOCK, shape[0]);
         for (isize i = block.begin * shape[1]; i < block.end * shape[1]; i++)
             ((real *)args.result.data)[i] = (real)args.initial;
+        bool has_input[BLOCK] = {0};
         for (isize tap = 0; tap < args.table.shape[0]; tap++) {
             list_pairs(&pairs, &args.table, tap, block, others, job->bad_index);
-            for (isize i = 0; i < pairs.count; i++)
-                add_pair(&args, block.begin + pairs.outputs[i], pairs.inputs[i]);
+            for (isize i = 0; i < pairs.count; i++) {
+                const isize row = pairs.outputs[i], own = block.begin + row;
+                if (args.grads.data)
+                    add_gradient(&args, own, pairs.inputs[i], vec_splat((real)tap));
+                else
+                    take_larger(&args, own, pairs.inputs[i], vec_splat((real)tap),
+                                !args.has_initial && !has_input[row]);
+                has_input[row] = true;
+            }
         }
     }
 }

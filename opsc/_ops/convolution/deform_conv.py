@@ -1,4 +1,4 @@
-"""Deformable, modulated and masked convolution, which share one kernel."""
+"""Deformable convolution, plain and modulated."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from opsc import _opsc
 from opsc._core.arrays import merged, summed
 from opsc._core.call import Call, empty_gradients
 from opsc._core.checks import Array, Int, Ints, Shape, check_shape, integer, integers
-from opsc._core.description import Arrays, Float, Gradients, Needed, Operator, Verbatim
+from opsc._core.description import Arrays, Float, Gradients, Needed, Operator
 from opsc._core.registry import described_by
 from opsc._core.tangents import Point
 
@@ -144,23 +144,6 @@ class DeformConv2d(ModulatedDeformConv2d):
     inputs = {"input": Float(grad=True), "offset": Float(grad=True), "weight": Float(grad=True)}
 
 
-class MaskedConv2d(Convolution):
-    name = "masked_conv2d"
-    inputs = {"input": Float(), "mask": Verbatim(), "weight": Float(), "bias": Float(optional=True)}
-
-    def shapes(self, input: Shape, mask: Shape, weight: Shape, bias: Shape | None) -> list[Shape]:
-        output = self.output_shape(input, weight, bias)
-        check_shape("mask", mask, input[0], *output[2:])
-        return [output]
-
-    def forward(
-        self, call: Call, input: Array, mask: Array, weight: Array, bias: Array | None
-    ) -> Array:
-        output, arrays = call.empty(), [input, None, None, weight]
-        _opsc.deform_conv_forward(*self.arguments(arrays, output, bias, merged(mask > 0, 1)))
-        return output
-
-
 @described_by(DeformConv2d)
 def deform_conv2d(
     input: ArrayLike,
@@ -245,39 +228,3 @@ def modulated_deform_conv2d(
     """
     op = ModulatedDeformConv2d.parse(stride, padding, dilation, groups, deform_groups)
     return Call(op, input, offset, mask, weight, bias).forward()
-
-
-@described_by(MaskedConv2d)
-def masked_conv2d(
-    input: ArrayLike,
-    mask: ArrayLike,
-    weight: ArrayLike,
-    bias: ArrayLike | None = None,
-    stride: Ints = 1,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    groups: Int = 1,
-) -> Array:
-    """Convolve an image at chosen positions only. It is for inference, and has no gradient.
-
-    Parameters
-    ----------
-    input : array_like, shape (N, C, H, W)
-    mask : array_like, shape (N, Ho, Wo)
-        Where it is not above 0, the output is 0, without the bias.
-    weight : array_like, shape (O, C / groups, kh, kw)
-    bias : array_like, shape (O,), optional
-    stride, padding, dilation : int or (int, int)
-    groups : int
-
-    Returns
-    -------
-    ndarray, shape (N, O, Ho, Wo)
-
-    Examples
-    --------
-    >>> opsc.masked_conv2d([[[[1, 2, 3, 4]]]], [[[True, False, True]]], [[[[1, 10]]]])
-    array([[[[21.,  0., 43.]]]])
-    """
-    op = MaskedConv2d.parse(stride, padding, dilation, groups)
-    return Call(op, input, mask, weight, bias).forward()

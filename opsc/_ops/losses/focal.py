@@ -31,7 +31,7 @@ class SigmoidFocalLoss(Operator):
     inputs = {
         "input": Float(grad=True),
         "target": Index(into="input", axis=1, lowest=LOWEST_INT64, beyond=1),
-        "weight": Float(grad=True, optional=True, listed=False),
+        "weight": Float(grad=True, optional=True),
     }
     outputs = {"loss": Float(grad=True)}
     softmax: ClassVar[bool] = False
@@ -132,7 +132,6 @@ def sigmoid_focal_loss(
         A class, or for the background C or any negative number.
     weight : array_like, shape (C,), optional
         ``weight[target]`` scales the whole row. The background's weight is 1.
-        Its gradient comes from `vjp` and the adapters.
     gamma : float
         At least 0.
     alpha : float
@@ -147,7 +146,8 @@ def sigmoid_focal_loss(
     >>> logits = [[0, 0], [1000, -1000]]
     >>> opsc.sigmoid_focal_loss(logits, [0, 2], reduction="none").round(3).tolist()
     [[0.043, 0.13], [750.0, 0.0]]
-    >>> opsc.sigmoid_focal_loss_backward(1.0, logits, [0, 2], reduction="sum").round(3).tolist()
+    >>> grad, _ = opsc.sigmoid_focal_loss_backward(1.0, logits, [0, 2], reduction="sum")
+    >>> grad.round(3).tolist()
     [[-0.075, 0.224], [0.75, 0.0]]
     """
     return Call(SigmoidFocalLoss.parse(gamma, alpha, reduction), input, target, weight).forward()
@@ -173,7 +173,7 @@ def softmax_focal_loss(
     target : array_like of int, shape (N,)
         A class. A negative one costs 0, but counts in the mean.
     weight : array_like, shape (C,), optional
-        ``weight[target]`` scales the row. Its gradient comes from `vjp` and the adapters.
+        ``weight[target]`` scales the row.
     gamma : float
         At least 0.
     alpha : float
@@ -187,7 +187,7 @@ def softmax_focal_loss(
     --------
     >>> opsc.softmax_focal_loss([[0, 0]], [0]).round(3).item()
     0.043
-    >>> opsc.softmax_focal_loss_backward(1.0, [[0, 0]], [0]).round(3)
+    >>> opsc.softmax_focal_loss_backward(1.0, [[0, 0]], [0])[0].round(3)
     array([[-0.075,  0.075]])
     """
     return Call(SoftmaxFocalLoss.parse(gamma, alpha, reduction), input, target, weight).forward()

@@ -54,7 +54,7 @@ class GroupingOperation(GatherPoints):
 
 class ThreeInterpolate(GatherPoints):
     name = "three_interpolate"
-    inputs = {**GatherPoints.inputs, "weight": Float(grad=True, listed=False)}
+    inputs = {**GatherPoints.inputs, "weight": Float(grad=True)}
     linear_inputs = ("features", "weight")
     slot_axes = ("M", "K")
 
@@ -164,7 +164,7 @@ def three_interpolate(features: ArrayLike, indices: ArrayLike, weight: ArrayLike
     indices : array_like of int, shape (..., M, K)
         From `three_nn`, or from `knn` for any K.
     weight : array_like, shape (..., M, K)
-        Used as it is: normalise it first. Its gradient comes from `vjp` and the adapters.
+        Used as it is: normalise it first.
 
     Returns
     -------
@@ -173,8 +173,10 @@ def three_interpolate(features: ArrayLike, indices: ArrayLike, weight: ArrayLike
     Examples
     --------
     >>> arrays = [[4, 8, 16]], [[0, 1, 2]], [[0.5, 0.25, 0.25]]
-    >>> opsc.three_interpolate(*arrays), opsc.three_interpolate_backward(1.0, *arrays)
-    (array([[8.]]), array([[0.5 , 0.25, 0.25]]))
+    >>> opsc.three_interpolate(*arrays)
+    array([[8.]])
+    >>> opsc.three_interpolate_backward(1.0, *arrays)
+    (array([[0.5 , 0.25, 0.25]]), array([[ 4.,  8., 16.]]))
     """
     return Call(ThreeInterpolate(), features, indices, weight).forward()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,9 +38,22 @@ def sort_by_voxel(coors: Array, keep_negative: bool) -> tuple[Hits, Array]:
     return Hits(cells, starts[: voxels + 1], points[: starts[voxels]]), voxel_of_point
 
 
+def _check_marks(coors: Array, dropped: int) -> None:
+    """Each of the dropped rows must end in the mark, and have no other negative entry."""
+    ends = coors[:, -3:]
+    marks = dropped * ends.shape[1]
+    if dropped and not marks == np.count_nonzero(ends == -1) == np.count_nonzero(coors < 0):
+        raise ValueError(
+            "coors has negative cells other than voxelization's mark, (-1, -1, -1): pass "
+            "keep_negative=True to keep their points, or keep_negative=False to drop them"
+        )
+
+
 @dataclass(eq=False, repr=False)
 class DynamicScatter(Operator):
     reduction: int
+    keeps_negative: bool
+    only_marks: bool  # a negative entry must belong to voxelization's mark
 
     name = "dynamic_scatter"
     inputs = {"feats": Float(grad=True), "coors": Index(lowest=-(2**31), dtype=np.int32)}
@@ -52,12 +65,11 @@ class DynamicScatter(Operator):
     }
     saved = SAVED
     static_shapes = False
-    keeps_negative: ClassVar[bool] = False
 
     @classmethod
-    def parse(cls, reduce_type: str, keep_negative: bool) -> DynamicScatter:
-        chosen = DynamicScatterSigned if flag("keep_negative", keep_negative) else DynamicScatter
-        return chosen(choice("reduce_type", reduce_type, _REDUCTIONS))
+    def parse(cls, reduce_type: str, keep_negative: bool | None) -> DynamicScatter:
+        keeps = keep_negative is not None and flag("keep_negative", keep_negative)
+        return cls(choice("reduce_type", reduce_type, _REDUCTIONS), keeps, keep_negative is None)
 
     def shapes(self, feats: Shape, coors: Shape) -> list[OutputShape]:
         check_shape("feats", feats, "N", "C")
@@ -68,8 +80,14 @@ class DynamicScatter(Operator):
         outputs: list[OutputShape] = [(voxels, feats[1]), (voxels, coors[1]), feats[:1], (voxels,)]
         return [*outputs, (voxels,), (starts,), (hits,), (Unknown("winners"), feats[1])]
 
+    def _sorted(self, coors: Array) -> tuple[Hits, Array]:
+        hits, voxel_of_point = sort_by_voxel(coors, self.keeps_negative)
+        if self.only_marks:
+            _check_marks(coors, len(coors) - len(hits.points))
+        return hits, voxel_of_point
+
     def recover(self, feats: Array, coors: Array) -> Arrays:
-        return *sort_by_voxel(coors, self.keeps_negative)[0], no_winners(feats)
+        return *self._sorted(coors)[0], no_winners(feats)
 
     def with_winners(self, inputs: Arrays, saved: Arrays) -> Arrays:
         if self.reduction != _opsc.REDUCE_MAXIMUM or len(saved[3]):
@@ -77,7 +95,7 @@ class DynamicScatter(Operator):
         return *saved[:3], Hits(*saved[:3]).argmax(inputs[0])
 
     def forward(self, call: Call, feats: Array, coors: Array) -> tuple[Array, ...]:
-        hits, voxel_of_point = sort_by_voxel(coors, self.keeps_negative)
+        hits, voxel_of_point = self._sorted(coors)
         output = np.empty((len(hits.cells), feats.shape[1]), feats.dtype)
         _opsc.pool_forward(*hits, feats, self.reduction, output[None])
         voxel_coors = coors.take(hits.points.take(hits.starts[:-1]), 0)
@@ -96,18 +114,13 @@ class DynamicScatter(Operator):
         return self.reduction != _opsc.REDUCE_MAXIMUM
 
 
-class DynamicScatterSigned(DynamicScatter):
-    name = "dynamic_scatter_signed"
-    keeps_negative = True
-
-
-@described_by(DynamicScatter, DynamicScatterSigned)
+@described_by(DynamicScatter)
 def dynamic_scatter(
     feats: ArrayLike,
     coors: ArrayLike,
     reduce_type: Literal["max", "mean", "avg", "sum"] = "max",
     *,
-    keep_negative: bool = False,
+    keep_negative: bool | None = None,
 ) -> tuple[Array, Array, Array, Array]:
     """Reduce the features of the points in each occupied voxel.
 
@@ -120,9 +133,10 @@ def dynamic_scatter(
         in a first column.
     reduce_type : {"max", "mean", "avg", "sum"}
         The first maximum takes the gradient, and a NaN propagates.
-    keep_negative : bool
-        By default **a point with any negative entry is dropped**, as that is how `voxelization`
-        marks one off its grid. Set this for cells of your own, which may lie below the origin.
+    keep_negative : bool or None
+        True keeps cells below the origin, and False drops a point with any negative entry. None
+        drops those that `voxelization` marked as off its grid, with -1 in the last three columns
+        (or in all, if there are fewer), and raises ValueError for any other negative entry.
 
     Returns
     -------
@@ -135,7 +149,7 @@ def dynamic_scatter(
 
     Examples
     --------
-    >>> feats, coors = [[1], [2], [4], [8]], [[3, 0], [0, 7], [3, 0], [-1, 0]]
+    >>> feats, coors = [[1], [2], [4], [8]], [[3, 0], [0, 7], [3, 0], [-1, -1]]
     >>> [part.tolist() for part in opsc.dynamic_scatter(feats, coors, "mean")]
     [[[2.0], [2.5]], [[0, 7], [3, 0]], [1, 0, 1, -1], [1, 2]]
     >>> opsc.dynamic_scatter_backward(1.0, feats, coors, "mean").ravel()

@@ -137,14 +137,14 @@ def voxelization(  # type: ignore[overload-overlap]
     voxel_size: VoxelSize,
     coors_range: Range,
     max_points: Literal[-1],
-    max_voxels: Int | None = 20000,
+    max_voxels: Int | None = None,
 ) -> Array: ...
 @overload
 def voxelization(  # type: ignore[overload-overlap]
     points: ArrayLike,
     voxel_size: VoxelSize,
     coors_range: Range,
-    max_points: Int | None = 35,
+    max_points: Int | None = None,
     *,
     max_voxels: Literal[-1],
 ) -> Array: ...
@@ -161,16 +161,16 @@ def voxelization(
     points: ArrayLike,
     voxel_size: VoxelSize,
     coors_range: Range,
-    max_points: Int | None = 35,
-    max_voxels: Int | None = 20000,
+    max_points: Int | None = None,
+    max_voxels: Int | None = None,
 ) -> tuple[Array, Array, Array]: ...
 @described_by(DynamicVoxelization, HardVoxelization)
 def voxelization(
     points: ArrayLike,
     voxel_size: VoxelSize,
     coors_range: Range,
-    max_points: Int | None = 35,
-    max_voxels: Int | None = 20000,
+    max_points: Int | None = None,
+    max_voxels: Int | None = None,
 ) -> Any:
     """Group points by voxel. Memory follows the number of points, not the size of the grid.
 
@@ -187,9 +187,8 @@ def voxelization(
     coors_range : (x_low, y_low, z_low, x_high, y_high, z_high)
         The corners of the grid.
     max_points, max_voxels : int or None
-        The first `max_voxels` voxels to appear each keep their first `max_points` points, and the
-        rest are dropped without a word. **The defaults, which are mmcv's, drop points on a real
-        scan.** None lifts a cap. If either is -1, the voxelization is dynamic.
+        The first `max_voxels` voxels to appear each keep their first `max_points` points. None
+        keeps all. If either is -1, the voxelization is dynamic.
 
     Returns
     -------

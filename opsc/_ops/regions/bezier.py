@@ -48,7 +48,8 @@ class BezierAlign(Pooling):
         controls = _controls(beziers, self.spatial_scale)
         extent = np.abs(controls[..., 3::4] - controls[..., ::4]).max(2)
         bins = np.array(self.output_size[::-1], beziers.dtype)
-        return np.maximum(extent, 0 if self.aligned else 1) / bins
+        sizes = np.maximum(extent, 0 if self.aligned else 1) / bins
+        return np.maximum(sizes, np.finfo(np.float32).tiny)  # level text still takes a sample
 
     def _places(self, controls: Array, bin_sizes: Array) -> Array:
         """From (R, 2, 8) control points, the (R, 4, rows, columns) corner and size of each bin."""
@@ -86,7 +87,8 @@ def bezier_align(
 
     Bin ``(p, q)`` is centred ``q / columns`` along the curves, and ``p / rows`` of the way from the
     top one to the bottom one. As in mmcv, the bins are upright, and their size along x or y is the
-    longer curve's reach from end to end, over the columns or the rows.
+    longer curve's reach from end to end, over the columns or the rows. Each takes at least one
+    sample.
 
     Parameters
     ----------

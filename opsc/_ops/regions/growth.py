@@ -18,6 +18,7 @@ from opsc._core.checks import (
     Shape,
     check_shape,
     checked_by_kernel,
+    flag,
     integer,
     number,
 )
@@ -28,14 +29,16 @@ from opsc._core.registry import described_by
 @dataclass(eq=False, repr=False)
 class ContourExpand(Operator):
     min_kernel_area: int
+    like_mmcv: bool
 
     name = "contour_expand"
     inputs = {"kernel_mask": Verbatim(), "internal_kernel_label": Verbatim()}
     outputs = {"labels": Typed()}
 
     @classmethod
-    def parse(cls, min_kernel_area: Int) -> ContourExpand:
-        return cls(integer("min_kernel_area", min_kernel_area, 0, COUNT_LIMIT))
+    def parse(cls, min_kernel_area: Int, like_mmcv: bool) -> ContourExpand:
+        area = integer("min_kernel_area", min_kernel_area, 0, COUNT_LIMIT)
+        return cls(area, flag("like_mmcv", like_mmcv))
 
     def shapes(self, masks: Shape, seeds: Shape) -> list[Shape]:
         check_shape("kernel_mask", masks, "K", "H", "W")
@@ -43,12 +46,15 @@ class ContourExpand(Operator):
         return [seeds]
 
     def forward(self, call: Call, masks: Array, seeds: Array) -> Array:
-        mask = masks[0].astype(bool) if len(masks) > 1 else np.zeros(seeds.shape, bool)
-        output = call.empty()
+        widening = masks[:-1][: 1 if self.like_mmcv else None][::-1].astype(bool)
+        area = self.min_kernel_area
         with checked_by_kernel("internal_kernel_label", seeds, 0, OPTION_LIMIT, "labels") as labels:
             largest = min(int(labels.max(initial=0)), OPTION_LIMIT)  # each below it takes memory
-            _opsc.contour_expand(labels, mask, output, largest + 1, self.min_kernel_area)
-        return output
+            for mask in widening if len(widening) else [np.zeros(seeds.shape, bool)]:
+                grown = call.empty()
+                _opsc.contour_expand(labels, mask, grown, largest + 1, area)
+                labels, area = grown, 0
+        return labels
 
 
 @dataclass(eq=False, repr=False)
@@ -94,22 +100,27 @@ class PixelGroup(Operator):
 
 @described_by(ContourExpand)
 def contour_expand(
-    kernel_mask: ArrayLike, internal_kernel_label: ArrayLike, min_kernel_area: Int = 0
+    kernel_mask: ArrayLike,
+    internal_kernel_label: ArrayLike,
+    min_kernel_area: Int = 0,
+    *,
+    like_mmcv: bool = False,
 ) -> Array:
-    """Grow labelled seeds over a mask, as PSENet does.
+    """Grow labelled seeds over ever wider masks, as PSENet does.
 
-    A pixel goes to the seed that reaches it in the fewest steps along rows and columns. Of two, it
-    goes to the one that starts earlier in the order of the rows.
+    In each mask, a pixel goes to the region that reaches it in the fewest steps along rows and
+    columns. Of two, it goes to the one that starts earlier in the order of the rows.
 
     Parameters
     ----------
     kernel_mask : array_like, shape (K, H, W)
-        Masks from the widest to the seeds' own. As in mmcv, the seeds grow straight over the first,
-        and not at all if it is the only one.
+        Masks from the widest to the seeds' own, which is not read.
     internal_kernel_label : array_like of int, shape (H, W)
         The seeds, with 0 for none.
     min_kernel_area : int
         A seed of fewer pixels is dropped.
+    like_mmcv : bool
+        Skip the masks in between, as mmcv does, and grow straight over the widest.
 
     Returns
     -------
@@ -120,7 +131,7 @@ def contour_expand(
     >>> opsc.contour_expand([[[1, 1, 1, 1, 0]], [[1, 0, 0, 1, 0]]], [[1, 0, 0, 2, 0]]).tolist()
     [[1, 1, 2, 2, 0]]
     """
-    op = ContourExpand.parse(min_kernel_area)
+    op = ContourExpand.parse(min_kernel_area, like_mmcv)
     return Call(op, kernel_mask, internal_kernel_label).forward()
 
 

@@ -84,6 +84,7 @@ class RoiAlignRotated(Operator):
 @dataclass(eq=False, repr=False)
 class RiroiAlignRotated(RoiAlignRotated):
     orientations: int
+    like_mmcv: bool
 
     name = "riroi_align_rotated"
     inputs = {"features": Float(grad=True), "rois": Geometry(row=(6,))}
@@ -97,6 +98,7 @@ class RiroiAlignRotated(RoiAlignRotated):
         num_samples: Int,
         num_orientations: Int,
         clockwise: bool,
+        like_mmcv: bool,
     ) -> RiroiAlignRotated:
         return cls(
             integers("out_size", out_size, 2, 1),
@@ -105,6 +107,7 @@ class RiroiAlignRotated(RoiAlignRotated):
             False,
             flag("clockwise", clockwise),
             integer("num_orientations", num_orientations, 1),
+            flag("like_mmcv", like_mmcv),
         )
 
     def shapes(self, input: Shape, rois: Shape) -> list[Shape]:
@@ -116,22 +119,25 @@ class RiroiAlignRotated(RoiAlignRotated):
     def _turns(self, angles: Array) -> tuple[Array, Array]:
         """Each angle in orientations, as a whole number and the rest.
 
-        The result jumps at each whole number, where the usual ranges of angles end. So this rounds
-        as mmcv does: to the angles' dtype at each step, and to float32 before the floor.
+        mmcv's result jumps at each whole number, where the usual ranges of angles end. To be like
+        it, this rounds to the angles' dtype at each step, and to float32 before the floor.
         """
+        angles = angles if self.like_mmcv else angles.astype(np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
             product = angles * angles.dtype.type(self.orientations)
             turns = (product.astype(np.float64) / (2 * np.pi)).astype(angles.dtype)
             turns[~np.isfinite(turns)] = 0
-            whole = np.floor(np.where(abs(turns) < 2**24, turns.astype(np.float32), turns))
+            is_narrowed = self.like_mmcv & (abs(turns) < 2**24)
+            whole = np.floor(np.where(is_narrowed, turns.astype(np.float32), turns))
         return whole % self.orientations, turns - whole
 
-    def _mixed(self, pooled: Array, rois: Array, step: int) -> Array:
-        """The step is 1 going forward, and -1 for the transpose."""
+    def _mixed(self, pooled: Array, rois: Array, direction: int) -> Array:
+        """The direction is 1 going forward, and -1 for the transpose."""
         whole, fractions = self._turns(rois[:, 5])
         count, channels, bins = merged(pooled, 2).shape
         grouped = pooled.reshape(count, channels // self.orientations, self.orientations, bins)
-        result, shifts = np.empty(grouped.shape, pooled.dtype), -step * whole.astype(np.int64)
+        result, shifts = np.empty(grouped.shape, pooled.dtype), -direction * whole.astype(np.int64)
+        step = direction if self.like_mmcv else -direction
         _opsc.mix_orientations(grouped, shifts, fractions.astype(pooled.dtype), step, result)
         return result.reshape(pooled.shape)
 
@@ -142,14 +148,11 @@ class RiroiAlignRotated(RoiAlignRotated):
         return super().backward([self._mixed(grads[0], inputs[1], -1)], inputs, saved, needed)
 
 
-def _by_pixel(boxes: Array, features: Shape) -> Array:
-    return boxes.reshape(features[0], *features[2:], 5).astype(np.float64, copy=False)
-
-
 @dataclass(eq=False, repr=False)
 class RotatedFeatureAlign(Operator):
     spatial_scale: float
     points: int
+    like_mmcv: bool
 
     name = "rotated_feature_align"
     inputs = {"features": Float(grad=True), "best_rbboxes": Geometry()}
@@ -157,8 +160,12 @@ class RotatedFeatureAlign(Operator):
     linear_inputs = ("features",)
 
     @classmethod
-    def parse(cls, spatial_scale: Real, points: Int) -> RotatedFeatureAlign:
-        return cls(number("spatial_scale", spatial_scale), choice("points", points, {1: 1, 5: 5}))
+    def parse(cls, spatial_scale: Real, points: Int, like_mmcv: bool) -> RotatedFeatureAlign:
+        return cls(
+            number("spatial_scale", spatial_scale),
+            choice("points", points, {1: 1, 5: 5}),
+            flag("like_mmcv", like_mmcv),
+        )
 
     def shapes(self, features: Shape, boxes: Shape) -> list[Shape]:
         check_shape("features", features, "N", "C", "H", "W")
@@ -166,14 +173,20 @@ class RotatedFeatureAlign(Operator):
         check_shape("best_rbboxes", boxes, *([math.prod(pixels)] if len(boxes) == 2 else pixels), 5)
         return [features]
 
+    def _by_pixel(self, boxes: Array, features: Shape) -> Array:
+        """As the kernel reads them: with y first."""
+        wide = boxes.reshape(features[0], *features[2:], 5).astype(np.float64, copy=False)
+        return wide if self.like_mmcv else wide.take([1, 0, 2, 3, 4], -1)
+
     def forward(self, call: Call, features: Array, boxes: Array) -> Array:
-        output, wide = call.empty(), _by_pixel(boxes, features.shape)
+        output, wide = call.empty(), self._by_pixel(boxes, features.shape)
         _opsc.feature_align_forward(features, wide, output, self.spatial_scale, self.points)
         return output
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         (grad,), (features, boxes) = grads, inputs
-        result, wide = np.empty(features.shape, features.dtype), _by_pixel(boxes, features.shape)
+        result = np.empty(features.shape, features.dtype)
+        wide = self._by_pixel(boxes, features.shape)
         _opsc.feature_align_backward(result, wide, grad, self.spatial_scale, self.points)
         return [result, None]
 
@@ -229,11 +242,13 @@ def riroi_align_rotated(
     num_samples: Int = 0,
     num_orientations: Int = 8,
     clockwise: bool = False,
+    *,
+    like_mmcv: bool = False,
 ) -> Array:
     """Run the unaligned `roi_align_rotated`, and turn the orientation channels with each RoI.
 
     With ``angle * O / (2 * pi) = j + f``, orientation ``o`` is ``1 - f`` of ``o - j`` and ``f`` of
-    ``o - j + 1``. That jumps at each whole ``j``, but weights trained with mmcv depend on it.
+    ``o - j - 1``.
 
     Parameters
     ----------
@@ -250,6 +265,9 @@ def riroi_align_rotated(
         How many orientations each feature has, O.
     clockwise : bool
         It changes where the samples lie, but not how the channels turn.
+    like_mmcv : bool
+        For weights trained with mmcv, which mixes in ``o - j + 1`` instead. The result then jumps
+        at each whole ``j``.
 
     Returns
     -------
@@ -263,13 +281,18 @@ def riroi_align_rotated(
     >>> opsc.riroi_align_rotated_backward([[[[1]], [[0]]]], *arguments).ravel()
     array([0.75, 0.25])
     """
-    op = RiroiAlignRotated.parse(out_size, spatial_scale, num_samples, num_orientations, clockwise)
-    return Call(op, features, rois).forward()
+    options = out_size, spatial_scale, num_samples, num_orientations, clockwise, like_mmcv
+    return Call(RiroiAlignRotated.parse(*options), features, rois).forward()
 
 
 @described_by(RotatedFeatureAlign)
 def rotated_feature_align(
-    features: ArrayLike, best_rbboxes: ArrayLike, spatial_scale: Real = 0.125, points: Int = 1
+    features: ArrayLike,
+    best_rbboxes: ArrayLike,
+    spatial_scale: Real = 0.125,
+    points: Int = 1,
+    *,
+    like_mmcv: bool = False,
 ) -> Array:
     """Add to each pixel the features at its own box, as R3Det does.
 
@@ -278,11 +301,13 @@ def rotated_feature_align(
     features : array_like, shape (N, C, H, W)
         The feature maps.
     best_rbboxes : array_like, shape (N, H, W, 5) or (N * H * W, 5)
-        Read as ``(y, x, w, h, angle)``, with 0 at the first pixel's centre. mmrotate passes x
-        first, but its trained weights depend on this. One that is not finite makes its pixel NaN.
+        ``(x, y, w, h, angle)``, with 0 at the first pixel's centre. One that is not finite makes
+        its pixel NaN.
     spatial_scale : float
     points : {1, 5}
         The centre, or the four corners too.
+    like_mmcv : bool
+        For weights trained with mmcv, which takes a box's x for its y, and its y for its x.
 
     Returns
     -------
@@ -290,10 +315,11 @@ def rotated_feature_align(
 
     Examples
     --------
-    >>> features, boxes = [[[[10, 20]]]], [[[[0, 1, 1, 1, 0], [0, 0.5, 1, 1, 0]]]]
+    >>> features, boxes = [[[[10, 20]]]], [[[[1, 0, 1, 1, 0], [0.5, 0, 1, 1, 0]]]]
     >>> opsc.rotated_feature_align(features, boxes, 1.0)
     array([[[[30., 35.]]]])
     >>> opsc.rotated_feature_align_backward(1.0, features, boxes, 1.0)
     array([[[[1.5, 2.5]]]])
     """
-    return Call(RotatedFeatureAlign.parse(spatial_scale, points), features, best_rbboxes).forward()
+    op = RotatedFeatureAlign.parse(spatial_scale, points, like_mmcv)
+    return Call(op, features, best_rbboxes).forward()

@@ -72,21 +72,26 @@ class SparseConv(Operator):
         return at.biased_tangent(name, change)
 
 
+@dataclass(eq=False, repr=False)
 class SparseMaxPool(Operator):
+    initial: float
+    has_initial: bool
+
     name = "sparse_max_pool"
     inputs = {"features": Float(grad=True), "neighbours": Verbatim()}
     outputs = {"output": Float(grad=True)}
-    initial: float = 0.0
 
     @classmethod
-    def parse(cls, initial: Real) -> SparseMaxPool:
-        start = number("initial", initial, finite=False)
-        return SparseMaxPoolFrom(start) if start else SparseMaxPool()
+    def parse(cls, initial: Real | None) -> SparseMaxPool:
+        if initial is None:
+            return cls(0.0, False)
+        return cls(number("initial", initial, finite=False), True)
 
-    def _pooled(self, features: Array, table: Array) -> Array:
+    def _pooled(self, features: Array, table: Array, winning_taps: Array | None = None) -> Array:
         output = np.empty((table.shape[1], features.shape[1]), features.dtype)
+        start = self.initial, self.has_initial
         with checked_table(table, len(features)) as checked:
-            _opsc.sparse_max_pool_forward(features, checked, self.initial, output)
+            _opsc.sparse_max_pool_forward(features, checked, *start, output, winning_taps)
         return output
 
     def shapes(self, features: Shape, table: Shape) -> list[Shape]:
@@ -100,19 +105,10 @@ class SparseMaxPool(Operator):
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         features, table = inputs
         result, inverse = np.empty(features.shape, features.dtype), inverse_of(table, len(features))
-        _opsc.sparse_max_pool_backward(
-            features, inverse, self._pooled(features, table), grads[0], result
-        )
+        taps = None if self.has_initial else np.empty(grads[0].shape, features.dtype)
+        maxima = self._pooled(features, table, taps)
+        _opsc.sparse_max_pool_backward(features, inverse, maxima, taps, grads[0], result)
         return [result, None]
-
-
-@dataclass(eq=False, repr=False)
-class SparseMaxPoolFrom(SparseMaxPool):
-    """An operator of its own, as stored graphs name the other without options."""
-
-    initial: float
-
-    name = "sparse_max_pool_from"
 
 
 @described_by(SparseConv)
@@ -147,11 +143,13 @@ def sparse_conv(
     return Call(SparseConv(), features, neighbours, weight, bias).forward()
 
 
-@described_by(SparseMaxPool, SparseMaxPoolFrom)
-def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike, *, initial: Real = 0.0) -> Array:
-    """Take the maximum of each site's neighbours and `initial`.
+@described_by(SparseMaxPool)
+def sparse_max_pool(
+    features: ArrayLike, neighbours: ArrayLike, *, initial: Real | None = None
+) -> Array:
+    """Take the maximum of each site's neighbours. A site without any gives 0.
 
-    As in mmcv, every neighbour that equals the maximum gets its whole gradient. A NaN propagates.
+    The first maximum takes the gradient, and a NaN propagates.
 
     Parameters
     ----------
@@ -159,9 +157,9 @@ def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike, *, initial: Real
         A row for each active site of the input.
     neighbours : array_like of int, shape (T, M)
         From `sparse_neighbours` or `submanifold_neighbours`.
-    initial : float
-        Where the maximum starts, as in `numpy.max`. The default, which is mmcv's, clips negative
-        features. ``-np.inf`` gives the true maximum.
+    initial : float, optional
+        For weights trained with mmcv or spconv, pass 0. The maximum then starts there, as in
+        `numpy.max`, and every neighbour that equals it gets its whole gradient.
 
     Returns
     -------
@@ -171,8 +169,8 @@ def sparse_max_pool(features: ArrayLike, neighbours: ArrayLike, *, initial: Real
     --------
     >>> arrays = [[1], [2], [-3]], [[1, -1], [0, 2]]
     >>> opsc.sparse_max_pool(*arrays).ravel(), opsc.sparse_max_pool_backward(1.0, *arrays).ravel()
-    (array([2., 0.]), array([0., 1., 0.]))
-    >>> opsc.sparse_max_pool(*arrays, initial=-np.inf).ravel()
-    array([ 2., -3.])
+    (array([ 2., -3.]), array([0., 1., 1.]))
+    >>> opsc.sparse_max_pool(*arrays, initial=0).ravel()
+    array([2., 0.])
     """
     return Call(SparseMaxPool.parse(initial), features, neighbours).forward()

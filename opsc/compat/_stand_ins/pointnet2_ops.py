@@ -4,7 +4,7 @@ import numpy as np
 
 import opsc
 from opsc._core.checks import COUNT_LIMIT, Array, check_shape, integer
-from opsc.compat._points import squared_three_nn
+from opsc.compat._points import interpolation_gradient, squared_three_nn
 from opsc.torch._buffers import on_tensors
 
 
@@ -64,4 +64,4 @@ def three_interpolate(points: Array, idx: Array, weight: Array) -> Array:
 
 @on_tensors()
 def three_interpolate_grad(grad_out: Array, idx: Array, weight: Array, m: int) -> Array:
-    return opsc.three_interpolate_backward(grad_out, _features_like(grad_out, m), idx, weight)
+    return interpolation_gradient(grad_out, _features_like(grad_out, m), idx, weight)

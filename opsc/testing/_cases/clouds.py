@@ -67,7 +67,8 @@ def dynamic_scatter(draw: Draw) -> Cases:
     for kind in ("max", "mean", "sum"):
         yield (usual := case(kind, features, cells, reduce_type=kind))
     yield case("tied maxima", draw.whole(-3, -1, 20, 3), cells)
-    yield case("dropped points", features, draw.integers(-1, 2, 20, 3))
+    yield case("points off the grid", features, np.where(cells[:, :1], cells, -1))
+    yield case("dropped points", features, draw.integers(-1, 2, 20, 3), keep_negative=False)
     yield emptied(usual, 0, 1)
 
 
@@ -214,7 +215,8 @@ def sparse_max_pool(draw: Draw) -> Cases:
     features, table = draw.normal(8, 3), _table(draw)
     yield case("usual", features, table)
     yield case("tied maxima", draw.whole(1, 3, 8, 3), table)
-    yield case("negative maxima", features - 9, table, initial=-np.inf)
+    yield case("negative maxima", features - 9, table)
+    yield case("maxima that start at 0", features, table, initial=0)
     yield case("empty input", features[:0], table[:, :0])
 
 

@@ -80,7 +80,8 @@ def roi_align_rotated(draw: Draw) -> Cases:
 
 
 def riroi_align_rotated(draw: Draw) -> Cases:
-    return _rotated_poolings(draw, 16)
+    yield from _rotated_poolings(draw, 16)
+    yield case("like mmcv", draw.normal(1, 8, 6, 9), [[0, 4, 3, 5, 2, 0.5]], 2, like_mmcv=True)
 
 
 def rotated_feature_align(draw: Draw) -> Cases:
@@ -88,6 +89,7 @@ def rotated_feature_align(draw: Draw) -> Cases:
     boxes = draw.uniform([0, 0, 4, 4, -3], [16, 24, 16, 16, 3], 2, 3, 4, 5)
     yield (usual := case("usual", features, boxes))
     yield case("five points, beyond the borders", features, boxes, spatial_scale=0.25, points=5)
+    yield case("like mmcv", features, boxes, like_mmcv=True)
     yield emptied(usual, 0, 1)
 
 
@@ -96,6 +98,7 @@ def bezier_align(draw: Draw) -> Cases:
     curves = np.column_stack([[1, 0, 1], outline + draw.uniform(-0.7, 0.7, 3, 16)])
     awkward = curves + np.outer([-3, 4, 20], [0] + [1] * 16)
     yield from _poolings(image, curves, awkward, [0] + [1] * 16)
+    yield case("level text", image, [[0, *outline]], (2, 3))
 
 
 def border_align(draw: Draw) -> Cases:
@@ -118,6 +121,9 @@ def contour_expand(draw: Draw) -> Cases:
     yield case("usual", masks, labels)
     yield case("regions meet", np.ones_like(masks), labels)
     yield case("a kernel of exactly the least area", masks, labels, min_kernel_area=2)
+    nested = np.stack([np.ones_like(text), text & (np.arange(9) < 5) | (labels > 0), labels > 0])
+    yield case("three masks", nested, labels)
+    yield case("like mmcv", nested, labels, like_mmcv=True)
     yield case("empty input", masks[:, :0], labels[:0])
 
 

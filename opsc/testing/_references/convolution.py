@@ -131,6 +131,36 @@ def masked_conv2d(
     return output
 
 
+def masked_conv2d_backward(
+    grad: Array,
+    input: Array,
+    mask: Array,
+    weight: Array,
+    bias: Array | None = None,
+    stride: Ints = 1,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Gradients:
+    (sy, sx), (py, px), (dy, dx) = (np.broadcast_to(o, 2) for o in (stride, padding, dilation))
+    by_input, by_weight = np.zeros(input.shape), np.zeros(weight.shape)
+    by_bias, kernels = np.zeros(len(weight)), _grouped(weight, 0, groups)
+    for n, y, x in np.argwhere(mask > 0):
+        own = _grouped(grad[n, :, y, x], 0, groups)
+        by_bias += own.ravel()
+        for i, j in np.ndindex(weight.shape[2:]):
+            row, column = y * sy + i * dy - py, x * sx + j * dx - px
+            if 0 <= row < input.shape[2] and 0 <= column < input.shape[3]:
+                pixel = _grouped(input[n, :, row, column], 0, groups)
+                by_weight[..., i, j] += np.einsum("go,gc->goc", own, pixel).reshape(
+                    weight.shape[:2]
+                )
+                by_input[n, :, row, column] += np.einsum(
+                    "go,goc->gc", own, kernels[..., i, j]
+                ).ravel()
+    return [by_input, by_weight, None if bias is None else by_bias]
+
+
 def _carafe_terms(
     features: Array, masks: Array, kernel_size: int, group_size: int = 1, scale_factor: int = 2
 ) -> Iterator[Any]:

@@ -37,7 +37,7 @@ def points_in_boxes_part(points: Array, boxes: Array, z_origin: str = "bottom") 
 
 
 def voxel_members(
-    rois: Array, pts: Array, out_size: Ints, max_pts_per_voxel: Any = 128, z_origin: str = "bottom"
+    rois: Array, pts: Array, out_size: Ints, max_pts_per_voxel: Any = None, z_origin: str = "bottom"
 ) -> dict[Any, list[int]]:
     """Maps each occupied (roi, x, y, z), in order, to its points."""
     grid = np.broadcast_to(out_size, 3)
@@ -136,7 +136,7 @@ def roipoint_pool3d_backward(
 
 
 def voxelization(
-    points: Array, voxel_size: Any, coors_range: Any, max_points: Any = 35, max_voxels: int = 20000
+    points: Array, voxel_size: Any, coors_range: Any, max_points: Any = None, max_voxels: Any = None
 ) -> Array | Arrays:
     """The points' own dtype decides which voxel they are in."""
     size, limits = np.array(voxel_size, points.dtype), np.array(coors_range, points.dtype)
@@ -164,7 +164,7 @@ def voxelization(
     return voxels, np.array(keys, np.int32).reshape(-1, 3), counts
 
 
-def _voxels(coors: Array, keep_negative: bool) -> dict[Any, list[int]]:
+def _voxels(coors: Array, keep_negative: bool | None) -> dict[Any, list[int]]:
     members: dict[Any, list[Any]] = {}
     for point, row in enumerate(coors.tolist()):
         if keep_negative or min(row, default=0) >= 0:
@@ -173,7 +173,7 @@ def _voxels(coors: Array, keep_negative: bool) -> dict[Any, list[int]]:
 
 
 def dynamic_scatter(
-    feats: Array, coors: Array, reduce_type: str = "max", keep_negative: bool = False
+    feats: Array, coors: Array, reduce_type: str = "max", keep_negative: Any = None
 ) -> Arrays:
     voxels, owners = _voxels(coors, keep_negative), np.full(len(feats), -1, np.int32)
     output = np.empty((len(voxels), feats.shape[1]))
@@ -185,7 +185,7 @@ def dynamic_scatter(
 
 
 def dynamic_scatter_backward(
-    grad: Array, feats: Array, coors: Array, reduce_type: str = "max", keep_negative: bool = False
+    grad: Array, feats: Array, coors: Array, reduce_type: str = "max", keep_negative: Any = None
 ) -> Gradients:
     result = np.zeros(feats.shape)
     for row, members in zip(grad, _voxels(coors, keep_negative).values()):

@@ -85,19 +85,25 @@ def sparse_conv_backward(
     ]
 
 
-def sparse_max_pool(features: Array, neighbours: Array, initial: float = 0.0) -> Array:
-    output = np.full((neighbours.shape[1], features.shape[1]), float(initial))
-    for _, inputs, outputs in _taps(neighbours):
-        output[outputs] = np.maximum(output[outputs], features[inputs])
+def sparse_max_pool(features: Array, neighbours: Array, initial: float | None = None) -> Array:
+    output = np.full((neighbours.shape[1], features.shape[1]), float(initial or 0))
+    for site, column in enumerate(neighbours.T):
+        if (column >= 0).any():
+            start = -np.inf if initial is None else initial
+            output[site] = features[column[column >= 0]].max(0, initial=start)
     return output
 
 
 def sparse_max_pool_backward(
-    grad: Array, features: Array, neighbours: Array, initial: float = 0.0
+    grad: Array, features: Array, neighbours: Array, initial: float | None = None
 ) -> Gradients:
     output, result = sparse_max_pool(features, neighbours, initial), np.zeros(features.shape)
-    for _, inputs, outputs in _taps(neighbours):
-        result[inputs] += grad[outputs] * (features[inputs] == output[outputs])
+    for site, column in enumerate(neighbours.T):
+        members = column[column >= 0]
+        for channel in range(features.shape[1] if len(members) else 0):
+            values = features[members, channel]
+            winners = [values.argmax()] if initial is None else values == output[site, channel]
+            np.add.at(result[:, channel], members[winners], grad[site, channel])
     return [result]
 
 

@@ -5,11 +5,20 @@ The modules here hold those whose arguments or results in mmcv are not those of 
 
 from typing import Any
 
-from opsc.torch._functions import boxes, growth, layers, neighbours, points, polygons, suppression
+from opsc.torch._functions import (
+    boxes,
+    growth,
+    layers,
+    neighbours,
+    points,
+    polygons,
+    regions,
+    suppression,
+)
 from opsc.torch._functions.derived import DERIVED
 
 FUNCTIONS: dict[str, Any] = DERIVED | {
     name: getattr(module, name)
-    for module in (boxes, growth, layers, neighbours, points, polygons, suppression)
+    for module in (boxes, growth, layers, neighbours, points, polygons, regions, suppression)
     for name in module.__all__
 }

@@ -7,7 +7,7 @@ from typing import Literal
 from torch import Tensor
 
 from opsc._core.checks import ZOrigin
-from opsc.torch._functions.derived import DERIVED, constant
+from opsc.torch._functions.derived import DERIVED
 
 __all__ = [
     "bbox_overlaps",
@@ -31,7 +31,7 @@ def bbox_overlaps(
     aligned: bool = False,
     offset: int = 0,
 ) -> Tensor:
-    """`opsc.bbox_overlaps`, with mmcv's argument names. As there, it has no gradient.
+    """`opsc.bbox_overlaps`, with mmcv's argument names.
 
     Examples
     --------
@@ -39,7 +39,7 @@ def bbox_overlaps(
     >>> opsc.torch.bbox_overlaps(boxes[:1], boxes)
     tensor([[1.0000, 0.7500, 0.0000]])
     """
-    return DERIVED["bbox_overlaps"](constant(bboxes1), constant(bboxes2), mode, aligned, offset)
+    return DERIVED["bbox_overlaps"](bboxes1, bboxes2, mode, aligned, offset)
 
 
 def box_iou_rotated(

@@ -22,8 +22,10 @@ def contour_expand(
     internal_kernel_label: Tensor | Array,
     min_kernel_area: int,
     kernel_num: int,
+    *,
+    like_mmcv: bool = True,
 ) -> list[list[int]]:
-    """`opsc.contour_expand`, as a list of rows.
+    """`opsc.contour_expand`, as a list of rows, and by default like mmcv's.
 
     Parameters
     ----------
@@ -37,7 +39,8 @@ def contour_expand(
     [[1, 1, 0]]
     """
     tensors = _on_host(kernel_mask, internal_kernel_label)
-    return DERIVED["contour_expand"](*tensors, max(min_kernel_area, 0)).tolist()
+    area = max(min_kernel_area, 0)
+    return DERIVED["contour_expand"](*tensors, area, like_mmcv=like_mmcv).tolist()
 
 
 def pixel_group(

@@ -9,19 +9,7 @@ from torch import Tensor
 
 from opsc.torch._functions.derived import DERIVED, constant
 
-__all__ = ["ball_query", "dynamic_scatter", "grouping_operation", "knn", "three_nn"]
-
-
-def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-    """`opsc.three_nn`. As in mmcv, the distances have no gradient.
-
-    Examples
-    --------
-    >>> cloud = torch.tensor([[[0.0, 0, 0], [1, 0, 0], [5, 0, 0]]])
-    >>> opsc.torch.three_nn(cloud[:, :1], cloud)[0]
-    tensor([[[0., 1., 5.]]])
-    """
-    return DERIVED["three_nn"](constant(target), constant(source))
+__all__ = ["ball_query", "dynamic_scatter", "grouping_operation", "knn"]
 
 
 def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
@@ -113,9 +101,11 @@ def dynamic_scatter(
     coors: Tensor,
     reduce_type: Literal["max", "mean", "avg", "sum"] = "max",
     *,
-    keep_negative: bool = False,
+    keep_negative: bool | None = False,
 ) -> tuple[Tensor, Tensor]:
     """The features and the coordinates of `opsc.dynamic_scatter`, the latter in `coors`' dtype.
+
+    As in mmcv, by default a point with any negative entry is dropped.
 
     Examples
     --------

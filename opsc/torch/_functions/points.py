@@ -86,7 +86,7 @@ def voxelization(
     max_voxels: int | None = 20000,
     deterministic: bool = True,
 ) -> Any:
-    """`opsc.voxelization`, which is always deterministic.
+    """`opsc.voxelization`, with mmcv's caps, which drop points on a real scan.
 
     Parameters
     ----------

@@ -195,10 +195,9 @@ def batched_nms(
         Each box's class.
     nms_cfg : dict or None
         A "type" ("nms", "soft_nms", "nms_rotated" or "nms_quadri") and that function's options.
-        It may hold "max_num". None only sorts by score.
+        It may hold "max_num", and "split_thr", which has no effect. None only sorts by score.
     class_agnostic : bool
-        Ignore the classes. As in mmcv, that holds only below ``nms_cfg["split_thr"]`` boxes,
-        which is 10,000.
+        Ignore the classes.
 
     Examples
     --------
@@ -213,12 +212,9 @@ def batched_nms(
     options = dict(nms_cfg)
     idxs = idxs.to(boxes.device) if isinstance(idxs, Tensor) else idxs  # as mmcv allows
     function = choice("nms_cfg's type", options.pop("type", "nms"), BY_LABEL)
-    # From this many boxes, mmcv goes class by class even if it was asked not to.
-    split_from, max_num = options.pop("split_thr", 10000), options.pop("max_num", -1)
-    is_agnostic = options.pop("class_agnostic", class_agnostic)
-    if is_agnostic and is_exporting():  # the graph must count the boxes itself
-        options["labels"] = idxs * (torch.ones_like(scores, dtype=torch.long).sum() >= split_from)
-    elif not is_agnostic or boxes.shape[0] >= split_from:
+    options.pop("split_thr", None)
+    max_num = options.pop("max_num", -1)
+    if not options.pop("class_agnostic", class_agnostic):
         options["labels"] = idxs.expand(boxes.shape[0])
     dets, keep = function(boxes, scores, **options)
     return (dets[:max_num], keep[:max_num]) if max_num > 0 else (dets, keep)

@@ -1,5 +1,5 @@
 import numpy as np
-from cases import Record, call
+from cases import Record, call, derived
 from draw import AWKWARD
 
 
@@ -31,6 +31,7 @@ def _any_riroi(draw):
         "out_size": draw.ints(1, 3),
         "num_samples": draw.int(0, 2),
         "num_orientations": count,
+        "like_mmcv": draw.one_of(False, True),
     }
     return _any_rois("features", draw, count * draw.size(3), **options)
 
@@ -42,7 +43,9 @@ def _pixel_boxes(random, shape, **options):
 
 def _any_pixel_boxes(draw):
     shape = draw.size(2), draw.size(20), draw.size(4), draw.size(5)
-    arrays, options = _pixel_boxes(draw.random, shape, points=draw.one_of(1, 5))
+    arrays, options = _pixel_boxes(
+        draw.random, shape, points=draw.one_of(1, 5), like_mmcv=draw.one_of(False, True)
+    )
     draw.spoiled(arrays["best_rbboxes"], AWKWARD[:3])
     draw.spoiled(arrays["features"])
     if draw.one_of(False, True):
@@ -96,16 +99,22 @@ RECORDS = [
     _roi_record(
         "riroi_align_rotated",
         "features",
-        [((3, 16, 6, 9), {"out_size": (2, 3), "spatial_scale": 0.5, "clockwise": True})],
+        [
+            ((3, 16, 6, 9), {"out_size": (2, 3), "spatial_scale": 0.5, "clockwise": True} | more)
+            for more in ({}, {"like_mmcv": True})
+        ],
         _any_riroi,
         lambda n: {"out_size": (1, n), "num_orientations": n},
         "RiRoIAlignRotated",
+        in_torch=derived("riroi_align_rotated"),
+        fixed_in_mmcv={"like_mmcv": True},
     ),
     Record(
         "rotated_feature_align",
         lambda random: [
             _pixel_boxes(random, (2, 3, 4, 5), points=5),
-            _pixel_boxes(random, (1, 70, 3, 9), spatial_scale=0.5),
+            _pixel_boxes(random, (2, 3, 4, 5), points=5, like_mmcv=True),
+            _pixel_boxes(random, (1, 70, 3, 9), spatial_scale=0.5, like_mmcv=True),
         ],
         _any_pixel_boxes,
         lambda random, n: _pixel_boxes(random, (1, n, 1, n)),
@@ -115,6 +124,8 @@ RECORDS = [
         dtype_from=["features"],
         uses_scratch=True,
         sums_infinities=True,
+        in_torch=derived("rotated_feature_align"),
+        fixed_in_mmcv={"like_mmcv": True},
         mmcv=lambda ops, *tensors, **options: ops.rotated_feature_align(*tensors, **options),
     ),
 ]

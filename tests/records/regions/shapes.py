@@ -162,9 +162,16 @@ RECORDS = [
     ),
     Record(
         "contour_expand",
-        lambda random: [_masks(random, (3, 12, 15), min_kernel_area=4), _masks(random, (1, 5, 9))],
+        lambda random: [
+            _masks(random, (4, 12, 15), min_kernel_area=4),
+            _masks(random, (3, 12, 15), min_kernel_area=4, like_mmcv=True),
+            _masks(random, (1, 5, 9), like_mmcv=True),
+        ],
         lambda draw: _masks(
-            draw.random, (draw.size(3), draw.size(9), draw.size(9)), min_kernel_area=draw.int(0, 3)
+            draw.random,
+            (draw.size(4), draw.size(9), draw.size(9)),
+            min_kernel_area=draw.int(0, 3),
+            like_mmcv=draw.one_of(False, True),
         ),
         lambda random, n: _masks(random, (2, 2, n)),
         errors=[
@@ -174,6 +181,7 @@ RECORDS = [
         emptied=lambda arrays: ["kernel_mask"],
         uses_scratch=True,
         in_torch=derived("contour_expand"),
+        fixed_in_mmcv={"like_mmcv": True},
         mmcv=_expanded,
     ),
     Record(

@@ -3,7 +3,7 @@
 import opsc
 from opsc._core.arrays import fill
 from opsc._core.checks import Array, check_shape
-from opsc.compat._points import squared_three_nn
+from opsc.compat._points import interpolation_gradient, squared_three_nn
 from opsc.torch._buffers import on_tensors
 
 
@@ -92,5 +92,5 @@ def three_interpolate_grad_wrapper(
 ) -> None:
     check_shape("grad_points", grad_points.shape, b, c, m)
     check_shape("idx", idx.shape, b, n, 3)
-    gradient = opsc.three_interpolate_backward(grad_out, grad_points, idx, weight)
+    gradient = interpolation_gradient(grad_out, grad_points, idx, weight)
     fill(grad_points=(grad_points, gradient))

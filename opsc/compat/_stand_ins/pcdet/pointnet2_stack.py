@@ -12,7 +12,7 @@ import opsc
 from opsc._core.arrays import fill
 from opsc._core.checks import COUNT_LIMIT, Array, check_indices, check_shape
 from opsc._ops.neighbours.clouds import ends_of
-from opsc.compat._points import squared_three_nn
+from opsc.compat._points import interpolation_gradient, squared_three_nn
 from opsc.compat._stand_ins.pcdet import pointnet2_batch
 from opsc.torch._buffers import on_tensors
 
@@ -156,7 +156,7 @@ def three_interpolate_wrapper(features: Array, idx: Array, weight: Array, out: A
 def three_interpolate_grad_wrapper(
     grad_out: Array, idx: Array, weight: Array, grad_features: Array
 ) -> None:
-    gradient = opsc.three_interpolate_backward(grad_out.T, grad_features.T, idx, weight)
+    gradient = interpolation_gradient(grad_out.T, grad_features.T, idx, weight)
     fill(grad_features=(grad_features, gradient.T))
 
 

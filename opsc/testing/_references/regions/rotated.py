@@ -48,11 +48,12 @@ def roi_align_rotated_backward(grad: Array, input: Array, rois: Array, **options
     return transposed(_roi_terms(input.shape, rois, **options), grad, input.shape)
 
 
-def _orientation_terms(rois: Array, count: int) -> Iterator[Any]:
+def _orientation_terms(rois: Array, count: int, like_mmcv: bool) -> Iterator[Any]:
+    step = 1 if like_mmcv else -1
     for r, angle in enumerate(rois[:, 5]):
         whole, fraction = divmod(angle * count / (2 * np.pi) if np.isfinite(angle) else 0, 1)
         for o in range(count):
-            for source, weight in [(o - whole, 1 - fraction), (o - whole + 1, fraction)]:
+            for source, weight in [(o - whole, 1 - fraction), (o - whole + step, fraction)]:
                 yield (
                     (r, slice(o, None, count)),
                     (r, slice(int(source) % count, None, count)),
@@ -66,12 +67,13 @@ def riroi_align_rotated(
     out_size: Ints,
     num_samples: int = 0,
     num_orientations: int = 8,
+    like_mmcv: bool = False,
     **options: Any,
 ) -> Array:
     pooled = roi_align_rotated(
         features, rois, out_size, sampling_ratio=num_samples, aligned=False, **options
     )
-    return applied(_orientation_terms(rois, num_orientations), pooled, pooled.shape)
+    return applied(_orientation_terms(rois, num_orientations, like_mmcv), pooled, pooled.shape)
 
 
 def riroi_align_rotated_backward(
@@ -81,15 +83,20 @@ def riroi_align_rotated_backward(
     out_size: Ints,
     num_samples: int = 0,
     num_orientations: int = 8,
+    like_mmcv: bool = False,
     **options: Any,
 ) -> Gradients:
-    (grad,) = transposed(_orientation_terms(rois, num_orientations), grad, grad.shape)
+    (grad,) = transposed(_orientation_terms(rois, num_orientations, like_mmcv), grad, grad.shape)
     options |= {"output_size": out_size, "sampling_ratio": num_samples, "aligned": False}
     return roi_align_rotated_backward(grad, features, rois, **options)
 
 
 def _pixel_terms(
-    features: Array, boxes: Array, spatial_scale: float = 0.125, points: int = 1
+    features: Array,
+    boxes: Array,
+    spatial_scale: float = 0.125,
+    points: int = 1,
+    like_mmcv: bool = False,
 ) -> Iterator[Any]:
     boxes = boxes.reshape(len(features), *features.shape[2:], 5)
     for n, i, j in np.ndindex(boxes.shape[:3]):
@@ -98,7 +105,8 @@ def _pixel_terms(
         if not np.isfinite(boxes[n, i, j]).all():
             yield own, None, None
             continue
-        y, x, w, h = boxes[n, i, j, :4] * spatial_scale
+        x, y, w, h = boxes[n, i, j, :4] * spatial_scale
+        x, y = (y, x) if like_mmcv else (x, y)
         for u, v in [(0, 0), (w, h), (-w, h), (-w, -h), (w, -h)][:points]:
             at = complex(x, y) + complex(u, v) / 2 * np.exp(1j * boxes[n, i, j, 4])
             for row, column, weight, _, _ in clamp_sample(at.imag, at.real, *boxes.shape[1:3]):

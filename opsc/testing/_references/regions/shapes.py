@@ -34,7 +34,7 @@ def _curve_terms(
         points = spatial_scale * row[1:].reshape(8, 2)[:, ::-1]
         reach = np.maximum(abs(points[0] - points[3]), abs(points[4] - points[7]))
         size = (reach if aligned else np.maximum(reach, 1)) / bins
-        counts = [sampling_ratio or math.ceil(length) for length in size]
+        counts = [sampling_ratio or max(math.ceil(length), 1) for length in size]
         for p, q, i, j in np.ndindex(*bins, *counts):
             ends = [_on_curve(curve, q / bins[1]) for curve in (points[:4], points[:3:-1])]
             centre = _on_curve(np.array(ends), p / bins[0]) - 0.5 * aligned
@@ -136,13 +136,19 @@ def _grown(labels: Array, starts: Array | bool, may_join: Any) -> Array:
 
 
 def contour_expand(
-    kernel_mask: Array, internal_kernel_label: Array, min_kernel_area: int = 0
+    kernel_mask: Array,
+    internal_kernel_label: Array,
+    min_kernel_area: int = 0,
+    like_mmcv: bool = False,
 ) -> Array:
     labels = internal_kernel_label.astype(np.int32)
     for label in np.unique(labels):
         if (labels == label).sum() < min_kernel_area:
             labels[labels == label] = 0
-    return _grown(labels, len(kernel_mask) > 1, lambda y, x, _: kernel_mask[0, y, x])
+    for k in reversed(range(len(kernel_mask) - 1)):
+        if k == 0 or not like_mmcv:
+            labels = _grown(labels, True, lambda y, x, _, k=k: kernel_mask[k, y, x])
+    return labels
 
 
 def pixel_group(

@@ -30,9 +30,8 @@ class SparseMaxPool(Window):
         check_rows(input)
         pairs = pairs_of(self, input)
         features = merged(input.features, pairs, "max")
-        return self._following(
-            input, DERIVED["sparse_max_pool"](features, pairs.neighbours.table), pairs
-        )
+        pooled = DERIVED["sparse_max_pool"](features, pairs.neighbours.table, initial=0)
+        return self._following(input, pooled, pairs)
 
 
 class SparseMaxPool1d(SparseMaxPool):
