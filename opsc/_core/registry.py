@@ -60,6 +60,8 @@ class Description:
         self.signature = inspect.signature(function)
         self._binder = Binder(self.signature)
         self._known: dict[tuple[object, ...], tuple[Operator, object]] = {}
+        inputs = list(self.operator.inputs)
+        self._inputs_lead = list(self.signature.parameters)[: len(inputs)] == inputs
         has_backward = bool(self.operator.differentiable_inputs)
         function.__doc__ = docstrings.of_function(function, has_backward)
         self.backward = self._derive_backward() if has_backward else None
@@ -78,7 +80,7 @@ class Description:
         if len(args) >= count and (known := self._known.get(key)):
             return known[0], list(args[:count]), None
         bound = self.bind(args, kwargs)
-        if len(args) >= count and _is_constant(options):
+        if self._inputs_lead and len(args) >= count and _is_constant(options):
             if len(self._known) >= _MOST_KNOWN:
                 self._known.clear()
             self._known[key] = bound[0], options  # while they live, nothing else has their ids

@@ -172,3 +172,8 @@ def test_options_are_checked_again_unless_they_are_the_same_constants():
         sizes[0] = 3
     with pytest.raises(ValueError, match="patch_size"):
         opsc.torch.correlation(image, image, patch_size=(True, True))
+
+
+def test_a_repeated_call_whose_last_array_follows_an_option():
+    boxes, scores = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3]]), torch.tensor([0.5, 1])
+    assert [opsc.torch.nms(boxes, scores, 0.5)[1].tolist() for _ in range(2)] == [[1], [1]]
