@@ -10,7 +10,7 @@ import numpy as np
 from opsc._core import tangents
 from opsc._core.call import Call
 from opsc._core.checks import Array, as_array
-from opsc._core.description import Float, Geometry, Needed, Operator, make_plan
+from opsc._core.description import Float, Geometry, Needed, Operator, Spec, make_plan
 from opsc._core.state import pack_state, restore_state, state_size
 from opsc._jax.host import Arrays, on_host
 from opsc._jax.primitive import Rules, bind, linear_map
@@ -22,11 +22,25 @@ def _present(arrays: Arrays) -> dict[int, Any]:
     return {position: array for position, array in enumerate(arrays) if array is not None}
 
 
+def _types(arrays: Arrays) -> dict[int, tuple[Any, Any]]:
+    return {position: (array.shape, array.dtype) for position, array in _present(arrays).items()}
+
+
+def _require_linear(op: Operator, positions: list[int]) -> None:
+    """Two inputs that are linear each may be factors of a product. A bias is only added."""
+    names = [list(op.inputs)[position] for position in positions]
+    if not all(map(op.is_linear_in, names)) or len(set(names) - {"bias"}) > 1:
+        raise NotImplementedError(
+            f"opsc's {op.name} has no transpose in {' and '.join(names)}: use jax.vjp"
+        )
+
+
 def _outputs(op: Operator, arrays: Arrays, with_state: bool = False) -> list[Any]:
     plan = make_plan(op, *[a if a is None else (a.shape, a.dtype) for a in arrays])
     declared: list[Any] = list(zip(plan.shapes, plan.dtypes))[: len(op.outputs)]
     declared += [((state_size(op, plan),), np.int32)] * with_state
     shapes = [jax.ShapeDtypeStruct(s, jax.dtypes.canonicalize_dtype(d)) for s, d in declared]
+    types = _types(arrays)
 
     def run(*inputs: Array) -> Arrays:
         call = Call(op, *inputs)
@@ -52,7 +66,15 @@ def _outputs(op: Operator, arrays: Arrays, with_state: bool = False) -> list[Any
         state, results = results[-1] if op.saved else None, results[: len(shapes)]
         return results, linear_map(push, pull, [state, *inputs], changes, results)
 
-    return bind(Rules(lambda inputs: on_host(run, shapes, inputs), jvp), arrays, shapes)
+    def transpose(known: Arrays, cotangents: Arrays) -> Arrays:
+        """The gradient of a linear map is the same everywhere, so it is taken at 0."""
+        zeros = {i: jnp.zeros(*kind) for i, kind in types.items() if known[i] is None}
+        _require_linear(op, list(zeros))
+        inputs = [zeros.get(position, array) for position, array in enumerate(known)]
+        grads = [cotangents[position] for position in op.differentiable_outputs]
+        return _gradients(op, [i in zeros for i in range(len(known))], [None, *inputs, *grads])
+
+    return bind(Rules(lambda inputs: on_host(run, shapes, inputs), jvp, transpose), arrays, shapes)
 
 
 def _gradients(op: Operator, needed: Needed, operands: Arrays) -> list[Any]:
@@ -60,6 +82,7 @@ def _gradients(op: Operator, needed: Needed, operands: Arrays) -> list[Any]:
     inputs, grads = slice(1, 1 + len(needed)), slice(1 + len(needed), None)
     owners = [position for position, is_needed in enumerate(needed) if is_needed]
     shapes = [jax.ShapeDtypeStruct(operands[1 + i].shape, operands[1 + i].dtype) for i in owners]
+    present = list(_present(operands[: grads.start]))
 
     def run(*given: Any) -> Arrays:
         call = Call(op, *given[inputs])
@@ -92,7 +115,16 @@ def _gradients(op: Operator, needed: Needed, operands: Arrays) -> list[Any]:
         results = jax.tree.leaves(_gradients(op, needed, given))
         return results, linear_map(push, pull, given, changes, results)
 
-    results = bind(Rules(lambda given: on_host(run, shapes, given), jvp), operands, shapes)
+    def transpose(known: Arrays, cotangents: Arrays) -> Arrays:
+        if any(known[position] is None for position in present):
+            raise NotImplementedError(
+                f"the gradient of opsc's {op.name} has no transpose in the inputs: use jax.vjp"
+            )
+        arrived = {owners[k]: cotangent for k, cotangent in _present(cotangents).items()}
+        return [*[None] * grads.start, tangents.tangent(_JAX, op, known[inputs], arrived)]
+
+    rules = Rules(lambda given: on_host(run, shapes, given), jvp, transpose)
+    results = bind(rules, operands, shapes)
     return [*map(dict(zip(owners, results)).get, range(len(needed)))]
 
 
@@ -123,6 +155,20 @@ _JAX: tangents.Framework = tangents.Framework(
 )
 
 
+def _without_wrapping(name: str, spec: Spec, array: Any) -> Any:
+    """Without x64, JAX would keep only the low 32 bits of each integer."""
+    narrow = jax.dtypes.canonicalize_dtype(array.dtype)
+    if array.dtype.kind not in "iu" or narrow.itemsize == array.dtype.itemsize:
+        return array
+    values, limits = np.asarray(array), np.iinfo(narrow)
+    if isinstance(spec, (Float, Geometry)):
+        return values.astype(float)
+    for extreme in (int(values.min(initial=0)), int(values.max(initial=0))):
+        if not limits.min <= extreme <= limits.max:
+            raise ValueError(f"{name} must fit in {narrow} without jax.enable_x64, got {extreme}")
+    return values
+
+
 def apply(op: Operator, values: list[Any]) -> Any:
     if not op.static_shapes:
         raise ValueError(
@@ -130,9 +176,12 @@ def apply(op: Operator, values: list[Any]) -> Any:
         )
 
     def converted(name: str, value: Any) -> Any:
-        absent = value is None and op.inputs[name].optional
-        usable = isinstance(value, jax.Array) and not jnp.iscomplexobj(value)
-        return value if absent or usable else as_array(name, value)
+        if value is None and op.inputs[name].optional:
+            return None
+        if not isinstance(value, jax.Array) or jnp.iscomplexobj(value):
+            value = as_array(name, value)
+        is_traced = isinstance(value, jax.core.Tracer)
+        return value if is_traced else _without_wrapping(name, op.inputs[name], value)
 
     outputs = _traced(op, *map(converted, op.inputs, values))
     return tuple(outputs) if len(outputs) > 1 else outputs[0]

@@ -12,6 +12,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from opsc._jax.host import Arrays
+from opsc._jax.shards import result_type, varying_like
 
 
 class Rules(NamedTuple):
@@ -20,8 +21,9 @@ class Rules(NamedTuple):
     run: Callable[[Arrays], Arrays]
     # Takes the operands and their changes. Returns the results and their tangents.
     jvp: Callable[[Arrays, Arrays], tuple[Arrays, Arrays]]
-    # For a linear map. Takes the known operands and the cotangents, and returns the operands'.
-    transpose: Any = None
+    # Takes the operands, with None for those to transpose in, and the results' cotangents. Returns
+    # the operands' cotangents.
+    transpose: Callable[[Arrays, Arrays], Arrays]
 
 
 class _Bound(NamedTuple):
@@ -41,7 +43,7 @@ def _unless_zero(derivatives: Arrays) -> Arrays:
 
 def _jvp(leaves: Arrays, changes: Arrays, bound: _Bound) -> tuple[Arrays, Arrays]:
     found = bound.rules.jvp(*map(bound.operands.unflatten, (leaves, _unless_zero(changes))))
-    results, tangents = (bound.results.flatten_up_to(list(arrays)) for arrays in found)
+    results, tangents = (varying_like(leaves, bound.results.flatten_up_to(list(a))) for a in found)
     zeros = [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     return results, [zero if t is None else t for t, zero in zip(tangents, zeros)]
 
@@ -52,14 +54,14 @@ def _transpose(cotangents: Arrays, *leaves: Any, bound: _Bound) -> Arrays:
         return [None] * len(leaves)
     known = [None if ad.is_undefined_primal(leaf) else leaf for leaf in leaves]
     found = bound.rules.transpose(bound.operands.unflatten(known), bound.results.unflatten(arrived))
-    pairs = zip(bound.operands.flatten_up_to(list(found)), known)
+    pairs = zip(varying_like(arrived, bound.operands.flatten_up_to(list(found))), known)
     return [cotangent if leaf is None else None for cotangent, leaf in pairs]
 
 
 def _batch(leaves: Arrays, axes: Sequence[int | None], bound: _Bound) -> tuple[Arrays, list[int]]:
     size = next(leaf.shape[axis] for leaf, axis in zip(leaves, axes) if axis is not None)
     batched = bound._replace(
-        rules=Rules._make(rule and jax.vmap(rule) for rule in bound.rules),
+        rules=Rules._make(jax.vmap(rule) for rule in bound.rules),
         shapes=tuple(jax.ShapeDtypeStruct((size, *s.shape), s.dtype) for s in bound.shapes),
     )
     batches = [batching.bdim_at_front(leaf, axis, size) for leaf, axis in zip(leaves, axes)]
@@ -69,9 +71,7 @@ def _batch(leaves: Arrays, axes: Sequence[int | None], bound: _Bound) -> tuple[A
 _PRIMITIVE = Primitive("opsc")
 _PRIMITIVE.multiple_results = True
 _PRIMITIVE.def_impl(_run)
-_PRIMITIVE.def_abstract_eval(
-    lambda *_, bound: [jax.core.ShapedArray(s.shape, s.dtype) for s in bound.shapes]
-)
+_PRIMITIVE.def_abstract_eval(lambda first, *_, bound: [result_type(first, s) for s in bound.shapes])
 mlir.register_lowering(_PRIMITIVE, mlir.lower_fun(_run))
 ad.primitive_jvps[_PRIMITIVE] = _jvp
 ad.primitive_transposes[_PRIMITIVE] = _transpose
@@ -83,7 +83,7 @@ def bind(rules: Rules, operands: Arrays, results_like: Arrays) -> list[Any]:
     results, result_structure = jax.tree.flatten(list(results_like))
     shapes = tuple(jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results)
     bound = _Bound(rules, structure, result_structure, shapes)
-    return bound.results.unflatten(_PRIMITIVE.bind(*leaves, bound=bound))
+    return bound.results.unflatten(_PRIMITIVE.bind(*varying_like(leaves, leaves), bound=bound))
 
 
 def linear_map(
@@ -98,6 +98,7 @@ def linear_map(
     Both take the `held` arrays, and then the changes or the results' cotangents.
     """
     count, is_moving = len(held), [change is not None for change in changes]
+    present = len(jax.tree.leaves(held))
 
     def run(operands: Arrays) -> Arrays:
         return push(operands[:count], operands[count:])
@@ -110,6 +111,8 @@ def linear_map(
         return jax.jvp(moved, [point], [moves])
 
     def transpose(operands: Arrays, cotangents: Arrays) -> Arrays:
+        if len(jax.tree.leaves(operands[:count])) < present:
+            raise NotImplementedError("opsc transposes a tangent only in the changes")
         found = pull(operands[:count], cotangents)
         return [None] * count + [g if moves else None for g, moves in zip(found, is_moving)]
 

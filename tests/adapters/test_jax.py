@@ -2,7 +2,7 @@ import functools
 
 import numpy as np
 import pytest
-from cases import as_tuple, assert_matches, assert_same_bits, float_output
+from cases import ROOT, as_tuple, assert_matches, assert_same_bits, float_output
 from draw import random_boxes
 from records import CASES, ONE_EACH
 
@@ -120,3 +120,24 @@ def test_plain_functions_name_this_adapter(transform):
     for box in (lambda x: x * np.ones(5), lambda x: [x, 0, 1, 1, 0]):
         with pytest.raises(TypeError, match=r"boxes .* opsc\.jax"):
             transform(lambda x, box=box: opsc.boxes_to_corners(box(x)).sum())(1.0)
+
+
+@pytest.mark.parametrize("index", [2**32 + 1, 1 - 2**32, np.uint64(2**32 + 1)])
+def test_integers_never_wrap(index):
+    features, boxes = np.ones((1, 1, 3)), np.array([[0, 0, 2, 2]] * 2)
+    with jax.enable_x64(True):
+        wide = jax.numpy.array([[index]])
+    for indices in ([[index]], np.array([[index]]), wide):
+        with pytest.raises(ValueError, match=f"indices must fit .* got {index}"):
+            opsc.jax.gather_points(features, indices)
+    labels = np.array([1, index], np.asarray(index).dtype)
+    with pytest.raises(ValueError, match="labels must fit"):
+        opsc.jax.nms_match(boxes, [2, 1], 0.5, labels)
+    with jax.enable_x64(True):
+        assert opsc.jax.nms_match(boxes, [2, 1], 0.5, labels).tolist() == [0, 1]
+    assert opsc.jax.gather_points([[[index]]], [[0]]) == np.float32(index)
+
+
+def test_shard_map(python):
+    """In a process of its own, as the number of devices is fixed when JAX starts."""
+    python(ROOT / "tests/jax_shards.py", XLA_FLAGS="--xla_force_host_platform_device_count=4")

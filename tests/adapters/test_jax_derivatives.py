@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from cases import as_tuple, assert_matches, float_output
 from derivatives import FLAT, WITH_TANGENTS, WITHOUT_GRADIENTS, WITHOUT_TANGENTS, each
+from records import DESCRIPTIONS, ONE_EACH
 
 jax = pytest.importorskip("jax")
 
@@ -124,3 +125,38 @@ def test_a_third_derivative():
 
     for first, second, third in itertools.product([jax.jacfwd, jax.jacrev], repeat=3):
         assert jax.jit(third(second(first(cube))))(2.0) == 6
+
+
+def linear_inputs(case):
+    op = DESCRIPTIONS[case.name].bind([], case.arrays | case.options)[0]
+    return [i for i in case.positions if op.is_linear_in(list(case.arrays)[i])]
+
+
+@each(("case", "position"), [(c, i) for c in ONE_EACH for i in linear_inputs(c)], is_static)
+def test_linear_transpose(case, position):
+    function, point = of_one(case, position), list(case.arrays.values())[position]
+    (actual,) = jax.linear_transpose(function, point)(case.grad)
+    np.testing.assert_array_equal(actual, jax.vjp(function, point)[1](case.grad)[0])
+
+
+def test_transposes_compose(random):
+    images, flow = random.standard_normal((3, 1, 2, 3, 3)), random.standard_normal((1, 2, 3, 3))
+    warp = jax.vmap(lambda image: opsc.jax.flow_warp(image, flow))
+    transposed, pullback = jax.linear_transpose(jax.jit(warp), images), jax.vjp(warp, images)[1]
+    np.testing.assert_array_equal(transposed(images), pullback(images))
+    for function in (transposed, pullback):
+        (twice,) = jax.linear_transpose(function, images)((images,))
+        np.testing.assert_array_equal(twice, warp(images))
+
+
+def test_what_is_not_linear_has_no_transpose():
+    x = np.ones((1, 2, 3, 3))
+    slope = jax.grad(lambda image, flow: opsc.jax.flow_warp(image, flow).sum())
+    for function, point, message in [
+        (lambda flow: opsc.jax.flow_warp(x, flow), [x], "flow_warp has no transpose in flow"),
+        (opsc.jax.correlation, [x, x], "in input1 and input2"),
+        (lambda flow: slope(x, flow), [x], "gradient of opsc's flow_warp"),
+        (lambda f: jax.jvp(opsc.jax.flow_warp, [x, f], [x, x])[1], [x], "only in the changes"),
+    ]:
+        with pytest.raises(NotImplementedError, match=message):
+            jax.linear_transpose(function, *point)(function(*point))
