@@ -9,7 +9,7 @@ from torch import Tensor
 
 import opsc.torch
 from opsc._core.checks import check_shape, choice
-from opsc.mmcv._rows import is_tracing_for_onnx
+from opsc.mmcv._rows import in_dtype_of, is_tracing_for_onnx
 from opsc.torch._functions.derived import DERIVED
 from opsc.torch._functions.suppression import BY_LABEL, upright_nms, with_scores
 from opsc.torch._tensors import has_tangent
@@ -29,6 +29,24 @@ def _first_fields(boxes: Tensor, fields: int) -> Tensor:
 
 def _flat(scores: Tensor) -> Tensor:
     return scores[:, 0] if scores.ndim == 2 and scores.shape[1] == 1 else scores
+
+
+def _as_floats(boxes: Tensor) -> Tensor:
+    """Integers count as float64, as in every operator."""
+    return boxes.double() if isinstance(boxes, Tensor) and not boxes.is_floating_point() else boxes
+
+
+def _check_buffer(name: str, buffer: Tensor, *shape: int) -> None:
+    check_shape(name, buffer.shape, *shape)
+    if not buffer.is_floating_point():
+        raise TypeError(f"{name} must hold floats, got {buffer.dtype}")
+
+
+def overlaps_in_floats(
+    theirs: Callable[..., Tensor], bboxes1: Tensor, bboxes2: Tensor, *args: Any, **kwargs: Any
+) -> Tensor:
+    """mmcv's ``bbox_overlaps`` gives a result of its boxes' dtype."""
+    return theirs(_as_floats(bboxes1), _as_floats(bboxes2), *args, **kwargs)
 
 
 def box_iou_rotated(
@@ -88,6 +106,21 @@ def nms_op(
     return upright_nms(bboxes, _flat(scores), *options)
 
 
+def soft_nms_op(
+    boxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    sigma: float,
+    min_score: float,
+    method: int,
+    offset: int,
+) -> tuple[Tensor, Tensor]:
+    name: Any = choice("method", method, {0: "naive", 1: "linear", 2: "gaussian"})
+    options = iou_threshold, sigma, min_score, name, int(offset)
+    dets, keep = opsc.torch.soft_nms(boxes, _flat(scores), *options)
+    return in_dtype_of(boxes, dets), keep
+
+
 def batched_nms(
     theirs: Callable[..., tuple[Tensor, Tensor]],
     boxes: Tensor,
@@ -125,10 +158,8 @@ def softnms(
     method: int,
     offset: int,
 ) -> Tensor:
-    name: Any = choice("method", method, {0: "naive", 1: "linear", 2: "gaussian"})
-    check_shape("dets", dets.shape, len(boxes), 5)
-    options = iou_threshold, sigma, min_score, name, offset
-    kept, keep = opsc.torch.soft_nms(boxes, _flat(scores), *options)
+    _check_buffer("dets", dets, len(boxes), 5)
+    kept, keep = soft_nms_op(boxes, scores, iou_threshold, sigma, min_score, method, offset)
     dets[: len(keep)] = kept
     return keep
 
@@ -152,13 +183,14 @@ def bbox_overlaps(
         theirs(bboxes1, bboxes2, ious, mode, aligned, offset)
         return
     name: Any = choice("mode", mode, {0: "iou", 1: "iof"})
-    found = opsc.torch.bbox_overlaps(bboxes1, bboxes2, name, bool(aligned), int(offset))
-    check_shape("ious", ious.shape, *found.shape)
+    first, second = bboxes1.detach(), bboxes2.detach()  # mmcv's CUDA kernel has no gradient
+    found = opsc.torch.bbox_overlaps(first, second, name, bool(aligned), int(offset))
+    _check_buffer("ious", ious, *found.shape)
     ious.copy_(found)
 
 
 def iou3d_boxes_overlap_bev_forward(boxes_a: Tensor, boxes_b: Tensor, iou: Tensor) -> None:
-    check_shape("iou", iou.shape, len(boxes_a), len(boxes_b))
+    _check_buffer("iou", iou, len(boxes_a), len(boxes_b))
     iou.copy_(opsc.torch.boxes_overlap_bev(boxes_a, boxes_b))
 
 
@@ -192,6 +224,7 @@ def oriented_box_intersection_2d(
 ) -> tuple[Tensor, Tensor]:
     """mmcv's polygon can lose vertices, so the area comes from opsc's IoU instead."""
     dtype = torch.promote_types(corners1.dtype, corners2.dtype)
+    dtype = dtype if dtype.is_floating_point else torch.float64
     first, second = _rectangles(corners1), _rectangles(corners2)
     iou = opsc.torch.diff_iou_rotated_2d(first, second)
     sizes = first[..., 2] * first[..., 3] + second[..., 2] * second[..., 3]

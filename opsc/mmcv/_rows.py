@@ -33,6 +33,11 @@ def without_autocast(ours: Function) -> Function:
     return run
 
 
+def in_dtype_of(given: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    """mmcv's results have the dtype of an input, but integers would cut off their fractions."""
+    return result.to(given.dtype) if given.is_floating_point() else result
+
+
 def is_tracing_for_onnx() -> bool:
     """The older exporter takes its nodes from mmcv's autograd functions."""
     return torch.jit.is_tracing() and is_exporting()

@@ -115,6 +115,38 @@ def test_a_column_of_scores_and_a_flag_for_an_offset(ops):
         assert ops.batched_nms(x.boxes, x.scores, x.classes // 3, config)[1].tolist() == kept
 
 
+@pytest.mark.parametrize("integers", [torch.int64, torch.uint8])
+def test_integer_boxes_give_floats(ops, integers):
+    boxes, scores = torch.tensor([[0, 0, 4, 4], [0, 1, 4, 4]]).to(integers), torch.tensor([1, 0.5])
+    for others in (boxes, boxes.float()):
+        assert ops.bbox_overlaps(boxes, others).tolist() == [[1, 0.75], [0.75, 1]]
+        assert ops.bbox_overlaps(bboxes1=others, bboxes2=boxes.flip(0), aligned=True)[0] == 0.75
+    for given in ((boxes, scores), (boxes.numpy(), scores.numpy())):
+        assert ops.soft_nms(*given)[0].tolist() == [[0, 0, 4, 4, 1], [0, 1, 4, 4, 0.125]]
+    diamond = torch.tensor([[[[1, 0], [2, 1], [1, 2], [0, 1]]]]).to(integers)
+    intersect = importlib.import_module("mmcv.ops.diff_iou_rotated").oriented_box_intersection_2d
+    shifted = diamond + torch.tensor([1, 0]).to(integers)
+    assert intersect(diamond, shifted)[0].item() == pytest.approx(0.5)
+
+
+def test_the_extension_fills_no_integers_with_fractions(ops):
+    extension, x = importlib.import_module("mmcv._ext"), Inputs(ops, torch.float32)
+    for name, inputs, shape, options in [
+        ("bbox_overlaps", (x.boxes, x.boxes), (3, 3), (0, False, 0)),
+        ("softnms", (x.boxes, x.scores), (3, 5), (0.3, 0.5, 0.0, 1, 0)),
+        ("iou3d_boxes_overlap_bev_forward", (x.solid, x.solid), (2, 2), ()),
+    ]:
+        with pytest.raises(TypeError, match="must hold floats"):
+            getattr(extension, name)(*inputs, torch.zeros(shape, dtype=torch.long), *options)
+
+
+def test_overlaps_have_a_gradient_only_from_mmcvs_own_kernel(ops):
+    boxes = Inputs(ops, torch.float32).boxes.requires_grad_()
+    extension, ious = importlib.import_module("mmcv._ext"), torch.zeros(3, 3)
+    extension.bbox_overlaps(boxes, boxes, ious, mode=0, aligned=False, offset=0)
+    assert ious.any() and (hasattr(extension, "__file__") or not ious.requires_grad)
+
+
 def test_quadrilaterals_with_further_columns(ops):
     need(ops, "nms_quadri")
     x = Inputs(ops, torch.float32)
