@@ -119,6 +119,86 @@ def test_the_older_exporter_suppresses(ops, name, opset):
     agrees_in_onnxruntime(older_export(call, given, opset_version=opset), call, detections)
 
 
+def pairs(corner, dtype):
+    """5-pixel boxes at an IoU of 0.565, which one of two survives, and at 0.47, which both do."""
+    starts = torch.tensor([[0, 0], [1.39, 0], [0, 20], [1.8, 20]], dtype=torch.float64) + corner
+    return torch.cat([starts, starts + 5], 1).to(dtype)
+
+
+def with_a_stray(boxes):
+    return torch.cat([boxes, boxes.new_tensor([[-1e9, -1e9, -9e8, -9e8]])])
+
+
+FALLING = torch.tensor([0.9, 0.8, 0.7, 0.6, 0.5])
+HARD_TO_ROUND = {
+    "large labels": (with_a_stray(pairs(0, torch.float32)), FALLING, torch.full([5], 13000)),
+    "close labels": (pairs(0, torch.float32), FALLING[:4], 2**40 + torch.tensor([0, 1, 1, 1])),
+    "fractions": (pairs(0, torch.float32), FALLING[:4], torch.tensor([0.5, 0.501, 0.5, 0.5])),
+    "far boxes": (with_a_stray(pairs(5e7, torch.float64)), FALLING, None),
+    "far integers": ((10 * pairs(5e9, torch.float64)).long(), FALLING[:4], torch.ones(4).int()),
+    "close scores": (pairs(0, torch.float32), 1 + 1e-12 * torch.arange(4).double(), None),
+    "lowest scores": (pairs(0, torch.float32), torch.full([4], -torch.inf), torch.ones(4).long()),
+}
+both_exporters = pytest.mark.parametrize(
+    "is_older", [True, pytest.param(False, marks=needs_a_compiler)]
+)
+
+
+def in_onnxruntime(call, given, is_older):
+    names = conditions.input_names(given)
+    if is_older:
+        model = older_export(call, given, opset_version=16)
+    else:
+        model = torch.onnx.export(call, given, input_names=names).model_proto
+    session = pytest.importorskip("onnxruntime").InferenceSession(model.SerializeToString())
+    results = session.run(None, {name: tensor.numpy() for name, tensor in zip(names, given)})
+    return tuple(map(torch.from_numpy, results))
+
+
+@both_exporters
+def test_exported_suppression_decides_as_the_eager_one(is_older):
+    def suppress(*tensors):
+        """All the cases in one graph, as an export is slow."""
+        given, kept = iter(tensors), []
+        for case in HARD_TO_ROUND.values():
+            boxes, scores, labels = (t if t is None else next(given) for t in case)
+            kept.append(opsc.torch.nms(boxes, scores, 0.5, labels=labels)[1])
+        return kept
+
+    given = tuple(t.clone() for case in HARD_TO_ROUND.values() for t in case if t is not None)
+    call = as_module(suppress, *given)
+    actual, expected = (
+        {name: keep.tolist() for name, keep in zip(HARD_TO_ROUND, results)}
+        for results in (in_onnxruntime(call, given, is_older), call(*given))
+    )
+    assert actual == expected
+
+
+@both_exporters
+def test_half_features_leave_the_rois_their_precision(is_older):
+    stripes = (torch.arange(1100) % 2).half().expand(1, 1, 2, -1).contiguous()
+    given = stripes, torch.tensor([[0, 1050.3, 0.5, 1051.3, 1.5]])
+    call = as_module(lambda *a: opsc.torch.roi_align(*a, 1, 1.0, 1), *given)
+    torch.testing.assert_close(in_onnxruntime(call, given, is_older), call(*given))
+
+
+@pytest.mark.parametrize(
+    ("name", "opset", "is_older"),
+    [
+        ("deform_conv2d", 17, True),
+        pytest.param("deform_conv2d", 17, False, marks=needs_a_compiler),
+        pytest.param("modulated", 18, False, marks=needs_a_compiler),
+        pytest.param("roi_align", 15, False, marks=needs_a_compiler),
+    ],
+)
+def test_an_opset_without_the_node_is_refused(name, opset, is_older):
+    make, function = STANDARD[name]
+    given, options = make(2), conditions.LEGACY if is_older else {}
+    call, message = as_module(function, opsc.torch, *given), f"for {NODES[make]}, got {opset}"
+    with pytest.raises((ValueError, RuntimeError), match=f"opset_version must .* {message}"):
+        torch.onnx.export(call, given, io.BytesIO(), opset_version=opset, **options)
+
+
 def test_the_older_exporter_keeps_mmcvs_own_nodes(installed):
     def own_nodes(function, *given):
         model = older_export(as_module(function, *given), given, opset_version=11)
@@ -141,10 +221,34 @@ def test_plain_pytorch_still_exports(installed, name, condition):
     assert conditions.outcome(installed, name, condition)[0].any()
 
 
-@pytest.mark.parametrize("name", ["nms", "batched_nms", "RoIAlign", "PSAMask", "nms_rotated"])
+@pytest.mark.parametrize(
+    "name",
+    ["nms", "soft_nms", "batched_nms", "bbox_overlaps", "RoIAlign", "PSAMask", "nms_rotated"],
+)
 @pytest.mark.parametrize("condition", ["stored_trace", "pre_dispatch"])
 def test_graphs_follow_their_inputs(ops, name, condition):
     assert conditions.outcome(ops, name, condition)[0].any()
+
+
+@pytest.mark.usefixtures("torchscript")
+def test_a_stored_trace_of_soft_nms_keeps_any_number_of_boxes(installed):
+    def suppress(boxes, scores):
+        return installed.soft_nms(boxes, scores, min_score=0.2)
+
+    file = io.BytesIO()
+    torch.jit.save(torch.jit.trace(suppress, detections(5)[:2]), file)
+    graph = torch.jit.load(io.BytesIO(file.getvalue()))
+    for count in (0, 60):
+        given = detections(count)[:2]
+        torch.testing.assert_close(graph(*given), suppress(*given))
+
+
+@pytest.mark.usefixtures("torchscript")
+def test_a_trace_of_mmcvs_attention_function_can_be_stored(installed):
+    function = installed.multi_scale_deform_attn.MultiScaleDeformableAttnFunction
+    levels = torch.tensor([[2, 3]]), torch.tensor([0])
+    given = torch.rand(1, 6, 2, 4), *levels, torch.rand(1, 3, 2, 1, 2, 2), torch.rand(1, 3, 2, 1, 2)
+    assert conditions.stored_trace(as_module(function.apply, *given, 64), given)[0].any()
 
 
 @needs_a_compiler
