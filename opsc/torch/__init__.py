@@ -30,10 +30,11 @@ _extras.require("torch", "torch")
 
 import torch as _torch  # noqa: E402
 
-from opsc.torch import _docstrings, _sparse, _stored  # noqa: E402
+from opsc.torch import _docstrings, _flops, _sparse, _stored  # noqa: E402
 from opsc.torch._functions import FUNCTIONS as _FUNCTIONS  # noqa: E402
 
 _stored.define_old_operators()
+_flops.register_formulas()
 
 
 class _Module(_torch.nn.Module):
