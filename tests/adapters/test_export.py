@@ -180,6 +180,13 @@ def test_half_features_leave_the_rois_their_precision(is_older):
     given = stripes, torch.tensor([[0, 1050.3, 0.5, 1051.3, 1.5]])
     call = as_module(lambda *a: opsc.torch.roi_align(*a, 1, 1.0, 1), *given)
     torch.testing.assert_close(in_onnxruntime(call, given, is_older), call(*given))
+    # onnxruntime skips casts to float16 on a CPU, so only the graph shows them.
+    onnx, nodes = (
+        pytest.importorskip("onnx"),
+        older_export(call, given, opset_version=16).graph.node,
+    )
+    before = nodes[: [node.op_type for node in nodes].index("RoiAlign")]
+    assert onnx.TensorProto.FLOAT16 not in [n.attribute[0].i for n in before if n.op_type == "Cast"]
 
 
 @pytest.mark.parametrize(
