@@ -295,3 +295,24 @@ def test_dcnv3(load, last):
     torch.testing.assert_close(half, expected.half(), atol=0.02, rtol=0)
     with pytest.raises(ValueError, match="mask must have shape"):
         module.dcnv3_forward(*given[:2], given[1], *options, 256, *last)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("size", [7, 14, 41, 56])
+@pytest.mark.parametrize("scale", [1.0, 2.0])
+def test_dcnv3_starts_with_the_slope_towards_the_next_pixel(load, dtype, size, scale):
+    torch.manual_seed(0)
+    image, mask = torch.randn(size, size, dtype=dtype), torch.ones(1, size, size, 9, dtype=dtype)
+    given = image[None, ..., None], mask.new_zeros(1, size, size, 18), mask
+    options = 3, 3, 1, 1, 1, 1, 1, 1, 1, 1, scale
+    found = load("DCNv3").dcnv3_backward(*given, *options, mask[..., :1], 256)[1]
+    for axis, beyond in [(1, (0, 1)), (0, (0, 0, 0, 1))]:
+        slopes = torch.nn.functional.pad(image, beyond).diff(dim=axis) * scale
+        slopes = torch.nn.functional.pad(slopes, (2, 2, 2, 2))  # a tap outside has none
+        for tap, (x, y) in enumerate(
+            itertools.product([2 - int(scale), 2, 2 + int(scale)], repeat=2)
+        ):
+            expected = slopes[y : y + size, x : x + size]
+            torch.testing.assert_close(
+                found[0, ..., 2 * tap + 1 - axis], expected, atol=1e-3, rtol=0
+            )

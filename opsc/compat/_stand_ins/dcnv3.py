@@ -20,6 +20,17 @@ class _Attention(NamedTuple):
     step: Array  # of a location, for an offset of 1
 
 
+def _normalized(pixels: Array, sizes: Array) -> Array:
+    """As attention takes them, from 0 to 1.
+
+    The slope jumps at whole pixels, where all taps start. CUDA takes the one towards the next
+    pixel, and none at -1. Rounding away from 0 there keeps attention on the same side.
+    """
+    locations: Array = (pixels + 0.5) / sizes
+    np.nextafter(locations, 2 * locations, out=locations, where=pixels == np.floor(pixels))
+    return locations
+
+
 def _as_attention(
     input: Array, offset: Array, mask: Array, options: tuple[Any, ...], remove_center: int
 ) -> _Attention:
@@ -40,10 +51,11 @@ def _as_attention(
     check_shape("mask", mask.shape, batch, rows, columns, groups * len(taps))
     centres = np.indices((rows, columns)).reshape(2, -1).T[:, ::-1] * stride - padding + reach // 2
     # The scale stretches the kernel as well as the offsets.
-    pixels = centres[:, None, None, None] + (taps * dilation - reach // 2) * scale
+    regular = centres[:, None, None, None] + (taps * dilation - reach // 2) * scale
     points = batch, rows * columns, groups, 1, len(taps)
-    step = (scale / sizes).astype(offset.dtype)
-    locations = offset.reshape(*points, 2) * step + ((pixels + 0.5) / sizes).astype(offset.dtype)
+    dtype = offset.dtype
+    pixels = offset.reshape(*points, 2) * dtype.type(scale) + regular.astype(dtype)
+    step, locations = (scale / sizes).astype(dtype), _normalized(pixels, sizes.astype(dtype))
     value = input.reshape(batch, height * width, groups, channels)
     arrays = value, [[height, width]], None, locations, mask.reshape(points)
     return _Attention(arrays, (batch, rows, columns, groups * channels), step)
