@@ -94,3 +94,79 @@ def test_a_full_voxel_still_names_its_points(spconv):
         20,
         10,
     ]
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("indices", torch.tensor([[0, 1], [0, 4]]).int()),
+        ("indices", torch.tensor([[0, 3], [0, 1]]).int()),
+        ("spatial_shape", [7]),
+        ("batch_size", 2),
+    ],
+)
+def test_only_the_same_sites_are_combined(spconv, field, value):
+    x, y, layer = row_of(spconv, [1, 3]), row_of(spconv, [1, 3]), spconv.SubMConv1d(1, 1, 3)
+    assert spconv.AddTable()([x, y, x]).features.tolist() == [[3], [6]]
+    assert spconv.JoinTable()([x, y]).features.tolist() == [[1, 1], [2, 2]]
+    setattr(y, field, value)
+    for refused in [
+        lambda: spconv.AddTable()([x, x, y]),
+        lambda: spconv.JoinTable()([x, x, y]),
+        lambda: x + y,
+        lambda: layer(x, y),
+    ]:
+        with pytest.raises(ValueError, match="sparse tensors must have"):
+            refused()
+
+
+def test_a_sum_does_not_broadcast_channels(spconv):
+    with pytest.raises(ValueError, match="channels"):
+        spconv.AddTable()([row_of(spconv, [1]), row_of(spconv, [1], torch.ones(1, 2))])
+
+
+def test_an_inverse_layer_needs_its_keys_grid(spconv):
+    x = spconv.SparseConv1d(1, 1, 2, 2, indice_key="down")(row_of(spconv, [1, 3]))
+    x.spatial_shape = [6]
+    with pytest.raises(ValueError, match="other sites"):
+        spconv.SparseInverseConv1d(1, 1, 2, "down")(x)
+
+
+def test_add_input_is_added_except_with_a_kernel_of_1(spconv):
+    x = row_of(spconv, [1, 2])
+    wide, point = spconv.SubMConv1d(1, 1, 3), spconv.SubMConv1d(1, 1, 1)
+    assert torch.equal(wide(x, add_input=x).features, wide(x).features + x.features)
+    assert torch.equal(point(x, add_input=x).features, point(x).features)
+
+
+def test_the_fields_that_callers_copy_are_passed_on(spconv):
+    x, layer = row_of(spconv, [1, 2]), spconv.SparseConv1d(1, 1, 3)
+    assert x.benchmark_record == {}
+    for name in ("benchmark_record", "thrust_allocator", "_timer", "force_algo", "int8_scale"):
+        assert not getattr(x, name)
+        setattr(x, name, name)
+        assert getattr(layer(x), name) == name
+
+
+def test_the_voxel_count_is_recorded_and_may_be_missing_from_a_checkpoint(spconv):
+    def network(**options):
+        layers = spconv.SparseConv1d(1, 1, 3, 1, 1, **options), spconv.SparseMaxPool1d(2, **options)
+        return spconv.SparseSequential(*layers)
+
+    counting, loaded = network(record_voxel_count=True), network(record_voxel_count=True)
+    counting.load_state_dict(network().state_dict())
+    counting(row_of(spconv, [1, 2]))
+    counting(row_of(spconv, [0]))
+    loaded.load_state_dict(counting.state_dict())
+    assert [loaded[i].get_max_num_voxels().item() for i in (0, 1)] == [4, 2]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64])
+def test_voxels_are_float32(spconv, dtype):
+    options, points = ([1, 1, 1], [0, 0, 0, 3, 1, 1], 3, 2, 1), torch.full((1, 3), 0.5, dtype=dtype)
+    generator = spconv.utils.PointToVoxel(*options)
+    assert generator(points)[0].dtype == torch.float32
+    assert generator.generate_voxel_with_id(points)[0].dtype == torch.float32
+    on_arrays = importlib.import_module("spconv.utils").Point2VoxelCPU3d(*options)
+    view = importlib.import_module("cumm.tensorview").from_numpy(points.numpy())
+    assert on_arrays.point_to_voxel(view)[0].numpy().dtype == "float32"

@@ -38,8 +38,12 @@ class Point2VoxelCPU3d:
             voxels = np.where(is_empty[..., None], means, voxels)
         return voxels, coors, counts
 
+    def _views(self, points: Any, empty_mean: bool) -> tuple[Any, ...]:
+        array = points.numpy_view().astype(np.float32, copy=False)
+        return tuple(map(tensorview.Tensor, self._voxels(array, empty_mean)))
+
     def point_to_voxel(self, points: Any, clear_voxels: bool = True) -> tuple[Any, ...]:
-        return tuple(map(tensorview.Tensor, self._voxels(points.numpy_view(), False)))
+        return self._views(points, False)
 
     def point_to_voxel_empty_mean(self, points: Any, clear_voxels: bool = True) -> tuple[Any, ...]:
-        return tuple(map(tensorview.Tensor, self._voxels(points.numpy_view(), True)))
+        return self._views(points, True)

@@ -11,6 +11,8 @@ from opsc.compat._sites import Pairs
 from .core import SparseConvTensor
 from .modules import SparseModule
 
+_VOXEL_COUNT = "max_num_voxels_during_training"
+
 
 class Window(SparseModule):
     ndim: int
@@ -33,8 +35,19 @@ class Window(SparseModule):
         self.padding = list(integers("padding", padding, self.ndim, 0))
         self.dilation = list(integers("dilation", dilation, self.ndim, 1))
         self.indice_key, self.algo = indice_key, algo
-        if record_voxel_count and not (self.subm or self.inverse):  # so that checkpoints load
-            self.register_buffer("max_num_voxels_during_training", torch.zeros(1).int())
+        if record_voxel_count and not (self.subm or self.inverse):
+            self.register_buffer(_VOXEL_COUNT, torch.zeros(1).int())
+
+    def get_max_num_voxels(self) -> Tensor | None:
+        return getattr(self, _VOXEL_COUNT, None)
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        """Counting is often turned on only after training, so a checkpoint may lack the count."""
+        if (count := self.get_max_num_voxels()) is not None:
+            state_dict.setdefault(prefix + _VOXEL_COUNT, torch.zeros_like(count))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _following(
         self, input: SparseConvTensor, features: Tensor, pairs: Pairs
@@ -46,6 +59,8 @@ class Window(SparseModule):
                 pairs.neighbours.target[0],
                 [*pairs.neighbours.target[1]],
             )
+        if (count := self.get_max_num_voxels()) is not None:
+            count.clamp_(min=len(output.indices))
         if self.indice_key is not None:
             output.indice_dict = input.indice_dict | {self.indice_key: pairs}
         return output

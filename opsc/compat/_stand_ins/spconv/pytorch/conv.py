@@ -59,8 +59,8 @@ class SparseConvolution(Window):
             raise ValueError(
                 f"indice_key {self.indice_key!r} must name an earlier layer with this kernel"
             )
-        (_, table, (sites, grid), _), places = known
-        if table.shape[1] != len(input.indices):
+        (_, table, (sites, grid), (_, its_grid)), places = known
+        if (table.shape[1], list(its_grid)) != (len(input.indices), list(input.spatial_shape)):
             raise ValueError(f"indice_key {self.indice_key!r} is taken by a layer on other sites")
         inverse = DERIVED["inverse_neighbours"](table, len(sites))
         features = DERIVED["sparse_conv"](input.features, inverse, weights, self.bias)
@@ -68,12 +68,19 @@ class SparseConvolution(Window):
         output.indices, output.spatial_shape = sites, list(grid)
         return output
 
-    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
+    def forward(
+        self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
+    ) -> SparseConvTensor:
         check_rows(input)
         bias: Any = self.bias
-        if self.conv1x1:  # spconv reads the weight's memory as (C, O), and ignores the key
+        if self.conv1x1:  # spconv reads the weight as (C, O), and ignores the key and `add_input`
             weight = self.weight.reshape(self.in_channels, self.out_channels)
             return input.replace_feature(nn.functional.linear(input.features, weight.T, bias))
+        output = self._convolved(input)
+        return output if add_input is None else output + add_input
+
+    def _convolved(self, input: SparseConvTensor) -> SparseConvTensor:
+        bias: Any = self.bias
         weights = self.weight.flatten(1, -2).permute(1, 2, 0)
         if self.inverse:
             return self._restored(input, weights)

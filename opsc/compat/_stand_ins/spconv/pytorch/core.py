@@ -7,12 +7,31 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from opsc.torch._sparse import dense_of
 
 
+def check_same_sites(first: SparseConvTensor, other: SparseConvTensor) -> None:
+    """Features are combined row by row, which means nothing unless the rows are the same sites."""
+    grids = [(int(part.batch_size), list(part.spatial_shape)) for part in (first, other)]
+    if grids[0] != grids[1]:
+        raise ValueError(
+            f"sparse tensors must have one batch size and grid, got {grids[0]} and {grids[1]}"
+        )
+    if first.indices is not other.indices and not torch.equal(first.indices, other.indices):
+        raise ValueError("sparse tensors must have the same sites, in the same order")
+
+
 class SparseConvTensor:
+    # These serve spconv's own kernels. Callers copy them from one tensor to the next.
+    benchmark_record: Any = None
+    thrust_allocator: Any = None
+    _timer: Any = None
+    force_algo: Any = None
+    int8_scale: Any = None
+
     def __init__(
         self,
         features: Tensor,
@@ -31,6 +50,7 @@ class SparseConvTensor:
         self.spatial_shape = [int(size) for size in spatial_shape]
         self.indice_dict = {} if indice_dict is None else indice_dict
         self.grid, self.voxel_num, self.benchmark = grid, voxel_num, benchmark
+        self.benchmark_record, self.force_algo = {}, force_algo
 
     @classmethod
     def from_dense(cls, x: Tensor) -> SparseConvTensor:
@@ -73,9 +93,10 @@ class SparseConvTensor:
             return output.movedim(-1, 1).contiguous() if channels_first else output
 
     def __add__(self, other: SparseConvTensor | Tensor) -> SparseConvTensor:
-        return self.replace_feature(
-            self.features + (other if isinstance(other, Tensor) else other.features)
-        )
+        if isinstance(other, Tensor):
+            return self.replace_feature(self.features + other)
+        check_same_sites(self, other)
+        return self.replace_feature(self.features + other.features)
 
     __radd__ = __add__
 

@@ -44,13 +44,13 @@ class PointToVoxel:
     def __call__(
         self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False
     ) -> tuple[Tensor, ...]:
-        return tuple(_generate(pc, self._generator, empty_mean, False))
+        return tuple(_generate(pc.float(), self._generator, empty_mean, False))
 
     def generate_voxel_with_id(
         self, pc: Tensor, clear_voxels: bool = True, empty_mean: bool = False
     ) -> tuple[Tensor, ...]:
         """A point's id is -1 if its voxel was not kept, but not if that was merely full."""
-        return tuple(_generate(pc, self._generator, empty_mean, True))
+        return tuple(_generate(pc.float(), self._generator, empty_mean, True))
 
 
 def gather_features_by_pc_voxel_id(
