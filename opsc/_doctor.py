@@ -28,6 +28,9 @@ _FORKS = "onedl-mmengine", "onedl-mmdetection", "onedl-mmrotate", "onedl-mmsegme
 _AROUND = "torch", "torchvision", "spconv", "setuptools", "yapf", "e2cnn", "nuscenes-devkit"
 # Builds without an extension, in the order that they are recommended.
 _BUILDS = {"2.1.0": "mmcv-lite==2.1.0", "2.0.1": "mmcv-lite==2.0.1", "1.7.2": "mmcv==1.7.2"}
+# What else the clients put bounds on, with the releases to recommend, in order.
+_RELEASES = {"mmdet": ("3.3.0", "3.2.0", "3.1.0", "3.0.0", "2.28.2"), "mmengine": ("0.10.7",)}
+_NO_MEND = "use two environments"
 _for_the_shell = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
 _PIP = _for_the_shell([sys.executable, "-m", "pip"])
 
@@ -57,11 +60,15 @@ def _source(package: str, name: str = "__init__.py") -> str:
     return path.read_text("utf-8") if path else ""
 
 
+def _bounds(source: str, other: str) -> dict[str, tuple[int, ...]]:
+    """The "min" and "max" that a package asserts on import, which users often edit."""
+    found = re.findall(rf"(?im)^{other}_(min|max)\w* = ['\"](.*)['\"]", source)
+    return {kind.lower(): _release(bound) for kind, bound in found}
+
+
 def _accepts(package: str, other: str, version: str) -> bool:
-    """By the bounds that the package asserts on import, which users often edit."""
     source = _source(package)
-    bounds = dict(re.findall(rf"(?im)^{other}_(min|max)\w* = ['\"](.*)['\"]", source))
-    bounds = {kind.lower(): _release(bound) for kind, bound in bounds.items()}
+    bounds = _bounds(source, other)
     if not source and other == "mmcv":
         bounds = {"max": (2, 2, 0)}  # as for the last releases
     low, high = bounds.get("min", ()), bounds.get("max", (sys.maxsize,))
@@ -84,9 +91,10 @@ def _of_mmcv(versions: Versions) -> Conflicts:
         b for v, b in _BUILDS.items() if all(_accepts(p, "mmcv", v) for p in clients.values())
     ]
     removal = f"{_PIP} uninstall -y {' '.join(present)} && " * bool(present)
-    # mmcv 1's setup script needs pkg_resources, which an isolated build lacks.
-    flags = " --no-build-isolation" * (suited[:1] == [_BUILDS["1.7.2"]])
-    mend = f"{removal}{_PIP} install {suited[0]}{flags}" if suited else "use two environments"
+    mend = f"{removal}{_PIP} install {suited[0]}" if suited else _NO_MEND
+    if suited[:1] == [_BUILDS["1.7.2"]]:
+        # Its setup script needs pkg_resources, which newer setuptools and isolated builds lack.
+        mend = f'{_PIP} install "setuptools<81" wheel && {mend} --no-build-isolation'
     if len(present) > 1:
         yield f"{' and '.join(present)} overwrite each other's files", mend
     elif clients and not present:
@@ -101,16 +109,38 @@ def _of_mmcv(versions: Versions) -> Conflicts:
         yield "mmcv 1 needs torchvision", f"{_PIP} install torchvision"
 
 
+def _works_after_an_edit(versions: Versions, client: str, other: str, version: str) -> bool:
+    """mmrotate works with the whole of its series of mmdet, though its upper bound is lower."""
+    if (client, other) != ("mmrotate", "mmdet"):
+        return False
+    lowest = _bounds(_source(client), other).get("min", ())
+    same_series = _release(version)[0] == 2 + _release(versions[client])[0]
+    return same_series and _release(version) >= lowest
+
+
+def _of_bounds(versions: Versions, other: str) -> Conflicts:
+    def refusing(version: str) -> list[str]:
+        clients = [name for name in _CLIENTS if name in versions]
+        return [name for name in clients if not _accepts(_CLIENTS[name], other, version)]
+
+    def is_usable(version: str) -> bool:
+        return all(_works_after_an_edit(versions, n, other, version) for n in refusing(version))
+
+    installed = versions[other]
+    if not refusing(installed):
+        return
+    version = next(filter(is_usable, [installed, *_RELEASES[other]]), None)
+    steps = [] if version in (None, installed) else [f"{_PIP} install {other}=={version}"]
+    if version and refusing(version):
+        bound = f'mmdet_maximum_version = "{_release(version)[0]}.99.0"'
+        steps += [_edit(_file("mmrotate", "__init__.py"), "(?m)^mmdet_maximum_version = .*", bound)]
+    problem = f"{other} {installed} is refused by {', '.join(refusing(installed))}"
+    yield problem, " && ".join(steps) or _NO_MEND
+
+
 def _of_mmrotate(versions: Versions) -> Conflicts:
     if "e2cnn" not in versions and _release(versions["mmrotate"]) < (1,):
         yield "mmrotate needs e2cnn", f"{_PIP} install e2cnn"
-    if "mmdet" in versions and not _accepts("mmrotate", "mmdet", versions["mmdet"]):
-        bound = f'mmdet_maximum_version = "{_release(versions["mmdet"])[0]}.99.0"'
-        same_series = _release(versions["mmdet"])[0] == 2 + _release(versions["mmrotate"])[0]
-        edit = _edit(_file("mmrotate", "__init__.py"), "(?m)^mmdet_maximum_version = .*", bound)
-        other = "mmdet==2.28.2" if _release(versions["mmrotate"]) < (1,) else "mmdet==3.1.0"
-        mend = edit if same_series else f"{_PIP} install {other}"
-        yield f"mmdet {versions['mmdet']} is refused by mmrotate", mend
     package = _file("mmrotate", "__init__.py")
     for path in sorted(package.parent.glob("[a-z]*/**/*.py")) if package else []:
         if "from collections import Seq" in path.read_text("utf-8"):
@@ -141,6 +171,8 @@ def examine() -> int:
     for name, version in versions.items():
         print(name, version)
     conflicts = [*_of_mmcv(versions), *_of_others(versions)]
+    for other in _RELEASES:
+        conflicts += _of_bounds(versions, other) if other in versions else []
     conflicts += _of_mmrotate(versions) if "mmrotate" in versions else []
     for problem, command in conflicts:
         print(f"\nConflict: {problem}. To mend it:\n    {command}")

@@ -20,6 +20,7 @@ MMROTATE = {
     + "mmdet_maximum_version = '3.1.0'\n# mmcv_version <= it\n",
     "mmrotate/models/detectors/refine.py": "from collections import Sequence\n",
 }
+ON_MMDET = "mmdet_minimum_version = '{}'\nmmdet_maximum_version = '{}'\n"
 WORKING = {"torch": "2.10.0", "mmcv-lite": "2.1.0", "mmdet": MMDET}
 
 
@@ -34,7 +35,7 @@ def examine(tmp_path, monkeypatch, capsys):
                 (tmp_path / path).write_text(text)
         with monkeypatch.context() as patch:
             patch.setattr(sys, "path", [str(tmp_path), *[p for p in sys.path if "site-" not in p]])
-            for name in ("mmcv", "mmdet", "mmengine", "mmrotate", "mmyolo", "pkg_resources"):
+            for name in ("mmcv", "mmengine", "pkg_resources", *_doctor._CLIENTS.values()):
                 patch.delitem(sys.modules, name, raising=False)
             status = _doctor.examine()
         printed = capsys.readouterr().out
@@ -57,6 +58,7 @@ def test_a_working_set(examine):
         ({"mmcv-lite": "2.2.0", "mmdet": "3.3.0"}, "install mmcv-lite==2.1.0"),
         ({"mmyolo": MMYOLO}, "install mmcv-lite==2.0.1"),
         ({"mmdet": OLD_MMDET}, "install mmcv==1.7.2"),
+        ({"mmdet": OLD_MMDET}, 'install "setuptools<81" wheel && '),
         ({"mmdet": OLD_MMDET, "mmyolo": MMYOLO}, "two environments"),
         ({"mmcv": "2.1.0"}, "uninstall -y mmcv mmcv-lite"),
         ({"mmcv-lite": None}, "install mmcv-lite==2.1.0"),
@@ -69,6 +71,31 @@ def test_a_working_set(examine):
 def test_each_conflict_has_its_command(examine, changes, mend):
     (command,) = examine({name: entry for name, entry in (WORKING | changes).items() if entry})[1]
     assert mend in command
+
+
+@pytest.mark.parametrize(
+    ("client", "bounds", "mmdet", "release", "is_edited"),
+    [
+        ("mmrotate", ("3.1.0", "3.4.0"), "3.0.0", "3.3.0", False),
+        ("mmrotate", ("3.1.0", "3.2.0"), "3.0.0", "3.3.0", True),
+        ("mmrotate", ("3.0.0rc6", "3.1.0"), "2.28.2", "3.3.0", True),
+        ("mmdet3d", ("3.0.0rc5", "3.3.0"), "3.3.0", "3.2.0", False),
+        ("mmdet3d", ("3.0.0rc5", "3.4.0"), "2.28.2", "3.3.0", False),
+        ("mmyolo", ("3.0.0", "3.1.0"), "3.3.0", "3.0.0", False),
+    ],
+)
+def test_each_clients_bounds_on_mmdet(examine, client, bounds, mmdet, release, is_edited):
+    files = {f"{client}/__init__.py": ON_MMDET.format(*bounds)}
+    changes = {"mmdet": mmdet, client: ("1.0.0", files), "nuscenes-devkit": "1.2.0"}
+    printed, (command,) = examine(WORKING | changes)
+    assert f"mmdet {mmdet} is refused by {client}" in printed
+    assert f"install mmdet=={release}" in command and ("maximum_version" in command) == is_edited
+
+
+def test_a_bound_on_mmengine(examine):
+    mmdet = "3.3.0", {"mmdet/__init__.py": "mmengine_minimum_version = '0.7.1'"}
+    (command,) = examine(WORKING | {"mmdet": mmdet, "mmengine": "0.6.0"})[1]
+    assert command.endswith("install mmengine==0.10.7")
 
 
 @pytest.mark.native
