@@ -58,7 +58,9 @@ class _Provider:
     def _is_installed(self, path: Any) -> bool:
         """A bare folder of that name, such as a source tree, does not count."""
         finders = [finder for finder in sys.meta_path if not hasattr(finder, "is_opscs")]
-        specs = (finder.find_spec(self.name, path) for finder in finders)
+        # A finder may have only the older `find_module`, as that of six 1.15 does.
+        searches = [finder.find_spec for finder in finders if hasattr(finder, "find_spec")]
+        specs = (search(self.name, path, None) for search in searches)
         return any(spec is not None and spec.origin is not None for spec in specs)
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
