@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 
 pytestmark = pytest.mark.native
 
@@ -78,6 +78,114 @@ dist.barrier(device_ids=[torch.cuda.current_device()])
 print(dist.get_backend(), model.module.weight.grad.item())
 """
 
+COPIES = """
+import copy, numpy as np, torch
+from torch import nn
+
+device, model = torch.device("cuda"), nn.Linear(2, 2).cuda()
+weight = model.weight
+moves = '''
+x.cuda(); x.to("cuda"); x.to(0); x.to(device); x.to(device=device, dtype=x.dtype); x.pin_memory()
+x.to(copy.deepcopy(device)); x.to(torch.device(device))
+x.type(torch.cuda.FloatTensor); x.type("torch.cuda.FloatTensor")
+x.cpu(); x.to("cpu"); x.to(torch.device("cpu")); x.type(torch.FloatTensor)
+torch.as_tensor(x, device=device); torch.as_tensor(x.numpy(), device="cuda")
+torch.asarray(x, device=device); torch.cuda.FloatTensor(x.numpy())
+x.untyped_storage().cuda()
+'''
+class Rewrapped(torch.Tensor):  # as torchvision's are
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        result = super().__torch_function__(func, types, args, kwargs)
+        return result.as_subclass(cls) if func is torch.Tensor.to else result
+
+x = torch.ones(2)
+assert x.as_subclass(Rewrapped).cuda().data_ptr() != x.data_ptr()
+for move in moves.strip().replace("\\n", ";").split(";"):
+    assert eval(move).data_ptr() != x.data_ptr(), move
+for same in (x.to(x.device), x.to(x.dtype), x.to(x), x.type(x.dtype), torch.as_tensor(x)):
+    assert same is x
+assert torch.as_tensor(x.numpy(), device="cpu").data_ptr() == x.data_ptr()
+assert x.cuda().device == device and isinstance(x.cuda(), torch.cuda.FloatTensor)
+assert x.type() == "torch.FloatTensor" and torch.cuda.LongTensor.dtype == torch.int64
+
+best = {name: value.cpu() for name, value in model.state_dict().items()}
+optimizer = torch.optim.SGD(model.parameters(), 1.0)
+model.to(device).cpu().cuda()(x.to(device)).sum().backward()
+optimizer.step()
+assert model.weight is weight and torch.equal(weight, best["weight"] - 1)
+
+shared = torch.ones(1).share_memory_()
+assert shared.to("cpu") is shared and not shared.cuda().is_shared()
+assert nn.LazyLinear(3).cuda().to(device).cpu()(x).shape == (3,)
+assert x.to_sparse().cuda().cpu().is_sparse
+assert torch.equal(torch.vmap(lambda row: row.cuda().cpu())(x), x)
+torch.compile(lambda x: x.to("cuda").mul_(2) + x.cpu().mul_(3), backend="aot_eager")(x)
+assert x.tolist() == [1, 1]
+"""
+
+STAYS = """
+import torch
+
+device = torch.device("cuda")
+leaf = torch.zeros(2, device=device, requires_grad=True)
+model = torch.nn.Linear(2, 2).to(device)
+for tensor in (leaf, model.weight, torch.ones(2).cuda()[1:], torch.cuda.FloatTensor(2)):
+    assert tensor.cuda() is tensor and tensor.to(device) is tensor
+x = torch.ones(2)
+for copied in (x.to(leaf.device), x.to(leaf), x.type_as(leaf)):
+    assert copied is not x
+"""
+
+RANDOM = """
+import torch
+from torch import cuda
+
+def draw():
+    return torch.nn.functional.dropout(torch.ones(99).cuda()).tolist()
+
+for seed in (cuda.manual_seed, cuda.manual_seed_all, cuda.random.manual_seed, torch.manual_seed):
+    assert (seed(5), draw())[1] == (seed(5), draw())[1] != draw() and cuda.initial_seed() == 5
+state, states, first = cuda.get_rng_state(), cuda.get_rng_state_all(), draw()
+cuda.set_rng_state(state)
+assert draw() == first
+cuda.set_rng_state_all(states)
+cuda.set_rng_state(torch.zeros(16, dtype=torch.uint8))  # a real GPU's
+assert draw() == first
+cuda.seed()
+assert cuda.initial_seed() != 5
+"""
+
+QUESTIONS = """
+import gc, threading, weakref, torch
+from torch import cuda
+
+free, total = cuda.mem_get_info()
+assert 0 < free <= total == cuda.get_device_properties(0).total_memory
+assert cuda.get_device_capability() == (0, 0) and cuda.is_bf16_supported()
+cuda.reset_accumulated_memory_stats(), cuda.ipc_collect(), cuda.memory_summary()
+with cuda.Stream() as stream, cuda.nvtx.range("step"):
+    stream.synchronize()
+torch.set_default_tensor_type(cuda.DoubleTensor)
+assert torch.ones(1).dtype == torch.float64
+
+gc.disable()
+thread = threading.Thread(target=int)
+thread.start(), thread.join()
+thread = weakref.ref(thread)
+assert thread() is None
+"""
+INSTALL = "import opsc.compat; opsc.compat.install(cuda_as_cpu=True)"
+
+
+def test_cuda_as_cpu_copies_draws_and_answers_as_a_gpu_would(python):
+    python("-c", INSTALL + COPIES + RANDOM + QUESTIONS)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.2", reason="older PyTorch forgets a storage's marks")
+def test_what_was_put_on_the_gpu_is_known_to_be_there(python):
+    python("-c", INSTALL + STAYS)
+
 
 def test_the_command_reaches_spawned_workers_and_imports_nothing_itself(python, tmp_path):
     (tmp_path / "script.py").write_text(IN_WORKERS)
@@ -126,3 +234,39 @@ import DCNv3, spconv, cumm, pcdet.version
 from MultiScaleDeformableAttention import ms_deform_attn_forward
 """
     assert python("-c", script).strip() == real
+
+
+def test_a_finder_may_lack_find_spec(python):
+    script = """
+import sys
+
+class Older:
+    def find_module(self, name, path=None):
+        return None
+
+sys.meta_path.append(Older())
+import importlib.util
+print(importlib.util.find_spec("DCNv3").origin)
+"""
+    assert python("-m", "opsc", "run", "-c", script).endswith("dcnv3.py\n")
+
+
+def test_a_shell_script_is_run_as_one(python, tmp_path):
+    (tmp_path / "train").write_text("#!/no/such/python\nimport sys; print(sys.argv[1])")
+    assert python("-m", "opsc", "run", "train", "a") == "a\n"
+    if sys.platform == "win32":
+        (tmp_path / "train.bat").write_text("@echo %1 %_OPSC_STAND_INS%")
+        assert python("-m", "opsc", "run", "train.bat", "a") == "a plain\n"
+        return
+    for name, first_line in [("train.sh", "#!/bin/sh"), ("job", "#!/bin/sh"), ("bare.sh", "")]:
+        (tmp_path / name).write_text(f"{first_line}\necho $1 $_OPSC_STAND_INS")
+        assert "Permission denied" in python("-m", "opsc", "run", name, fails=True)
+        (tmp_path / name).chmod(0o755)
+        assert python("-m", "opsc", "run", f"./{name}", "a") == "a plain\n"
+    assert python("-m", "opsc", "run", sys.executable, "-c", "print(1)") == "1\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
+@pytest.mark.parametrize("name", ["PIPE", "XFSZ"])
+def test_a_command_does_not_inherit_the_signals_that_python_ignores(python, name):
+    python("-m", "opsc", "run", "sh", "-c", f"ulimit -c 0; kill -{name} $$", fails=True)
