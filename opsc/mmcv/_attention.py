@@ -8,6 +8,7 @@ from torch import Tensor
 import opsc
 import opsc.torch
 from opsc._core.arrays import fill
+from opsc.mmcv._rows import in_dtype_of
 
 
 def deformable_attention(
@@ -31,9 +32,8 @@ def attention_function(
 ) -> Tensor:
     """What mmcv's module calls on a GPU. The result has the dtype of `value`, as there."""
     levels = value_spatial_shapes, value_level_start_index
-    return opsc.torch.multi_scale_deformable_attn(
-        value, *levels, sampling_locations, attention_weights
-    ).to(value.dtype)
+    points = sampling_locations, attention_weights
+    return in_dtype_of(value, opsc.torch.multi_scale_deformable_attn(value, *levels, *points))
 
 
 def ms_deform_attn_forward(

@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 
 import opsc.torch
 from opsc._ops.convolution.deform_conv import Convolution
-from opsc.mmcv._rows import is_tracing_for_onnx
+from opsc.mmcv._rows import in_dtype_of, is_tracing_for_onnx
 from opsc.torch._functions.derived import DERIVED, constant
 from opsc.torch._versions import is_autocast_on
 
@@ -31,9 +31,8 @@ def with_constant(function: Callable[..., Tensor], position: int) -> Callable[..
 
 
 def deform_conv2d(input: Tensor, offset: Tensor, weight: Tensor, *options: Any) -> Tensor:
-    return opsc.torch.deform_conv2d(
-        input.to(offset.dtype), offset, weight.to(offset.dtype), *options
-    )
+    input, weight = in_dtype_of(offset, input), in_dtype_of(offset, weight)
+    return opsc.torch.deform_conv2d(input, offset, weight, *options)
 
 
 def _prefix(tensor: Tensor, *shape: int) -> Tensor:
@@ -62,11 +61,11 @@ def modulated_deform_conv2d(
     sizes = Convolution.parse(*options).output_shape(input.shape, weight.shape)[2:]
     points = deform_groups * weight.shape[2] * weight.shape[3]
     return opsc.torch.modulated_deform_conv2d(
-        input.to(offset.dtype),
+        in_dtype_of(offset, input),
         _prefix(offset, 2 * points, *sizes),
-        _prefix(mask, points, *sizes).to(offset.dtype),
-        weight.to(offset.dtype),
-        bias if bias is None else bias.to(offset.dtype),
+        in_dtype_of(offset, _prefix(mask, points, *sizes)),
+        in_dtype_of(offset, weight),
+        bias if bias is None else in_dtype_of(offset, bias),
         *options,
     )
 
@@ -88,7 +87,7 @@ def masked_conv2d(
         mask = pad(mask, (0, width - mask.shape[2], 0, height - mask.shape[1]))
     arrays = map(constant, (features, mask, weight, bias))  # mmcv's has no gradient
     output = DERIVED["masked_conv2d"](*arrays, stride, padding, dilation, groups)
-    return output.to(features.dtype)
+    return in_dtype_of(features, output)
 
 
 def masked_conv2d_forward(

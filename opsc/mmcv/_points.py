@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 import opsc.torch
+from opsc.mmcv._rows import in_dtype_of
 from opsc.torch._functions.derived import constant
 from opsc.torch._versions import is_compiling
 
@@ -83,4 +84,4 @@ def roipoint_pool3d_forward(
     self: Any, points: Tensor, point_features: Tensor, boxes3d: Tensor
 ) -> tuple[Tensor, Tensor]:
     pooled, empty = opsc.torch.RoIPointPool3d.forward(self, points, point_features, boxes3d)
-    return pooled.to(point_features.dtype), empty
+    return in_dtype_of(point_features, pooled), empty

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 import opsc.torch
-from opsc.mmcv._rows import without_autocast
+from opsc.mmcv._rows import in_dtype_of, without_autocast
 from opsc.torch._versions import is_compiling
 
 _align_features = without_autocast(opsc.torch.rotated_feature_align)
@@ -37,9 +37,8 @@ def deform_roi_pool(
 ) -> Tensor:
     absent = offset is None or offset.shape == (0,)
     options = output_size, spatial_scale, max(int(sampling_ratio), 0), gamma
-    return opsc.torch.deform_roi_pool(input, rois, None if absent else offset, *options).type_as(
-        input
-    )
+    pooled = opsc.torch.deform_roi_pool(input, rois, None if absent else offset, *options)
+    return in_dtype_of(input, pooled)
 
 
 def pack_forward(theirs: Callable[..., Tensor], self: Any, input: Tensor, rois: Tensor) -> Tensor:
@@ -53,7 +52,7 @@ def pack_forward(theirs: Callable[..., Tensor], self: Any, input: Tensor, rois: 
 def prroi_pool(
     features: Tensor, rois: Tensor, output_size: Any, spatial_scale: float = 1.0
 ) -> Tensor:
-    return opsc.torch.prroi_pool(features, rois, output_size, spatial_scale).to(features.dtype)
+    return in_dtype_of(features, opsc.torch.prroi_pool(features, rois, output_size, spatial_scale))
 
 
 def roi_align_rotated(

@@ -129,6 +129,16 @@ def test_integer_boxes_give_floats(ops, integers):
     assert intersect(diamond, shifted)[0].item() == pytest.approx(0.5)
 
 
+def test_integer_features_and_offsets_give_floats(ops):
+    image, rois = torch.tensor([[[[0, 1], [0, 1]]]]), torch.tensor([[0.0, 0, 0, 1, 1]])
+    half, still = torch.full((1, 1, 1, 1), 0.5), torch.zeros(1, 2, 2, 2, dtype=torch.long)
+    assert ops.prroi_pool(image, rois, 1).item() == 0.5
+    assert ops.deform_roi_pool(image, rois + torch.tensor([0, 0.5, 0.5, 0.5, 0.5]), None, 1) == 0.5
+    assert ops.masked_conv2d(image, torch.ones(1, 2, 2), half, None).max() == 0.5
+    assert ops.deform_conv2d(image, still, half).max() == 0.5
+    assert ops.modulated_deform_conv2d(image, still, half.expand(1, 1, 2, 2), half).max() == 0.25
+
+
 def test_the_extension_fills_no_integers_with_fractions(ops):
     extension, x = importlib.import_module("mmcv._ext"), Inputs(ops, torch.float32)
     for name, inputs, shape, options in [
