@@ -10,7 +10,7 @@ import pickle
 
 import numpy as np
 import pytest
-from cases import ROOT, as_tuple, assert_matches
+from cases import ROOT, Case, as_tuple, assert_matches
 from records import DESCRIPTIONS, RECORDS
 
 import opsc
@@ -136,3 +136,26 @@ def test_backward_operators_that_had_one_result(name, torch):
     backward = getattr(torch.ops.opsc, f"{name}_backward")
     found = backward(grad, None, [True, False, False], *inputs, *options)
     assert_matches([found.numpy()], case.expected[1:2], np.float64)
+
+
+@pytest.mark.parametrize(
+    ("old_name", "name", "options", "added"),
+    [
+        ("dynamic_scatter", "dynamic_scatter", {"keep_negative": False}, 2),
+        ("dynamic_scatter_signed", "dynamic_scatter", {"keep_negative": True}, 2),
+        ("riroi_align_rotated", "riroi_align_rotated", {"like_mmcv": True}, 1),
+        ("rotated_feature_align", "rotated_feature_align", {"like_mmcv": True}, 1),
+        ("sparse_max_pool", "sparse_max_pool", {"initial": 0}, 2),
+        ("sparse_max_pool_from", "sparse_max_pool", {"initial": -1.5}, 1),
+    ],
+)
+def test_operators_whose_defaults_changed_keep_their_results(old_name, name, options, added, torch):
+    sample = RECORDS[name].cases[1]
+    case = Case(sample.record, sample.arrays, sample.options | options)
+    stored = list(vars(DESCRIPTIONS[name].bind([], case.arrays | case.options)[0]).values())
+    arguments = [*map(torch.tensor, case.arrays.values()), *stored[:-added]]
+    output = as_tuple(getattr(torch.ops.opsc, old_name)(*arguments))[0]
+    backward = getattr(torch.ops.opsc, f"{old_name}_backward")
+    gradient = backward(torch.tensor(case.grad), None, [True, False], *arguments)
+    expected = case.expected[0], case.expected[-1]
+    assert_matches([output.numpy(), gradient.numpy()], expected, np.float64)

@@ -177,3 +177,10 @@ def test_options_are_checked_again_unless_they_are_the_same_constants():
 def test_a_repeated_call_whose_last_array_follows_an_option():
     boxes, scores = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3]]), torch.tensor([0.5, 1])
     assert [opsc.torch.nms(boxes, scores, 0.5)[1].tolist() for _ in range(2)] == [[1], [1]]
+
+
+def test_batched_nms_ignores_classes_for_any_number_of_boxes():
+    boxes, count = torch.tensor([[0.0, 0, 4, 4]]).repeat(10_000, 1), torch.arange(10_000)
+    options = {"iou_threshold": 0.5, "split_thr": 100}
+    assert len(opsc.torch.batched_nms(boxes, count.float(), count % 3, options, True)[1]) == 1
+    assert len(opsc.torch.batched_nms(boxes, count.float(), count % 3, options)[1]) == 3
