@@ -11,8 +11,7 @@ typedef struct {
     const roi_pool_args *args;
     bin_table table;
     // For maxima:
-    bool *starts_sum;
-    double *totals; // a plane for each worker, if any sum is long
+    double *totals; // a plane for each worker, which takes the sums if any is long
     atomic_bool bad_index;
 } spread_job;
 
@@ -96,7 +95,7 @@ static void spread_roi(const void *context, band *to, isize item, int worker) {
 
 // `taps` make one sample on each axis. Returns whether the bin has a sample of that number.
 INLINE bool add_to_winner(const spread_job *job, bin b, const int taps, int32_t number, real grad,
-                          real *plane) {
+                          real *plane, double *totals) {
     const int32_t columns = b.columns.count / taps;
     if (number < 0 || number >= (isize)(b.rows.count / taps) * columns)
         return number == -1;
@@ -105,13 +104,19 @@ INLINE bool add_to_winner(const spread_job *job, bin b, const int taps, int32_t 
     if (y->pixel < 0 || x->pixel < 0)
         return true;
     UNROLL
-    for (int t = 0; t < taps * taps; t++)
-        plane[y[t / taps].pixel * job->args->input.shape[3] + x[t % taps].pixel] +=
-            y[t / taps].weight * x[t % taps].weight * grad;
+    for (int t = 0; t < taps * taps; t++) {
+        const isize pixel = y[t / taps].pixel * job->args->input.shape[3] + x[t % taps].pixel;
+        const real term = y[t / taps].weight * x[t % taps].weight * grad;
+        if (totals)
+            totals[pixel] += term;
+        else
+            plane[pixel] += term;
+    }
     return true;
 }
 
-INLINE bool add_winners(const spread_job *job, isize roi, isize c, const int taps, real *plane) {
+INLINE bool add_winners(const spread_job *job, isize roi, isize c, const int taps, real *plane,
+                        double *totals) {
     const roi_pool_args *args = job->args;
     const isize *stride = args->argmax.stride;
     const int32_t *numbers = (const int32_t *)args->argmax.data + roi * stride[0] + c * stride[1];
@@ -122,28 +127,35 @@ INLINE bool add_winners(const spread_job *job, isize roi, isize c, const int tap
                 grad_stride = args->output.stride[2];
     for (isize i = 0; i < bins; i++)
         valid &= add_to_winner(job, take_bin(&walk), taps, READ_ONCE(numbers + i * number_stride),
-                               grad[i * grad_stride], plane);
+                               grad[i * grad_stride], plane, totals);
+    return valid;
+}
+
+INLINE bool add_rois(const spread_job *job, isize n, isize c, real *plane, double *totals) {
+    const roi_order *order = &job->table.order;
+    bool valid = true;
+    for (isize item = order->items.starts[n]; item < order->items.starts[n + 1]; item++)
+        valid &= job->args->kind == POOL_PIXEL_MAX
+                     ? add_winners(job, order->rois[item], c, 1, plane, totals)
+                     : add_winners(job, order->rois[item], c, 2, plane, totals);
     return valid;
 }
 
 static void spread_planes(const void *context, range planes, int worker) {
     spread_job *job = (spread_job *)context;
     const tensor *result = &job->args->grad_input;
-    const roi_order *order = &job->table.order;
     for (isize index = planes.begin; index < planes.end; index++) {
         const isize n = index / result->shape[1], c = index % result->shape[1],
                     area = result->stride[1];
         long_sums plane = {tensor_at(result, n, c, 0, 0),
                            job->totals ? job->totals + worker * area : NULL, area};
         zero_row(plane.sums, area);
-        for (isize item = order->items.starts[n]; item < order->items.starts[n + 1]; item++) {
-            if (job->totals && job->starts_sum[item])
-                carry(&plane);
-            if (!(job->args->kind == POOL_PIXEL_MAX
-                      ? add_winners(job, order->rois[item], c, 1, plane.sums)
-                      : add_winners(job, order->rois[item], c, 2, plane.sums)))
-                job->bad_index = true;
-        }
+        if (plane.totals)
+            start_carrying(&plane);
+        // Inlined apart, so that short sums do not test for totals.
+        if (!(plane.totals ? add_rois(job, n, c, plane.sums, plane.totals)
+                           : add_rois(job, n, c, plane.sums, NULL)))
+            job->bad_index = true;
         settle(&plane);
     }
 }
@@ -151,11 +163,14 @@ static void spread_planes(const void *context, range planes, int worker) {
 static status spread_maxima(spread_job *job, int workers, scratch *memory) {
     const isize *shape = job->args->input.shape;
     const image_items *items = &job->table.order.items;
-    job->starts_sum = SCRATCH_ARRAY(memory, bool, items->count);
+    bool *starts_sum = SCRATCH_ARRAY(memory, bool, items->count);
     for (isize i = 0; i < items->count; i++) // only the winners add
         items->touches[i] = (double)job->args->output.shape[2];
     workers = (int)imin(workers, shape[0] * shape[1]);
-    if (!memory->exhausted && KERNEL(plan_sums)(items, (range){0, shape[0]}, job->starts_sum))
+    // Bins with places of their own may crowd onto one pixel of a large footprint.
+    const bool may_crowd = bins_move_apart(job->args) && job->args->output.shape[2] > LONG_SUM;
+    if (may_crowd ||
+        KERNEL(plan_sums)(items, &job->args->grad_input, (range){0, shape[0]}, starts_sum, memory))
         job->totals = SCRATCH_ARRAY(memory, double, workers *shape[2] * shape[3]);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;

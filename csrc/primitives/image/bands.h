@@ -37,6 +37,7 @@ status KERNEL(spread_bands)(const band_job *job, scratch *memory);
 // For a crowded item: carries the sums of the pixels that it has just added to.
 void KERNEL(carry_pixels)(band *b, range rows, range columns);
 
-// Says for each item of these images whether the sums are carried before it, and returns whether
-// any are. That depends on the items alone, and not on the bands.
-bool KERNEL(plan_sums)(const image_items *items, range images, bool *starts_sum);
+// Says for each item of these images whether the sums around it are carried before it, and returns
+// whether any are. That depends on the items alone, and not on the bands.
+bool KERNEL(plan_sums)(const image_items *items, const tensor *grad, range images, bool *starts_sum,
+                       scratch *memory);
