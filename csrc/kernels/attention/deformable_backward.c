@@ -10,6 +10,17 @@
 #include "primitives/copy.h"
 #include "primitives/long_sum.h"
 
+#include <stdatomic.h>
+
+// Any pixel may get most of the terms. Counting them all, or carrying every pixel, would slow the
+// usual sizes. So one vector of points in SAMPLING is counted, and a pixel is carried by its count.
+enum { SAMPLING = 32, COUNTED_PER_SUM = LONG_SUM / SAMPLING };
+
+typedef struct {
+    isize counted;
+    double *totals; // once it has been carried
+} pixel_tally;
+
 // A part of one head's work.
 typedef struct {
     range queries, vectors; // of points
@@ -22,12 +33,34 @@ typedef struct {
     head_part (*parts)[2]; // for each owner
     isize head_size;
     bool is_split;
-    real *sums;     // a head's for each worker or, if they are split, for each head
-    double *totals; // likewise, if the queries far outnumber the pixels
-    real *vectors;  // for each worker: a query's gradient, and a sink
+    real *sums;           // a head's for each worker or, if they are split, for each head
+    pixel_tally *tallies; // likewise, if a sum can be long
+    double *totals;       // for all the pixels that can be carried
+    _Atomic isize *totals_taken;
+    real *vectors; // for each worker: a query's gradient, and a sink
 } backward_job;
 
-enum { QUERIES_PER_SUM = LONG_SUM / 8 };
+// One of each SAMPLING in a row. A hash picks it, so that no period in the points hides a pixel.
+INLINE bool is_counted(uint64_t vector) {
+    const uint64_t hash = vector / SAMPLING * 0x9e3779b97f4a7c15u;
+    return vector % SAMPLING ==
+           (hash ^ hash >> 29) * 0xbf58476d1ce4e5b9u / (UINT64_MAX / SAMPLING + 1);
+}
+
+static void count_taps(const backward_job *job, const pixel_list *sums, pixel_tally *tallies,
+                       const quads *found, isize count) {
+    for (isize i = 0; i < QUAD * count; i++) {
+        const isize pixel = found->pixel[i % QUAD][i / QUAD], place = pixel - sums->pixels.begin;
+        if (!in_range(pixel, sums->pixels) || ++tallies[place].counted % COUNTED_PER_SUM)
+            continue;
+        pixel_tally *own = &tallies[place];
+        if (!own->totals) {
+            own->totals = job->totals + atomic_fetch_add(job->totals_taken, sums->channels);
+            memset(own->totals, 0, (size_t)sums->channels * sizeof *own->totals);
+        }
+        carry_sums(own->totals, sums->data + place * sums->stride, sums->channels);
+    }
+}
 
 static void store_point_gradients(const attention *a, const block_task *task, isize query, isize v,
                                   quad_slopes slopes) {
@@ -44,8 +77,9 @@ static void store_point_gradients(const attention *a, const block_task *task, is
     }
 }
 
-static void visit_queries(const attention *a, const block_task *task, head_part part,
-                          pixel_list sums, real *upstream, quads *found) {
+static void visit_queries(const backward_job *job, const block_task *task, head_part part,
+                          pixel_list sums, pixel_tally *tallies, real *upstream, quads *found) {
+    const attention *a = &job->plan;
     const pixel_list values = values_of(a, task);
     const bool owns_all = range_size(part.pixels) == a->pixels;
     const matrix locations = head_of(&a->args->locations, task),
@@ -61,6 +95,8 @@ static void visit_queries(const attention *a, const block_task *task, head_part 
             const isize count = imin(LANES, a->points - v * LANES);
             if (sums.data)
                 spread_quads(&sums, found + v, count, owns_all, own, 0);
+            if (tallies && is_counted((uint64_t)(query * a->point_vectors + v)))
+                count_taps(job, &sums, tallies, found + v, count);
             if (!part.finds_point_gradients)
                 continue;
             real dots[QUAD][LANES] = {0};
@@ -78,28 +114,28 @@ static void run_part(const backward_job *job, const block_task *task, head_part 
     quads *found = a->found + worker * a->point_vectors;
     if (range_size(part.pixels) == 0) {
         if (part.finds_point_gradients)
-            visit_queries(a, task, part, (pixel_list){0}, upstream, found);
+            visit_queries(job, task, part, (pixel_list){0}, NULL, upstream, found);
         return;
     }
     const isize head = job->is_split ? task->n * a->heads + task->block : worker;
     const isize first = head * job->head_size + part.pixels.begin * channels;
-    long_sums all = {job->sums + first, job->totals ? job->totals + first : NULL,
-                     range_size(part.pixels) * channels};
-    const pixel_list sums = {all.sums, upstream + vector_size, channels, channels, part.pixels};
-    zero_row(all.sums, all.count);
+    const isize pixels = range_size(part.pixels);
+    const pixel_list sums = {job->sums + first, upstream + vector_size, channels, channels,
+                             part.pixels};
+    pixel_tally *tallies =
+        job->tallies ? job->tallies + head * a->pixels + part.pixels.begin : NULL;
+    zero_row(sums.data, pixels * channels);
     zero_row(sums.outside, channels);
-    const isize each = job->totals ? QUERIES_PER_SUM : a->queries;
-    for (isize query = 0; query < a->queries; query += each) {
-        if (query > 0)
-            carry(&all);
-        part.queries = clip_range(query, query + each, a->queries);
-        visit_queries(a, task, part, sums, upstream, found);
-    }
-    settle(&all);
+    if (tallies)
+        memset(tallies, 0, (size_t)pixels * sizeof *tallies);
+    visit_queries(job, task, part, sums, tallies, upstream, found);
+    for (isize i = 0; tallies && i < pixels; i++)
+        if (tallies[i].totals)
+            settle_sums(tallies[i].totals, sums.data + i * channels, channels);
     const tensor *grad = &a->args->grad_value;
     copy_matrix((matrix){tensor_at(grad, task->n, part.pixels.begin, task->block * channels, 0),
                          grad->stride[1], 1},
-                (matrix){all.sums, channels, 1}, range_size(part.pixels), channels);
+                (matrix){sums.data, channels, 1}, pixels, channels);
 }
 
 static void run_parts(const void *context, const block_task *task, int worker) {
@@ -152,7 +188,8 @@ static void list_parts(const attention *a, isize owners, bool for_points, head_p
 status KERNEL(deformable_attention_backward)(const deformable_attention_args *args,
                                              scratch *memory) {
     const bool for_points = args->grad_locations.data || args->grad_weights.data;
-    backward_job job = {0};
+    _Atomic isize totals_taken = 0;
+    backward_job job = {.totals_taken = &totals_taken};
     attention *a = &job.plan;
     const status planned = KERNEL(plan_attention)(args, true, for_points, a, memory);
     if (planned != STATUS_OK)
@@ -164,8 +201,12 @@ status KERNEL(deformable_attention_backward)(const deformable_attention_args *ar
     job.head_size = round_up(a->pixels * a->channels, CACHE_LINE);
     const isize sums = args->grad_value.data ? imin(a->workers, all_heads) * job.head_size : 0;
     job.sums = SCRATCH_ARRAY(memory, real, sums);
-    if (a->queries > 2 * a->pixels + QUERIES_PER_SUM)
-        job.totals = SCRATCH_ARRAY(memory, double, sums);
+    if (sums && a->queries * (a->points / imax(args->levels.shape[0], 1)) > LONG_SUM) {
+        const isize counted = ceil_div(a->queries * a->point_vectors, SAMPLING) * LANES * QUAD;
+        const isize carried = imin(counted / COUNTED_PER_SUM, a->pixels);
+        job.tallies = SCRATCH_ARRAY(memory, pixel_tally, imin(a->workers, all_heads) * a->pixels);
+        job.totals = SCRATCH_ARRAY(memory, double, all_heads * carried * a->channels);
+    }
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
     list_parts(a, owners, for_points, job.parts);

@@ -2,21 +2,27 @@
 #include "kernels/attention/deformable.h"
 
 #include "kernels/attention/points.h"
+#include "primitives/long_sum.h"
 
-INLINE void sum_points(const pixel_list *values, const quads *found, isize points, real *to,
-                       isize c, const int width) {
+INLINE void sum_points(const pixel_list *values, const quads *found, isize points,
+                       const bool is_long, real *to, isize c, const int width) {
     vec sums[QUAD_VECTORS] = {0};
+    vec_wide totals[QUAD_VECTORS] = {0};
     for (size_t point = 0; point < (size_t)points; point++) {
         const quad q = quad_at(values, found + point / LANES, (isize)(point % LANES));
         vec samples[QUAD_VECTORS];
         blend_quad(&q, values->channels, 1, false, samples, c, width);
         UNROLL
-        for (int k = 0; k < width; k++)
+        for (int k = 0; k < width; k++) {
             sums[k] += samples[k];
+            if (is_long)
+                carry_now_and_then(&totals[k], &sums[k], (isize)point);
+        }
     }
     UNROLL
     for (isize k = 0; k < width; k++)
-        store_channels(to, c + k * LANES, values->channels, width, sums[k]);
+        store_channels(to, c + k * LANES, values->channels, width,
+                       is_long ? settled(&totals[k], sums[k], points) : sums[k]);
 }
 
 static void attend(const void *context, const block_task *task, int worker) {
@@ -30,8 +36,12 @@ static void attend(const void *context, const block_task *task, int worker) {
         const isize query = item - a->starts[task->n];
         prefetch_row(a, output, query, (range){0, a->channels});
         locate_points(a, locations, weights, query, (range){0, a->point_vectors}, found);
-        FOR_CHANNELS(a->channels, 1, QUAD_VECTORS, sum_points, &values, found, a->points,
-                     matrix_at(output, query, 0));
+        real *to = matrix_at(output, query, 0);
+        if (a->points <= LONG_SUM)
+            FOR_CHANNELS(a->channels, 1, QUAD_VECTORS, sum_points, &values, found, a->points, false,
+                         to);
+        else
+            FOR_CHANNELS(a->channels, 1, 1, sum_points, &values, found, a->points, true, to);
     }
 }
 

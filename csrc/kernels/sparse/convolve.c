@@ -23,6 +23,7 @@ typedef struct {
     int workers;
     real *weights; // packed as [tap][panel][channel], or the gradient's [chunk][tap][channel]
     real *private;
+    double *totals; // as large, if the sum over the taps is long
     isize worker_size;
     atomic_bool *bad_index;
 } conv_job;
@@ -76,8 +77,12 @@ static void convolve_blocks(const void *context, range blocks, int worker) {
     pair_list pairs;
     for (isize b = blocks.begin; b < blocks.end; b++) {
         const range block = clip_range(b * job->block, (b + 1) * job->block, job->sites);
-        zero_row(sums, range_size(block) * job->width);
+        long_sums all = {sums, job->totals ? job->totals + worker * job->worker_size : NULL,
+                         range_size(block) * job->width};
+        zero_row(sums, all.count);
         for (isize tap = 0; tap < job->taps; tap++) {
+            if (tap > 0 && tap % LONG_SUM == 0)
+                carry(&all);
             list_pairs(&pairs, &job->args->table, tap, block, features->shape[0], job->bad_index);
             KERNEL(multiply)(
                 &(product){.left = as_matrix(features),
@@ -91,6 +96,7 @@ static void convolve_blocks(const void *context, range blocks, int worker) {
                            .left_rows = pairs.inputs,
                            .result_rows = pairs.outputs});
         }
+        settle(&all);
         write_block(job, block, sums);
     }
 }
@@ -105,6 +111,8 @@ status KERNEL(sparse_conv)(const sparse_conv_args *args, scratch *memory) {
     job.weights = scratch_take(memory, job.taps * job.channels,
                                round_up(job.outputs, PANEL) * (isize)sizeof(real));
     job.private = SCRATCH_ARRAY(memory, real, job.workers * job.worker_size);
+    if (job.taps > LONG_SUM)
+        job.totals = SCRATCH_ARRAY(memory, double, job.workers *job.worker_size);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
     parallel_for(job.workers, job.taps, pack_weights, &job);

@@ -4,6 +4,7 @@
 
 #include "primitives/bilinear/taps.h"
 #include "primitives/image/block.h"
+#include "primitives/long_sum.h"
 
 // The usual 32 channels go by at once.
 enum { QUAD = 4, QUAD_VECTORS = LANES > 8 ? 2 : 4 };
@@ -105,12 +106,27 @@ INLINE void add_dots(const quad *q, isize channels, const real *upstream, vec su
     }
 }
 
+INLINE void sum_long_dots(quad q, isize channels, const real *upstream, vec sums[QUAD]) {
+    vec_wide totals[QUAD] = {0};
+    for (isize v = 0; v * LANES < channels; v++) {
+        add_dots(&q, channels, upstream, sums, v * LANES, 1);
+        for (int tap = 0; tap < QUAD; tap++)
+            carry_now_and_then(&totals[tap], &sums[tap], v);
+    }
+    for (int tap = 0; tap < QUAD; tap++)
+        sums[tap] = settled(&totals[tap], sums[tap], ceil_div(channels, LANES));
+}
+
 // Sets one lane of `dots` to the products of the samples' gradient with each tap's pixel.
 INLINE void dot_quad(const pixel_list *image, const quads *all, isize lane, const real *upstream,
                      real dots[QUAD][LANES]) {
     const quad q = quad_at(image, all, lane);
     vec sums[QUAD] = {0};
-    FOR_CHANNELS(image->channels, 1, QUAD_VECTORS, add_dots, &q, image->channels, upstream, sums);
+    if (__builtin_expect(image->channels > (isize)LONG_SUM * LANES, false))
+        sum_long_dots(q, image->channels, upstream, sums);
+    else
+        FOR_CHANNELS(image->channels, 1, QUAD_VECTORS, add_dots, &q, image->channels, upstream,
+                     sums);
     UNROLL
     for (int tap = 0; tap < QUAD; tap++)
         dots[tap][lane] = vec_sum(sums[tap]);

@@ -8,11 +8,26 @@
 
 enum { TILE = 10, PREFETCH_POINTS = 32 };
 
-typedef enum { DOT, BLEND, SPREAD } operation;
+typedef enum { DOT, LONG_DOT, BLEND, SPREAD } operation;
+
+static real long_dot(const vec *a, const vec *b, isize count) {
+    vec_wide total = {0};
+    vec sum = {0};
+    for (isize c = 0; c < count; c++) {
+        sum = vec_fma(a[c], b[c], sum);
+        carry_now_and_then(&total, &sum, c);
+    }
+    return vec_sum(settled(&total, sum, count));
+}
 
 // Returns `count`, the cells that it has done.
 INLINE int run_tile(const operation op, vec *vector, vec *pixel, isize pixel_vectors, real *cells,
                     isize stride, const int count) {
+    if (op == LONG_DOT) {
+        for (int k = 0; k < count; k++)
+            cells[k * stride] = long_dot(vector, pixel + k * pixel_vectors, pixel_vectors);
+        return count;
+    }
     vec held[TILE] = {0};
     if (op != DOT) {
         UNROLL
@@ -83,7 +98,10 @@ INLINE void run_windows(const operation op, const packed_image *packed, isize n,
 
 void KERNEL(dot_windows)(const packed_image *image, isize n, const windows *w) {
     zero_row(w->cells, w->side * w->side * w->cell_stride);
-    run_windows(DOT, image, n, *w);
+    if (image->input.shape[1] > (isize)LONG_SUM * LANES)
+        run_windows(LONG_DOT, image, n, *w);
+    else
+        run_windows(DOT, image, n, *w);
 }
 
 void KERNEL(blend_windows)(const packed_image *image, isize n, const windows *w) {
