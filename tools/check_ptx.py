@@ -21,8 +21,6 @@ SPILLS = {
     "deep_backward_f32": (12, 4, 0),
     "long_forward_f32": (160, 184, 84),
     "short_forward_f32": (28, 0, 0),
-    "plain_forward_f32": (12, 12, 0),
-    "plain_forward_f64": (16, 12, 0),
     "mark_near_points_f64": (36, 20, 16),
     "pool_boxes_f32": (72, 40, 20),
     "pool_boxes_f64": (96, 64, 28),

@@ -50,6 +50,11 @@ def onto_one_pixel(side):
     return 1.25 - np.indices((side, side), np.float32)[None]
 
 
+def attention(side, queries, points):
+    places = full(1, queries, 2, 1, points, 2, value=0.4)
+    return full(1, side * side, 2, 1), [[side, side]], [0], places, full(1, queries, 2, 1, points)
+
+
 GRADIENTS = {
     "gather_points": lambda: (full(1, 100_000), same(MANY)),
     "grouping_operation": lambda: (full(2, 17, 3), same(2, 1000, 100)),
@@ -73,6 +78,9 @@ GRADIENTS = {
     "roi_align": lambda: (SMALL, rows([0, 1, 1, 2.3, 2.3], 200_000), 1),
     "roi_align, many bins": lambda: (SMALL, [[0, 1.1, 1.1, 1.2, 1.2]], 500),
     "roi_pool": lambda: (SMALL, rows([0, 1, 1, 2, 2], 200_000), 1),
+    "roi_pool, many bins": lambda: (SMALL, [[0, 1, 1, 1, 1]], 300),
+    "border_align": lambda: (full(1, 4, 300, 300), rows([1, 1, 1, 1], 60_000)[None], 1),
+    "roi_align, across tiles": lambda: (full(1, 1, 70, 70), rows([0, 31, 63, 33, 65], 60_000), 1),
     "roi_align_rotated": lambda: (SMALL, rows([0, 2, 2, 1, 1, 0.3], 200_000), 1),
     "roi_align_rotated, dense samples": lambda: (
         SMALL,
@@ -90,25 +98,67 @@ GRADIENTS = {
         full(1, 250_000, 1, 1, 2, 2, value=0.4),
         full(1, 250_000, 1, 1, 2),
     ),
+    "multi_scale_deformable_attn, one pixel of many": lambda: attention(200, 60_000, 1),
+    "multi_scale_deformable_attn, many channels": lambda: (
+        full(1, 1, 1, 400_000),
+        [[1, 1]],
+        [0],
+        full(1, 1, 1, 1, 1, 2, value=0.4),
+        full(1, 1, 1, 1, 1),
+    ),
+    "correlation, a wide patch": lambda: (*pair(1, 50_000), 1, (0, 50_000), (1, 50_000)),
+    "carafe, many channels": lambda: (full(1, 400_000, 1, 1), full(1, 1, 1, 1), 1, 1, 1),
     "sparse_conv": lambda: (full(MANY, 1), np.arange(MANY)[None], full(1, 1, 1), full(1)),
 }
 
 
-@pytest.mark.parametrize("name", GRADIENTS)
-def test_a_gradient_of_many_terms(name):
-    function, arguments = getattr(opsc, name.partition(",")[0]), GRADIENTS[name]()
+def pair(*shape):
+    return full(1, 1, *shape), full(1, 1, *shape)
 
-    def gradients(dtype):
+
+# Here the output is a long sum too.
+BOTH_PASSES = {
+    "multi_scale_deformable_attn": lambda: attention(4, 1, 100_000),
+    "sparse_conv": lambda: (full(1, 1), same(100_000, 1), full(100_000, 1, 1)),
+    "correlation, a wide window": lambda: (*pair(1, 100_000), (1, 100_000), 0),
+    "correlation, a tall window": lambda: (*pair(100_000, 1), (100_000, 1), 0),
+    "correlation, a dilated window": lambda: (*pair(349, 349), 175, 0, 1, 0, 2),
+}
+
+
+def check_against_float64(name, arguments, with_output):
+    function = getattr(opsc, name.partition(",")[0])
+
+    def results(dtype):
         floats = [isinstance(a, np.ndarray) and a.dtype.kind == "f" for a in arguments]
         cast = [a.astype(dtype) if is_float else a for a, is_float in zip(arguments, floats)]
-        return [g for g in opsc.vjp(function, *cast)[1](0.7) if g is not None]
+        output, pullback = opsc.vjp(function, *cast)
+        return [output] * with_output + [g for g in pullback(0.7) if g is not None]
 
     opsc.set_num_threads(1)
-    alone = gradients(np.float32)
-    for narrow, wide in zip(alone, gradients(np.float64)):
+    alone = results(np.float32)
+    for narrow, wide in zip(alone, results(np.float64)):
         assert np.abs(narrow - wide).max() <= 1e-4 * max(np.abs(wide).max(), 0.1)
     opsc.set_num_threads(7)
-    assert_same_bits(gradients(np.float32), alone)
+    assert_same_bits(results(np.float32), alone)
+
+
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_a_gradient_of_many_terms(name):
+    check_against_float64(name, GRADIENTS[name](), with_output=False)
+
+
+@pytest.mark.parametrize("name", BOTH_PASSES)
+def test_an_output_of_many_terms(name):
+    check_against_float64(name, BOTH_PASSES[name](), with_output=True)
+
+
+@pytest.mark.parametrize("kernel", [(50_000, 1), (1, 50_000)])
+def test_a_pixel_in_many_windows(kernel):
+    """The padding lets every window read the one pixel."""
+    padding = kernel[0] - 1, kernel[1] - 1
+    gradients = opsc.correlation_backward(0.7, *pair(1, 1), kernel, 0, 1, padding)
+    np.testing.assert_allclose(gradients, 50_000 * 0.49, rtol=1e-4)
 
 
 @pytest.mark.parametrize("loss", [opsc.sigmoid_focal_loss, opsc.softmax_focal_loss])

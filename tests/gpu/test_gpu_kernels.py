@@ -44,6 +44,28 @@ def test_correlation(shape, options, device, dtype, random):
     agree(opsc.correlation, random.standard_normal((2, *shape), dtype), device=device, **options)
 
 
+@pytest.mark.parametrize(
+    ("width", "options"),
+    [
+        (50_000, {"kernel_size": (1, 50_000)}),
+        (250_000, {"kernel_size": (1, 50_000), "dilation": (1, 5), "stride": 9}),
+    ],
+    ids=["volume", "plain"],
+)
+def test_a_long_window(width, options):
+    image = up(np.full((1, 1, 1, width), 0.7, np.float32), 0)
+    output = opsc.correlation(image, image, patch_size=1, **options)
+    np.testing.assert_allclose(down([output]), 50_000 * 0.49, rtol=1e-4)
+
+
+def test_a_pixel_in_many_windows():
+    pixel = up(np.full((1, 1, 1, 1), 0.7, np.float32), 0)
+    upstream = up(np.full((1, 1, 1, 1, 50_000), 0.7, np.float32), 0)
+    options = {"kernel_size": (1, 50_000), "patch_size": 1, "padding": (0, 49_999)}
+    gradients = opsc.correlation_backward(upstream, pixel, pixel, **options)
+    np.testing.assert_allclose(down(gradients), 50_000 * 0.49, rtol=1e-4)
+
+
 @every_device
 @pytest.mark.parametrize("seed", range(60))
 def test_random_correlations(seed, device):

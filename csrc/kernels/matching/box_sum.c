@@ -1,6 +1,8 @@
 // A window is summed one axis at a time: its rows into a line, and then along the line.
 #include "kernels/matching/box_sum.h"
 
+#include "primitives/long_sum.h"
+
 INLINE void add_row(real *restrict to, isize to_stride, const real *restrict from, isize stride,
                     isize count) {
     if (to_stride > 1 || stride > 2) {
@@ -12,6 +14,11 @@ INLINE void add_row(real *restrict to, isize to_stride, const real *restrict fro
         vec_store_first(to + x, 1, count - x,
                         vec_load_first(to + x, 1, count - x) +
                             vec_load_first(from + x * stride, stride, count - x));
+}
+
+INLINE void carry_after(long_sums *sums, isize term) {
+    if (__builtin_expect((size_t)term % LONG_SUM == LONG_SUM - 1, false))
+        carry(sums);
 }
 
 // A job covers rows `rows` of every plane (n, p, q).
@@ -40,6 +47,7 @@ static void sum_rows(const void *context, range tasks, int worker) {
     const box_sum *sum = job->sum;
     const isize width = sum->volume.shape[4], step = sum->step[1];
     real *line = sum->lines + worker * sum->line_size;
+    double *totals = sum->totals + worker * sum->line_size;
     for (isize task = tasks.begin; task < tasks.end; task++) {
         const isize plane = task / range_size(job->rows),
                     y = job->rows.begin + task % range_size(job->rows);
@@ -47,16 +55,23 @@ static void sum_rows(const void *context, range tasks, int worker) {
         const range above =
             shifts_reaching(sum->taps[0], y * sum->step[0], 1, sum->volume.shape[3]);
         zero_row(line, width);
-        for (isize t = above.begin; t < above.end; t++)
+        long_sums down = {line, totals, width};
+        for (isize t = above.begin; t < above.end; t++) {
             add_row(line, 1,
                     from + (y * sum->step[0] + shift_at(sum->taps[0], t)) * sum->volume.stride[3],
                     1, width);
+            carry_after(&down, t);
+        }
+        settle(&down);
         real *to = row_of(&sum->output, plane, y);
+        long_sums across = {to, totals, sum->output.shape[4]};
         for (isize u = job->column_taps.begin; u < job->column_taps.end; u++) {
             const isize shift = shift_at(sum->taps[1], u);
             const range x = outputs_within(sum, 1, shift);
             add_row(to + x.begin, 1, line + (x.begin * step + shift), step, range_size(x));
+            carry_after(&across, u);
         }
+        settle(&across);
     }
 }
 
@@ -67,22 +82,30 @@ static void spread_rows(const void *context, range tasks, int worker) {
     const isize height = sum->volume.shape[3], width = sum->volume.shape[4], step = sum->step[1];
     const shifts taps = sum->taps[0];
     real *line = sum->lines + worker * sum->line_size;
+    double *totals = sum->totals + worker * sum->line_size;
     for (isize task = tasks.begin; task < tasks.end; task++) {
         const isize plane = task / height, y = task % height;
         const real *from = row_of(grad, plane, 0);
         const range outputs = shifts_within((shifts){0, sum->step[0], grad->shape[3]},
                                             y - shift_at(taps, taps.count - 1), y - taps.first + 1);
         zero_row(line, grad->shape[4]);
-        for (isize o = outputs.begin; o < outputs.end; o++)
+        long_sums down = {line, totals, grad->shape[4]};
+        for (isize o = outputs.begin; o < outputs.end; o++) {
             if (taps.step == 1 || (y - o * sum->step[0] - taps.first) % taps.step == 0)
                 add_row(line, 1, from + o * grad->stride[3], grad->stride[4], grad->shape[4]);
+            carry_after(&down, o);
+        }
+        settle(&down);
         real *to = row_of(&sum->volume, plane, y);
+        long_sums across = {to, totals, width};
         zero_row(to, width);
         for (isize u = job->column_taps.begin; u < job->column_taps.end; u++) {
             const isize shift = shift_at(sum->taps[1], u);
             const range x = outputs_within(sum, 1, shift);
             add_row(to + (x.begin * step + shift), step, line + x.begin, 1, range_size(x));
+            carry_after(&across, u);
         }
+        settle(&across);
     }
 }
 

@@ -11,7 +11,8 @@ typedef struct {
     shifts taps[2];
     isize step[2];
     int workers;
-    real *lines; // for each worker, as long as a row of either tensor
+    real *lines;    // for each worker, as long as a row of either tensor
+    double *totals; // likewise
     isize line_size;
 } box_sum;
 

@@ -24,6 +24,7 @@
 #include "kernels/matching/correlation.h"
 
 #include "kernels/matching/box_sum.h"
+#include "primitives/long_sum.h"
 
 #include <math.h>
 
@@ -52,7 +53,9 @@ typedef struct {
     bool accumulate; // the parcels do not write each element exactly once
     volume_workspace workspace;
     real *buffer, *lines;
-    real *is_read[2]; // if the backward pass has gaps to leave out
+    double *line_totals;
+    double *totals[2]; // for a run of images of each result, if very many parcels add to it
+    real *is_read[2];  // if the backward pass has gaps to leave out
     isize line_size;
 } plan;
 
@@ -211,6 +214,7 @@ static void run_parcel(const plan *plan, range images, const axis_part parts[2])
                          .step = {plan->axes[0].output_step, plan->axes[1].output_step},
                          .workers = plan->workspace.workers,
                          .lines = plan->lines,
+                         .totals = plan->line_totals,
                          .line_size = plan->line_size};
     if (plan->backward) {
         if (plan->box_sum)
@@ -233,6 +237,40 @@ static void clear(const tensor *t) {
     parallel_zero(t->data, t->shape[0] * t->stride[0] * (isize)sizeof(real));
 }
 
+// The output, or both gradients. One that is absent has no data.
+static tensor result_at(const plan *plan, int index) {
+    const correlation_args *args = plan->args;
+    if (plan->backward)
+        return index ? args->grad2 : args->grad1;
+    return index ? (tensor){0} : args->output;
+}
+
+static void run_images(const plan *plan, range images) {
+    long_sums results[2] = {0};
+    for (int k = 0; k < 2; k++) {
+        const tensor t = result_at(plan, k);
+        if (plan->totals[k])
+            results[k] = (long_sums){tensor_at(&t, images.begin, 0, 0, 0), plan->totals[k],
+                                     range_size(images) * t.stride[0]};
+    }
+    isize parcels = 0;
+    for (isize i = 0; i < count_parts(&plan->axes[0]); i++) {
+        axis_part parts[2] = {part_at(&plan->axes[0], i)};
+        for (isize j = 0; parts[0].a_count > 0 && j < count_parts(&plan->axes[1]); j++) {
+            parts[1] = part_at(&plan->axes[1], j);
+            if (parts[1].a_count <= 0)
+                continue;
+            run_parcel(plan, images, parts);
+            parcels++;
+            for (int k = 0; k < 2; k++)
+                if (results[k].totals && parcels % LONG_SUM == 0)
+                    carry(&results[k]);
+        }
+    }
+    settle(&results[0]);
+    settle(&results[1]);
+}
+
 static void run_parcels(const plan *plan) {
     if (plan->accumulate && plan->backward) {
         clear(&plan->args->grad1);
@@ -241,16 +279,17 @@ static void run_parcels(const plan *plan) {
         clear(&plan->args->output);
     }
     const isize batch = plan->args->output.shape[0];
-    for (isize n = 0; n < batch; n += plan->images) {
-        for (isize i = 0; i < count_parts(&plan->axes[0]); i++) {
-            axis_part parts[2] = {part_at(&plan->axes[0], i)};
-            for (isize j = 0; parts[0].a_count > 0 && j < count_parts(&plan->axes[1]); j++) {
-                parts[1] = part_at(&plan->axes[1], j);
-                if (parts[1].a_count > 0)
-                    run_parcel(plan, clip_range(n, n + plan->images, batch), parts);
-            }
-        }
-    }
+    for (isize n = 0; n < batch; n += plan->images)
+        run_images(plan, clip_range(n, n + plan->images, batch));
+}
+
+// How many parcels may add to one element. Going forward, each phase has cells of its own. Going
+// backward, each group has positions of its own in input1.
+static double count_adding(const plan *plan) {
+    const axis_split *y = &plan->axes[0], *x = &plan->axes[1];
+    const double parts = plan->backward ? (double)y->phases * (double)x->phases
+                                        : (double)y->groups * (double)x->groups;
+    return parts * (double)y->bands;
 }
 
 // Chooses the bands and runs of images, and returns the shape of the largest parcel.
@@ -315,7 +354,12 @@ static status correlate(const correlation_args *args, bool backward, scratch *me
         plan.line_size = round_up(imax(a[3], args->output.shape[4]), CACHE_LINE);
         plan.buffer = scratch_take(memory, a[0] * a[2] * a[3], cells * (isize)sizeof(real));
         plan.lines = SCRATCH_ARRAY(memory, real, plan.line_size * plan.workspace.workers);
+        plan.line_totals = SCRATCH_ARRAY(memory, double, plan.line_size *plan.workspace.workers);
     }
+    for (int k = 0; k < 2 && plan.accumulate && count_adding(&plan) > LONG_SUM; k++)
+        if (result_at(&plan, k).data)
+            plan.totals[k] =
+                SCRATCH_ARRAY(memory, double, plan.images *result_at(&plan, k).stride[0]);
     if (backward && plan.axes[0].output_step * plan.axes[1].output_step > 1)
         for (int axis = 0; axis < 2; axis++)
             plan.is_read[axis] = SCRATCH_ARRAY(memory, real, largest.a.shape[2 + axis]);

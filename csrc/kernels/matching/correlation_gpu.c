@@ -20,7 +20,7 @@ GPU_KERNEL(plain_forward, item_job, THREADS, 4) {
         const isize j = take_digit(&n, outputs[4]), i = take_digit(&n, outputs[3]);
         const isize q = take_digit(&n, ceil_div(outputs[2], GATHERED_CELLS)) * GATHERED_CELLS;
         const isize p = take_digit(&n, outputs[1]), dy = displacement(args, 0, p);
-        real sums[GATHERED_CELLS] = {0};
+        double sums[GATHERED_CELLS] = {0}; // a window can be the whole image
         for (isize u = 0; u < down->kernel; u++) {
             for (isize v = 0; v < across->kernel; v++) {
                 const isize y = i * down->stride - down->padding + u * down->dilation;
@@ -34,8 +34,9 @@ GPU_KERNEL(plain_forward, item_job, THREADS, 4) {
                     b[k] = tensor_at(&args->input2, n, 0, y + dy, within(x2, shape[3]) ? x2 : x);
                 }
                 real dots[GATHERED_CELLS] = {0};
+                // Counting down keeps the registers from spilling.
                 UNROLL_BY(4)
-                for (isize c = 0; c < shape[1]; c++, a += args->input1.stride[1]) {
+                for (isize c = shape[1]; c > 0; c--, a += args->input1.stride[1]) {
                     UNROLL_ALL
                     for (int k = 0; k < GATHERED_CELLS; b[k++] += args->input2.stride[1])
                         dots[k] = fused(*a, *b[k], dots[k]);
@@ -48,7 +49,7 @@ GPU_KERNEL(plain_forward, item_job, THREADS, 4) {
         UNROLL_ALL
         for (int k = 0; k < GATHERED_CELLS; k++)
             if (q + k < outputs[2])
-                tensor_at(&args->output, n, p, q + k, i)[j] = sums[k] * (real)args->scale;
+                tensor_at(&args->output, n, p, q + k, i)[j] = (real)sums[k] * (real)args->scale;
     }
 }
 

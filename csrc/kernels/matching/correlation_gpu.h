@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/matching/correlation.h"
+#include "primitives/long_sum.h"
 #include "runtime/gpu/kernel.h"
 
 enum { GATHERED_CHANNELS = 8 };
@@ -27,22 +28,34 @@ INLINE bool has_tap_at(const correlation_axis *o, isize window, isize position) 
     return o->dilation == 1 || (position + o->padding - window * o->stride) % o->dilation == 0;
 }
 
+// Only these are summed in double, which most cards are slow at.
+INLINE bool has_long_windows(const correlation_args *args) {
+    return REAL_BITS == 32 && args->axes[0].kernel * args->axes[1].kernel > LONG_SUM;
+}
+
 // Adds the gradients of the windows that read pixel (y, x) of input1 for cell (p, q), and returns
 // whether there are any. `rows` span y.
 INLINE bool add_upstream(real *sum, const correlation_args *args, isize n, isize p, isize q,
-                         range rows, isize y, isize x) {
+                         range rows, isize y, isize x, const bool is_long) {
     const range columns = windows_over(args, 1, x);
+    double total = 0;
     bool is_read = false;
     UNROLL_NONE
     for (isize i = rows.begin; i < rows.end; i++) {
         UNROLL_NONE
         for (isize j = columns.begin; j < columns.end; j++) {
             if (has_tap_at(&args->axes[0], i, y) && has_tap_at(&args->axes[1], j, x)) {
-                *sum += tensor_at(&args->output, n, p, q, i)[j * args->output.stride[4]];
+                const real term = tensor_at(&args->output, n, p, q, i)[j * args->output.stride[4]];
+                if (is_long)
+                    total += term;
+                else
+                    *sum += term;
                 is_read = true;
             }
         }
     }
+    if (is_long)
+        *sum += (real)total;
     return is_read;
 }
 
@@ -63,7 +76,9 @@ INLINE void gather_gradient(const correlation_args *args, bool second, isize n, 
             if (!within(other_x, shape[3]))
                 continue;
             real weight = 0;
-            if (!add_upstream(&weight, args, n, p, q, rows, y1, x1))
+            if (!(has_long_windows(args)
+                      ? add_upstream(&weight, args, n, p, q, rows, y1, x1, true)
+                      : add_upstream(&weight, args, n, p, q, rows, y1, x1, false)))
                 continue;
             const real *from = tensor_at(other, n, channel, other_y, other_x);
             UNROLL_ALL

@@ -27,12 +27,33 @@ INLINE place place_of(const window_job *job, int index) {
     return (place){index, p, q, y, x};
 }
 
+INLINE real sum_long_window(const window_job *job, const real *plane, place at) {
+    const correlation_axis *down = &job->args.axes[0], *across = &job->args.axes[1];
+    const isize height = job->volume.shape[3], width = job->volume.shape[4];
+    double sum = 0;
+    UNROLL_NONE
+    for (isize u = 0; u < down->kernel; u++) {
+        const isize y = at.y * down->stride - down->padding + u * down->dilation;
+        UNROLL_NONE
+        for (isize v = 0; v < across->kernel && within(y, height); v++) {
+            const isize x = at.x * across->stride - across->padding + v * across->dilation;
+            sum += within(x, width) ? plane[y * width + x] : 0;
+        }
+    }
+    return (real)sum;
+}
+
 GPU_KERNEL(sum_windows, window_job, THREADS, 4) {
     const correlation_axis *down = &job->args.axes[0], *across = &job->args.axes[1];
     const isize height = job->volume.shape[3], width = job->volume.shape[4];
     FOR_OWN_ITEMS (index, job->count, THREADS) {
         const place at = place_of(job, (int)index);
         const real *plane = tensor_at(&job->volume, at.n, at.p, at.q, 0);
+        if (has_long_windows(&job->args)) {
+            ((real *)job->args.output.data)[index] =
+                sum_long_window(job, plane, at) * (real)job->args.scale;
+            continue;
+        }
         real sum = 0;
         for (isize u = 0, y = at.y * down->stride - down->padding; u < down->kernel;
              u++, y += down->dilation) {
@@ -53,7 +74,10 @@ GPU_KERNEL(spread_windows, window_job, THREADS, 4) {
         const place at = place_of(job, (int)index);
         const range rows = windows_over(&job->args, 0, at.y);
         real sum = 0;
-        add_upstream(&sum, &job->args, at.n, at.p, at.q, rows, at.y, at.x);
+        if (has_long_windows(&job->args))
+            add_upstream(&sum, &job->args, at.n, at.p, at.q, rows, at.y, at.x, true);
+        else
+            add_upstream(&sum, &job->args, at.n, at.p, at.q, rows, at.y, at.x, false);
         ((real *)job->volume.data)[index] = sum;
     }
 }
