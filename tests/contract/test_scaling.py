@@ -150,3 +150,42 @@ def test_many_images_with_a_roi_each(rotated):
         assert_same_bits(
             [output[roi], gradient[order[roi]]], [expected[0], own_pullback(expected)[0][0]]
         )
+
+
+def test_a_correlation_of_many_channels_has_no_ring_for_every_thread():
+    image = normal(1, 2048, 20, 40)
+    opsc.set_num_threads(64)
+    output, peak = peak_of(lambda: opsc.correlation(image, image, 1, 9))
+    assert peak < 4 * (2 * image.nbytes + output.nbytes) + 64 * 250_000
+
+
+def test_a_few_points_of_a_large_cloud(isa, dtype):
+    small, large = normal(2, 19, 16).astype(dtype), np.zeros((2, 19, 50_000), dtype)
+    large[..., :16] = small
+    indices, weights = RANDOM.integers(0, 16, (2, 7, 3)), normal(2, 7, 3)
+    for call in [
+        lambda cloud: opsc.grouping_operation(cloud, indices),
+        lambda cloud: opsc.three_interpolate(cloud, indices, weights),
+        lambda cloud: opsc.stack_group_points(cloud[0].T, indices[0] - 1, [cloud.shape[2]], [7]),
+    ]:
+        output, peak = peak_of(lambda call=call: call(large))
+        assert_same_bits([output], [call(small)])
+        assert peak < 10_000
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+def test_small_rois_all_over_an_image(rotated):
+    """Many bands list their items, and no pixel has enough terms to be carried."""
+    function = opsc.roi_align_rotated if rotated else opsc.roi_align
+    images, regions = np.zeros((2, 1, 300, 300), np.float32), rois(9000, 300, rotated)
+    regions[::3, 0] = 1
+    upstream, gradients = normal(9000, 1, 2, 2), []
+    for threads in (1, 200):
+        opsc.set_num_threads(threads)
+        gradients.append(opsc.vjp(function, images, regions, 2)[1](upstream)[0])
+    assert_same_bits(gradients[:1], gradients[1:])
+
+    # A carry would change the bits, so RoIs elsewhere have caused none here.
+    is_near = regions[:, 2] < 60
+    few = opsc.vjp(function, images, regions[is_near], 2)[1](upstream[is_near])[0]
+    assert_same_bits([gradients[0][:, :, :40]], [few[:, :, :40]])

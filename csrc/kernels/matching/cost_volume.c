@@ -328,6 +328,12 @@ volume_workspace KERNEL(reserve_volume)(const cost_volume *largest, scratch *mem
     const volume_job job = plan_volume(largest, &w);
     const isize vectors = job.slots * job.slot_size + job.beyond_ring;
     w.worker_bytes = round_up((isize)sizeof(worker_memory) + vectors * VECTOR_BYTES, CACHE_LINE);
+    // With very many channels, a ring for every thread would dwarf the arrays.
+    const double cells = (double)largest->rows.count * (double)largest->columns.count;
+    const double arrays = (double)(a[0] * a[2] * a[3]) * (2 * (double)a[1] + cells) * sizeof(real);
+    const double rings = (3 * arrays + (double)w.workers * CACHE_BUDGET) / (double)w.worker_bytes;
+    if (rings < w.workers)
+        w.workers = (int)imax((isize)rings, 1);
     w.private = scratch_take(memory, w.workers, w.worker_bytes);
     return w;
 }

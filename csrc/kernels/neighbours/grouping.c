@@ -10,6 +10,9 @@
 #include "primitives/long_sum.h"
 #include "runtime/parallel.h"
 
+// With this many points for each term, packing them costs more than reading them where they lie.
+enum { SPARSE_POINTS = 16 };
+
 // A point that has had LONG_SUM terms goes on in a spare sum.
 typedef struct {
     isize point, previous_sum;
@@ -41,10 +44,9 @@ typedef struct {
     vec *points;
 } block;
 
-INLINE block block_at(const grouping_job *job, isize number, int worker) {
+INLINE block block_in(const grouping_job *job, isize number, vec *points) {
     const tensor *features = &job->args->features;
     const isize batch = number / job->blocks, channel = number % job->blocks * LANES;
-    vec *points = job->vectors + worker * job->vectors_each;
     return (block){.batch = batch,
                    .channel = channel,
                    .channels = imin(LANES, features->shape[1] - channel),
@@ -53,6 +55,10 @@ INLINE block block_at(const grouping_job *job, isize number, int worker) {
                                 features->stride[1]},
                    .packed = {(real *)points, LANES, 1},
                    .points = points};
+}
+
+INLINE block block_at(const grouping_job *job, isize number, int worker) {
+    return block_in(job, number, job->vectors + worker * job->vectors_each);
 }
 
 // One row of slots, with what the loops need of the arguments.
@@ -149,6 +155,31 @@ static void gather_parts(const void *context, range tasks, int worker) {
             job->held[worker] = task / job->parts;
         }
         gather_part(job, &b, task % job->parts);
+    }
+}
+
+INLINE vec read_in_place(const block *b, isize point) {
+    return point < b->count ? vec_load_first(matrix_at(b->features, point, 0),
+                                             b->features.column_stride, b->channels)
+                            : (vec){0};
+}
+
+static void gather_in_place(const void *context, range blocks, int worker) {
+    const grouping_job *job = context;
+    const isize *shape = job->args->indices.shape;
+    for (isize number = blocks.begin; number < blocks.end; number++) {
+        const block b = block_in(job, number, NULL);
+        for (isize row = 0; row < shape[1]; row++) {
+            const slot_row r = row_of(job->args, &b, row);
+            for (isize slot = 0; slot < shape[2]; slot++) {
+                vec sum = r.weights ? (vec){0} : read_in_place(&b, point_of(&r, slot, 0, b.count));
+                for (isize term = 0; r.weights && term < r.terms; term++)
+                    sum = vec_fma(weight_of(&r, slot, term),
+                                  read_in_place(&b, point_of(&r, slot, term, b.count)), sum);
+                vec_store_first(matrix_at(r.grouped, 0, slot), r.grouped.row_stride, b.channels,
+                                sum);
+            }
+        }
     }
 }
 
@@ -257,6 +288,11 @@ status KERNEL(grouping_forward)(const grouping_args *args, scratch *memory) {
     int workers;
     grouping_job job = job_for(args, &workers);
     const isize blocks = args->features.shape[0] * job.blocks;
+    if (job.terms < job.points / SPARSE_POINTS) {
+        parallel_for(parallel_workers(4.0 * LANES * (double)blocks * (double)job.terms), blocks,
+                     gather_in_place, &job);
+        return STATUS_OK;
+    }
     // A part has at least as many terms as the block has points, which repays packing them again.
     job.parts = iclamp(job.terms / (job.points + 1), 1, ceil_div(workers, blocks));
     workers = (int)imin(workers, blocks * job.parts);
