@@ -198,6 +198,19 @@ def test_boxes_that_all_hold_the_whole_cloud(threads, random):
     assert np.all(sampled[..., :3] == points[:1024]) and peak < 80e6
 
 
+@pytest.mark.parametrize("cap", [128, None])
+def test_batches_of_boxes_hold_no_second_output(cap, random, monkeypatch):
+    monkeypatch.setattr("opsc._ops.points.hits._BATCH_HITS", 0)
+    points, features = random.uniform(0.1, 1.9, (1000, 3)), random.random((1000, 64))
+    arguments = np.tile([1, 1, 0, 2, 2, 2, 0], (20, 1)), points, features, 10, cap
+    opsc.set_num_threads(2)
+    pooled, peak = peak_bytes(lambda: opsc.roiaware_pool3d(*arguments))
+    assert peak < 1.5 * pooled.nbytes
+    np.testing.assert_array_equal(
+        opsc.roiaware_pool3d(*arguments, out=np.empty_like(pooled)), pooled
+    )
+
+
 def test_scatter_keeps_the_first_voxel_when_no_point_is_dropped():
     feats, coors, owners, counts = opsc.dynamic_scatter(
         [[-3], [-1], [-2]], [[0, 0], [0, 1], [0, 0]]

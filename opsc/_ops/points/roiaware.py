@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -129,24 +129,33 @@ class RoiawarePool3d(Operator):
         """How many rows of the output a batch has."""
         return boxes.stop - boxes.start
 
-    def _pool(self, rois: Array, pts: Array, features: Array, out: Array | None) -> Arrays:
-        """The output, and the hits to save. `out` is written last, as any search may fail."""
+    def _pool(
+        self, rois: Array, pts: Array, features: Array, out: Array | None, is_seen: bool = False
+    ) -> Arrays:
+        """The output, and the hits to save.
+
+        Any search may fail, so an `out` that the user can see is written after the last.
+        """
         parts, found = [], []
         reduction = _opsc.REDUCE_MEAN if self.average else _opsc.REDUCE_MAXIMUM
         row = features.shape[1:] if out is None else out.shape[1:]
         for boxes, hits in self.batches(rois, pts):
             shape = self._rows(boxes, hits), *row
-            is_all = out is not None and out.shape == shape
-            part: Any = out if is_all else np.empty(shape, features.dtype)
+            if out is not None and (out.shape == shape or not is_seen):
+                part = out[boxes]
+            else:
+                part = np.empty(shape, features.dtype)
+                parts.append(part)
             arranged, by_box = self._arranged(hits, part)
             _opsc.pool_forward(*arranged, features, reduction, by_box)
-            parts.append(part)
             found.append((boxes, _to_save(boxes, hits, rois)))
-        output = np.concatenate(parts, out=out) if parts[1:] else parts[0]
-        return output, *self._joined(found), no_winners(features)
+        if parts:
+            out = parts[0] if out is None and len(parts) == 1 else np.concatenate(parts, out=out)
+        assert out is not None
+        return out, *self._joined(found), no_winners(features)
 
     def forward(self, call: Call, rois: Array, pts: Array, features: Array) -> Arrays:
-        return self._pool(rois, pts, features, call.empty())
+        return self._pool(rois, pts, features, call.empty(), is_seen=call._out is not None)
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         (rois, pts, features), rest, total = inputs, grads[0], None
