@@ -47,8 +47,10 @@ INLINE bool is_counted(uint64_t vector) {
            (hash ^ hash >> 29) * 0xbf58476d1ce4e5b9u / (UINT64_MAX / SAMPLING + 1);
 }
 
-static void count_taps(const backward_job *job, const pixel_list *sums, pixel_tally *tallies,
-                       const quads *found, isize count) {
+// Not inlined: it is rare, and its caller needs the registers.
+__attribute__((noinline)) static void count_taps(const backward_job *job, const pixel_list *sums,
+                                                 pixel_tally *tallies, const quads *found,
+                                                 isize count) {
     for (isize i = 0; i < QUAD * count; i++) {
         const isize pixel = found->pixel[i % QUAD][i / QUAD], place = pixel - sums->pixels.begin;
         if (!in_range(pixel, sums->pixels) || ++tallies[place].counted % COUNTED_PER_SUM)
@@ -201,7 +203,9 @@ status KERNEL(deformable_attention_backward)(const deformable_attention_args *ar
     job.head_size = round_up(a->pixels * a->channels, CACHE_LINE);
     const isize sums = args->grad_value.data ? imin(a->workers, all_heads) * job.head_size : 0;
     job.sums = SCRATCH_ARRAY(memory, real, sums);
-    if (sums && a->queries * (a->points / imax(args->levels.shape[0], 1)) > LONG_SUM) {
+    // Twice a usual sum is still accurate, and spares a decoder's few queries the tallies.
+    const isize most_terms = a->queries * (a->points / imax(args->levels.shape[0], 1));
+    if (sums && most_terms > (isize)2 * LONG_SUM) {
         const isize counted = ceil_div(a->queries * a->point_vectors, SAMPLING) * LANES * QUAD;
         const isize carried = imin(counted / COUNTED_PER_SUM, a->pixels);
         job.tallies = SCRATCH_ARRAY(memory, pixel_tally, imin(a->workers, all_heads) * a->pixels);

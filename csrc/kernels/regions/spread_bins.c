@@ -141,6 +141,15 @@ INLINE bool add_rois(const spread_job *job, isize n, isize c, real *plane, doubl
     return valid;
 }
 
+// Not inlined, so that short sums keep their registers and do not test for totals.
+__attribute__((noinline)) static bool add_rois_in_double(const spread_job *job, isize n, isize c,
+                                                         long_sums *plane) {
+    start_carrying(plane);
+    const bool valid = add_rois(job, n, c, plane->sums, plane->totals);
+    settle(plane);
+    return valid;
+}
+
 static void spread_planes(const void *context, range planes, int worker) {
     spread_job *job = (spread_job *)context;
     const tensor *result = &job->args->grad_input;
@@ -150,13 +159,9 @@ static void spread_planes(const void *context, range planes, int worker) {
         long_sums plane = {tensor_at(result, n, c, 0, 0),
                            job->totals ? job->totals + worker * area : NULL, area};
         zero_row(plane.sums, area);
-        if (plane.totals)
-            start_carrying(&plane);
-        // Inlined apart, so that short sums do not test for totals.
-        if (!(plane.totals ? add_rois(job, n, c, plane.sums, plane.totals)
+        if (!(plane.totals ? add_rois_in_double(job, n, c, &plane)
                            : add_rois(job, n, c, plane.sums, NULL)))
             job->bad_index = true;
-        settle(&plane);
     }
 }
 
