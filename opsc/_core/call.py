@@ -135,6 +135,11 @@ class Call:
             check_indices(name, indices, spec.lowest, COUNT_LIMIT, "integers")
         return indices
 
+    @property
+    def fills_users_out(self) -> bool:
+        """If so, the first output must be left untouched by a call that raises."""
+        return self._out is not None
+
     def empty(self, position: int = 0) -> Array:
         """An uninitialised, C-contiguous array for an output or saved array of static shape."""
         if self._out is not None and position == 0:

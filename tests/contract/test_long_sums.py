@@ -116,10 +116,17 @@ def pair(*shape):
     return full(1, 1, *shape), full(1, 1, *shape)
 
 
+def weighing(matrices, channels):
+    points = full(1, 1, matrices, channels)
+    return full(1, 1, 1, matrices), points, 0 * points, same(1, 1, 1)
+
+
 # Here the output is a long sum too.
 BOTH_PASSES = {
     "multi_scale_deformable_attn": lambda: attention(4, 1, 100_000),
     "sparse_conv": lambda: (full(1, 1), same(100_000, 1), full(100_000, 1, 1)),
+    "assign_score_withk, many matrices": lambda: weighing(200_000, 1),
+    "assign_score_withk, many channels": lambda: weighing(1, 800_000),
     "correlation, a wide window": lambda: (*pair(1, 100_000), (1, 100_000), 0),
     "correlation, a tall window": lambda: (*pair(100_000, 1), (100_000, 1), 0),
     "correlation, a dilated window": lambda: (*pair(349, 349), 175, 0, 1, 0, 2),

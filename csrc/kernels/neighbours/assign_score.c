@@ -50,11 +50,27 @@ INLINE vec difference(const score_job *job, const slot_view *s, isize kernel, is
            vec_load_first(matrix_at(s->centre, kernel, v * LANES), s->centre.column_stride, left);
 }
 
+static void sum_many_kernels(const score_job *job, const slot_view *s, vec *result) {
+    for (isize v = 0; v < job->vecs; v++) {
+        vec sum = {0};
+        vec_wide total = {0};
+        for (isize kernel = 0; kernel < job->kernels; kernel++) {
+            sum += s->scores[kernel * job->args->scores.stride[2]] * difference(job, s, kernel, v);
+            carry_now_and_then(&total, &sum, kernel);
+        }
+        result[v] = settled(&total, sum, job->kernels);
+    }
+}
+
 // Reads the features in the order of their memory. The first maximum wins, and the first NaN beats
 // everything. `winners` may be NULL.
 INLINE void combine(const score_job *given, const slot_view *s, vec *result, vec *winners) {
     const score_job job = *given;
     const bool takes_maximum = job.args->takes_maximum;
+    if (s->is_valid && !takes_maximum && job.kernels > LONG_SUM) {
+        sum_many_kernels(given, s, result);
+        return;
+    }
     memset(result, 0, (size_t)job.vecs * sizeof *result);
     if (winners)
         memset(winners, 0, (size_t)job.vecs * sizeof *winners);
@@ -129,10 +145,14 @@ static void differentiate_tiles(const void *context, range tiles, int worker) {
             const slot_view s = view_slot(job->args, t.batch, t.slots.begin + i);
             for (isize kernel = 0; grad_scores && kernel < job->kernels; kernel++) {
                 vec sum = {0};
-                for (isize v = 0; s.is_valid && v < job->vecs; v++)
+                vec_wide total = {0};
+                for (isize v = 0; s.is_valid && v < job->vecs; v++) {
                     sum = vec_fma(upstream(job, first + i, kernel, v),
                                   difference(job, &s, kernel, v), sum);
-                grad_scores[(first + i) * job->kernels + kernel] = vec_sum(sum);
+                    carry_now_and_then(&total, &sum, v);
+                }
+                grad_scores[(first + i) * job->kernels + kernel] =
+                    vec_sum(settled(&total, sum, job->vecs));
             }
         }
     }

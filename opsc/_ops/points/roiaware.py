@@ -155,7 +155,7 @@ class RoiawarePool3d(Operator):
         return out, *self._joined(found), no_winners(features)
 
     def forward(self, call: Call, rois: Array, pts: Array, features: Array) -> Arrays:
-        return self._pool(rois, pts, features, call.empty(), is_seen=call._out is not None)
+        return self._pool(rois, pts, features, call.empty(), is_seen=call.fills_users_out)
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         (rois, pts, features), rest, total = inputs, grads[0], None
