@@ -91,6 +91,6 @@ def dynamic_point_to_voxel_backward(
     check_shape("grad_feats", grad_feats.shape, *feats.shape)
     with torch.enable_grad():
         leaf = feats.detach().requires_grad_()
-        reduced = opsc.torch.dynamic_scatter(leaf, coors_idx[:, None], reduce_type)[0]
+        reduced = DERIVED["dynamic_scatter"](leaf, coors_idx[:, None], reduce_type)[0]
     check_shape("grad_reduced_feats", grad_reduced_feats.shape, *reduced.shape)
     grad_feats.copy_(torch.autograd.grad(reduced, leaf, grad_reduced_feats)[0])

@@ -91,7 +91,7 @@ class RiroiAlignRotated(RoiAlignRotated):
     linear_inputs = ("features",)
 
     @classmethod
-    def parse(
+    def parse(  # type: ignore[override]
         cls,
         out_size: Ints,
         spatial_scale: Real,
