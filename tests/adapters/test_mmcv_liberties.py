@@ -129,6 +129,14 @@ def test_integer_boxes_give_floats(ops, integers):
     assert intersect(diamond, shifted)[0].item() == pytest.approx(0.5)
 
 
+def test_what_has_no_gradient_on_cuda_has_one_in_opsc_alone(ops):
+    cloud = torch.tensor([[[0.0, 0, 2], [1, 1, 4], [5, 0, 0]]], requires_grad=True)
+    convolved = cloud[None], torch.ones(1, 3, 3), torch.ones(1, 1, 1, 1), None
+    for module, has_gradient in [(ops, False), (opsc.torch, True)]:
+        assert module.three_nn(cloud, cloud)[0].requires_grad == has_gradient
+        assert module.masked_conv2d(*convolved).requires_grad == has_gradient
+
+
 def test_integer_features_and_offsets_give_floats(ops):
     image, rois = torch.tensor([[[[0, 1], [0, 1]]]]), torch.tensor([[0.0, 0, 0, 1, 1]])
     half, still = torch.full((1, 1, 1, 1), 0.5), torch.zeros(1, 2, 2, 2, dtype=torch.long)

@@ -105,13 +105,6 @@ def test_other_operators_name_themselves(case, position):
             derivative()
 
 
-def test_what_has_no_gradient_in_mmcv_has_none():
-    boxes = torch.tensor([[0.0, 0, 2, 2], [1, 1, 4, 3]], requires_grad=True)
-    assert not opsc.torch.bbox_overlaps(boxes, boxes).requires_grad
-    distances, indices = opsc.torch.three_nn(boxes[None], boxes[None, :1])
-    assert not distances.requires_grad and distances[0, 0, 0] == 0 and not indices.any()
-
-
 @pytest.mark.skipif(not _versions.BATCHES, reason="an older PyTorch takes no rule for vmap")
 @pytest.mark.parametrize("case", [c for c in ONE_EACH if c.has("static_shapes")], ids=repr)
 def test_vmap_is_quiet(case, capfd):

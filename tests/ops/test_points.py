@@ -106,7 +106,7 @@ def test_memory_follows_the_kept_points_and_not_the_hits(boxes, random):
     sampled, _ = opsc.roipoint_pool3d(points[None], points[None], rois[None], 64)
     assert np.all(sampled[..., :3] == points[:64])
     # One of the two voxels stays empty, so no box is ever full.
-    pooled = opsc.roiaware_pool3d(rois, points[:20_000], points[:20_000], (2, 1, 1))
+    pooled = opsc.roiaware_pool3d(rois, points[:20_000], points[:20_000], (2, 1, 1), 128)
     assert np.all(pooled[:, 1] == points[:127].max(0)) and not pooled[:, 0].any()
     # It varies with how far each thread gets in a round. All the hits would take 160 MB.
     assert opsc._opsc.read_scratch_peak() < 25_000_000
