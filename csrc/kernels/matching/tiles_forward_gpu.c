@@ -76,14 +76,14 @@ INLINE void multiply_channels(real sums[CHUNK][STRIP], const real *strip, const 
         const real4 a[] = {*(const real4 *)strip,
                            *(const real4 *)(strip + place_in_line(DEPTH, 4, 0))};
         real4 b = {0};
+        // The window's pixel k is cell k - i of pixel i.
         UNROLL_ALL
-        for (int k = 0; k < STRIP + cells - 1;
-             k++) { // the window's pixel k is cell k - i of pixel i
+        for (int k = 0; k < STRIP + cells - 1; k++) {
             if (k % 4 == 0)
                 b = *(const real4 *)(window + place_in_line(DEPTH, k, 0));
             UNROLL_ALL
             for (int i = 0; i < STRIP; i++)
-                if (inside(k - i, cells))
+                if (inside(k - i, cells)) // NOLINTNEXTLINE(*.CallAndMessage): it misreads `a`
                     sums[k - i][i] = fused(a[i / 4][i % 4], b[k % 4], sums[k - i][i]);
         }
     }

@@ -26,7 +26,7 @@ INLINE void take_larger(const sparse_pool_args *args, isize own, isize other, ve
     for (isize c = 0; c < args->result.shape[1]; c += LANES) {
         const vec value = row_part(&args->features, other, c);
         const vec best = is_first ? value : row_part(&args->result, own, c);
-        const vec_mask wins = (value > best) | ((value != value) & (best == best));
+        const vec_mask wins = vec_beats(value, best);
         store_part(&args->result, own, c, vec_select(wins, value, best));
         if (taps->data)
             store_part(taps, own, c,
