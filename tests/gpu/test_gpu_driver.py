@@ -138,6 +138,7 @@ def test_calls_leak_no_references():
         for call in repeats * calls:
             call()
         gc.collect()
+        sys._clear_type_cache()  # which holds on to names that were looked up
         return sys.getallocatedblocks(), sys.getrefcount(cupy_device(0))
 
     before, after = counts(5), counts(50)
