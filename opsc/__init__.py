@@ -4,7 +4,7 @@ import typing as _t
 from importlib import import_module as _import_module
 from importlib.util import find_spec as _find_spec
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if _find_spec("opsc._opsc") is None:
     raise ImportError(
