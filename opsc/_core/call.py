@@ -37,11 +37,12 @@ _ON_HOST, _ON_DEVICE = {np.ndarray}, {DeviceArray}  # the usual calls, which nee
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(op: Operator, *inputs: tuple[Shape, Dtype] | None) -> Plan:
+def _plan(op: Operator, *inputs: tuple[Shape, Dtype, str] | None) -> Plan:
+    """Each dtype comes with its letter, since on Windows a long double equals a float64."""
     for name, given in zip(op.inputs, inputs):
         if given is not None:
             check_real(name, given[1])
-    return make_plan(op, *inputs)
+    return make_plan(op, *[given and given[:2] for given in inputs])
 
 
 def _rounded(array: Array, dtype: Dtype) -> Array:
@@ -81,7 +82,9 @@ class Call:
                 self.device = common_device(dict(zip(op.inputs, values)))
         self.is_native = self.device is not None and op.runs_on_gpu
         self.op = op = op.for_gpu() if self.is_native else op
-        self.plan = _plan(op, *[a if a is None else (a.shape, a.dtype) for a in self.given])
+        self.plan = _plan(
+            op, *[a if a is None else (a.shape, a.dtype, a.dtype.char) for a in self.given]
+        )
         self.inputs: list[Any] = list(self.given)
         if self.device is not None and not self.is_native:
             require_staging(op.name)
