@@ -85,8 +85,7 @@ def _register(counter: ModuleType) -> None:
     chosen = [(d.name, op) for d in all_descriptions() if d.name in _PRODUCTS for op in d.operators]
     for name, operator in chosen:
         registration = REGISTRATIONS[operator.name]
-        backward = [registration.backward_op] if operator.differentiable_outputs else []
-        for overload in [registration.forward_op, *backward]:
+        for overload in (registration.forward_op, registration.backward_op):
             names = [argument.name for argument in overload._schema.arguments]
             formula = partial(_flops, _PRODUCTS[name], operator, names)
             counter.register_flop_formula(overload.overloadpacket, get_raw=True)(formula)

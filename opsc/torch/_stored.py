@@ -70,9 +70,9 @@ _VERSION_2 = {
     "three_interpolate": ("output", "Tensor features, Tensor indices, Tensor weight"),
 }
 
-# The old name: today's name, the old arguments, and the values of the options that follow them.
 _SCATTER = "Tensor feats, Tensor coors, int reduction"
 _SPARSE_POOL = "Tensor features, Tensor neighbours"
+# The old name: today's name, the old arguments, and the values of the options that follow them.
 _VERSION_3 = {
     "contour_expand": (
         "contour_expand",

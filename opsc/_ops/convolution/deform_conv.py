@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +60,15 @@ class Convolution(Operator):
                 f"on {tuple(input[2:])}"
             )
         return input[0], weight[0], *sizes
+
+    def pixels_read(self, kernel: Shape, positions: Iterable[Array]) -> list[Array]:
+        """The rows and the columns that each tap reads at these rows and columns of the output."""
+        taps = np.indices(kernel).reshape(2, -1)
+        axes = zip(taps, positions, self.stride, self.padding, self.dilation)
+        return [
+            np.add.outer(tap * dilation, position * stride - padding)
+            for tap, position, stride, padding, dilation in axes
+        ]
 
     def arguments(self, arrays: Sequence[Any], output: Array, *rest: Array | None) -> list[Any]:
         """For both kernels. `arrays` are the input, offset, mask and weight."""
@@ -130,12 +139,7 @@ class ModulatedDeformConv2d(Convolution):
 
     def _tap_places(self, weight: Shape, offset: Shape) -> Array:
         """The row or column that each offset of an image starts from."""
-        taps, positions = np.indices(weight[2:]).reshape(2, -1), np.indices(offset[2:])
-        places = [
-            taps[axis, :, None, None] * self.dilation[axis]
-            + (positions[axis] * self.stride[axis] - self.padding[axis])
-            for axis in (0, 1)
-        ]
+        places = self.pixels_read(weight[2:], np.indices(offset[2:]))
         return np.tile(np.stack(places, 1), (self.deform_groups, 1, 1, 1)).reshape(offset[1:])
 
 

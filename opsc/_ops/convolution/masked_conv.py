@@ -46,11 +46,7 @@ class MaskedConv2d(Convolution):
         (count, _, height, width), (images, *places) = input, chosen
         if count * height * width > COUNT_LIMIT:
             raise ValueError(f"input must have fewer than 2**31 pixels, got {input}")
-        axes = zip(np.indices(kernel).reshape(2, -1, 1), places, self.stride, self.dilation)
-        y, x = (
-            tap * dilation + place * stride - padding
-            for (tap, place, stride, dilation), padding in zip(axes, self.padding)
-        )
+        y, x = self.pixels_read(kernel, places)
         is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
         return np.where(is_inside, (images * height + y) * width + x, -1).astype(np.int32)
 
