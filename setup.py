@@ -133,7 +133,7 @@ class BuildVariants(build_ext):
         with ThreadPoolExecutor(self.parallel or os.cpu_count()) as pool:
             embedded = pool.map(lambda module: embed_ptx(module, Path("build/ptx")), modules)
             for module, ptx in zip(modules, embedded):
-                variant = f"f{module.bits}_gpu"
+                variant = f"{module.dtype}_gpu"
                 jobs.append((str(module.source), variant, module.host_flags))
                 jobs.append((ptx, variant, []))
             return list(pool.map(build, jobs))

@@ -2,7 +2,6 @@
 
 import importlib
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,16 @@ import numpy as np
 import opsc
 import opsc.testing
 from opsc._core.call import Call
-from opsc._core.checks import Array
+from opsc._core.checks import Array, Dtype
 from opsc._core.cupy_device import cupy_device
 from opsc._core.description import Operator
-from opsc._core.device import Device, to_device, to_host
+from opsc._core.device import BFLOAT16, Device, to_device, to_host
 from opsc._core.registry import Description, all_descriptions
+from opsc._gpu_calls import larger_calls
 
-_TOLERANCES = {np.float32: 1e-5, np.float64: 1e-11}  # of an array's largest value
+# Of an array's largest value.
+_TOLERANCES: dict[Dtype, float] = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-11}
+_TOLERANCES_OF_HALVES: dict[Dtype, float] = {np.dtype(np.float16): 4e-3, BFLOAT16: 3e-2}
 
 
 def _devices() -> list[Device]:
@@ -33,26 +35,6 @@ def _devices() -> list[Device]:
         return []
 
 
-def _larger_calls(name: str) -> Iterator[tuple[Any, Any]]:
-    """Those of several tiles or blocks, and those that reach a kernel of their own."""
-    random = np.random.default_rng(0)
-    if name == "correlation":
-        for channels, options in [
-            (20, {"patch_size": 9}),
-            (70, {"patch_size": (5, 21), "dilation_patch": 2}),
-            (9, {"kernel_size": 3, "padding": 1}),
-            (9, {"stride": 4}),
-        ]:
-            yield list(random.standard_normal((2, 1, channels, 10, 72))), options
-    elif name == "psa_mask":
-        for kind in ("collect", "distribute"):
-            yield [random.standard_normal((1, 5 * 139, 3, 70)), kind, (5, 139)], {}
-    elif name == "roiaware_pool3d":
-        for boxes, points, mode in [(3, 3000, "max"), (3, 3000, "mean"), (2100, 20, "max")]:
-            rois = random.uniform([-1, -1, -2, 1, 1, 1, -4], [1, 1, 0, 5, 3, 4, 4], (boxes, 7))
-            yield [rois, *random.standard_normal((2, points, 3)), 2], {"mode": mode}
-
-
 def _both_passes(op: Operator, arrays: list[Any]) -> list[Array]:
     call = Call(op, *arrays)
     results = call.outputs()
@@ -63,6 +45,8 @@ def _both_passes(op: Operator, arrays: list[Any]) -> list[Array]:
 
 
 def _difference(found: Array, expected: Array) -> float:
+    if found.shape != expected.shape:
+        return math.inf
     finite = np.isfinite(expected) & (expected.dtype.kind == "f")
     if not np.array_equal(found[~finite], expected[~finite], equal_nan=True):
         return math.inf
@@ -71,21 +55,30 @@ def _difference(found: Array, expected: Array) -> float:
     return math.inf if np.isnan(gap) else float(gap)
 
 
+def _uploaded(value: Any, dtype: Dtype, device: Device) -> Any:
+    if value is None:
+        return None
+    array = to_device(np.asarray(value), device)
+    return array.astype(dtype) if array.dtype.kind == "f" else array
+
+
 def _check(entry: Description, device: Device) -> tuple[bool, str]:
-    calls = [(case.args, case.kwargs) for case in opsc.testing.cases(entry.function)]
-    calls += _larger_calls(entry.name)
-    for dtype, tolerance in _TOLERANCES.items():
-        for args, kwargs in calls:
-            op, given, _ = entry.bind(args, kwargs)
-            arrays = [a.astype(dtype) if a.dtype.kind == "f" else a for a in map(np.asarray, given)]
-            on_gpu = [to_device(array, device) for array in arrays]
-            first, again = _both_passes(op, on_gpu), _both_passes(op, on_gpu)
-            where = f"on {dtype.__name__} of shape {arrays[0].shape}, with {vars(op)}"
-            if (gap := max(map(_difference, first, _both_passes(op, arrays)))) > tolerance:
-                return False, f"WRONG: it differs from the CPU by {gap:.1e} {where}"
-            if any(a.tobytes() != b.tobytes() for a, b in zip(first, again)):
-                return False, f"WRONG: two runs differ {where}"
-    return True, f"{len(calls) * len(_TOLERANCES)} calls agree with the CPU, and repeat their bits"
+    calls: list[Any] = [(case.args, case.kwargs) for case in opsc.testing.cases(entry.function)]
+    bound = [entry.bind(*call)[:2] for call in [*calls, *larger_calls(entry.name)]]
+    halves = _TOLERANCES_OF_HALVES if entry.operator.stores_halves else {}
+    tolerances = _TOLERANCES | {d: t for d, t in halves.items() if device.has_dtype(d)}
+    jobs = [(dtype, op, given) for dtype in tolerances for op, given in bound if op.runs_on_gpu]
+    for dtype, op, given in jobs:
+        on_gpu = [_uploaded(value, dtype, device) for value in given]
+        first, again = _both_passes(op, on_gpu), _both_passes(op, on_gpu)
+        expected = _both_passes(op, [*map(to_host, on_gpu)])
+        name = "bfloat16" if dtype is BFLOAT16 else dtype
+        where = f"on {name} of shape {on_gpu[0].shape}, with {vars(op)}"
+        if (gap := max(map(_difference, first, expected))) > tolerances[dtype]:
+            return False, f"WRONG: it differs from the CPU by {gap:.1e} {where}"
+        if any(a.tobytes() != b.tobytes() for a, b in zip(first, again)):
+            return False, f"WRONG: two runs differ {where}"
+    return True, f"{len(jobs)} calls agree with the CPU, and repeat their bits"
 
 
 def examine() -> int:

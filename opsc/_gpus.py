@@ -33,6 +33,13 @@ def describe() -> Iterator[str]:
     # A process that has listed the cards can no longer choose among them, nor fork and use them.
     command = [sys.executable, "-c", _IN_A_CHILD, *sys.path]
     yield from subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+    # A function's other operators are named only if they run elsewhere than its first.
+    operators = [
+        op
+        for entry in all_descriptions()
+        for op in entry.operators
+        if op is entry.operator or op.runs_on_gpu != entry.operator.runs_on_gpu
+    ]
     for label, is_native in [("GPU kernels", True), ("staged through the host", False)]:
-        names = [d.name for d in all_descriptions() if d.operator.runs_on_gpu == is_native]
+        names = [op.name for op in operators if op.runs_on_gpu == is_native]
         yield textwrap.fill(f"{label}: {', '.join(names)}", 100, subsequent_indent="    ")

@@ -25,5 +25,9 @@ LOSS_LOG: int
 LOSS_SQUARE: int
 LOSS_GIOU: int
 LOSS_DIOU: int
+VIEW_AS_GIVEN: int
+VIEW_MIRRORED: int
+VIEW_FROM_ABOVE: int
+VIEW_UNTURNED: int
 
 def __getattr__(name: str) -> Callable[..., Any]: ...

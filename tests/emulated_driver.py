@@ -32,6 +32,13 @@ def begin_capture(device, stream):
     library().emulated_begin_capture(device, ctypes.c_void_p(stream))
 
 
+def capture_call(work):
+    """Adds a stand-in's own work to the graph. Keep the result for as long as that."""
+    callback = ctypes.CFUNCTYPE(None)(work)
+    library().emulated_capture_call(callback)
+    return callback
+
+
 def end_capture():
     """Returns a function that replays the captured launches."""
     graph = ctypes.c_void_p(library().emulated_end_capture())

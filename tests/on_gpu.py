@@ -2,22 +2,41 @@
 
 import numpy as np
 import pytest
-from cases import as_tuple
-from records import CASES, DESCRIPTIONS, ONE_EACH, RECORDS
+from cases import as_tuple, assert_matches, without_infinities
+from records import CASES, DESCRIPTIONS, ONE_EACH
 
 import opsc
+from opsc._core.cupy_device import cupy_device
 
 cupy = pytest.importorskip("cupy")
 
 DEVICES = range(min(cupy.cuda.runtime.getDeviceCount(), 2))
+for ordinal in DEVICES:  # each scratch array apart, so that a sanitizer sees its ends
+    cupy_device(ordinal).least_scratch = 0
 NATIVE = "correlation psa_mask roiaware_pool3d sort_vertices rotated_iou_loss".split()  # noqa: SIM905
-NATIVE += ["diff_iou_rotated_2d", "diff_iou_rotated_3d"]
-NATIVE_CASES = [case for case in CASES if case.name in NATIVE]
+NATIVE += ["diff_iou_rotated_2d", "diff_iou_rotated_3d", "boxes_to_corners", "bbox_overlaps"]
+NATIVE += ["box_iou_rotated", "boxes_iou3d", "boxes_overlap_bev", "sample_bilinear", "flow_warp"]
+SUPPRESSIONS = ["nms", "nms_rotated", "nms3d", "nms3d_normal"]
+CONVOLUTIONS = ["deform_conv2d", "modulated_deform_conv2d"]
+# Their forward pass waits once, for a check of values or for the size of its result.
+WAITING = ["sort_vertices", "roi_align", "roi_align_rotated", "multi_scale_deformable_attn"]
+WAITING += ["sigmoid_focal_loss", "softmax_focal_loss", *SUPPRESSIONS]
+NATIVE += WAITING[1:] + CONVOLUTIONS
+
+
+def is_native(case):
+    return case.name in NATIVE and case.options.get("pool_mode") != "max"
+
+
+NATIVE_CASES = [*filter(is_native, CASES)]
 assert {name for name, entry in DESCRIPTIONS.items() if entry.operator.runs_on_gpu} == {*NATIVE}
 
 every_case = pytest.mark.parametrize("case", CASES, ids=repr)
 every_operator = pytest.mark.parametrize("case", ONE_EACH, ids=repr)
-every_native = pytest.mark.parametrize("case", [RECORDS[n].cases[0] for n in NATIVE], ids=repr)
+every_native = pytest.mark.parametrize("case", [*filter(is_native, ONE_EACH)], ids=repr)
+every_static = pytest.mark.parametrize(
+    "case", [c for c in ONE_EACH if is_native(c) and c.name not in SUPPRESSIONS], ids=repr
+)
 every_device = pytest.mark.parametrize("device", DEVICES)
 two_devices = pytest.mark.skipif(len(DEVICES) < 2, reason="needs two GPUs")
 
@@ -60,3 +79,13 @@ def both_ways(function, arrays, *options, device=None, **named):
     grad = np.random.default_rng(1).standard_normal(output.shape).astype(output.dtype)
     results = [*as_tuple(output), *[g for g in pullback(move(grad)) if g is not None]]
     return results if device is None else down(results, device)
+
+
+def agree(function, arrays, *options, device=0, tolerance=3e-6, **named):
+    """The tolerance is that of float32."""
+    found = both_ways(function, arrays, *options, device=device, **named)
+    expected = both_ways(function, arrays, *options, **named)
+    dtype = expected[0].dtype
+    pair = map(without_infinities, (found, expected))
+    assert_matches(*pair, dtype, tolerance if dtype == np.float32 else 1e-11)
+    return found, expected

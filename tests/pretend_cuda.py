@@ -179,6 +179,13 @@ def run_on_host(func, args, kwargs):
     return results
 
 
+def run_again(results, func, args, kwargs):
+    if func.overloadpacket not in UNWRITTEN:
+        for old, new in zip(tree_leaves(results), tree_leaves(run_on_host(func, args, kwargs))):
+            if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
+                old.copy_(new)
+
+
 @torch._disable_dynamo
 def dispatch(func, /, *args, **kwargs):
     if func.namespace not in ("aten", "prims", "torchvision"):
@@ -208,6 +215,9 @@ def dispatch(func, /, *args, **kwargs):
     hosts = {id(each): on_host(each) for each in inputs}
     host_args, host_kwargs = tree_map_only(Pretend, lambda each: hosts[id(each)], (args, kwargs))
     results = run_on_host(func, host_args, host_kwargs)
+    if device.type == "cuda" and (graph := current_stream(device).graph) and not func.is_view:
+        again = functools.partial(run_again, results, func, host_args, host_kwargs)
+        graph.memory.append(driver.capture_call(again))
     if func is aten.copy_.default:
         return args[0]
     if device.type != "cuda":
@@ -315,7 +325,7 @@ def on_stream(stream):
 
 
 class CUDAGraph:
-    """Replays the driver's launches only. PyTorch's own operators run once, in the capture."""
+    """PyTorch's own operators also run in the capture, which is how their shapes are known."""
 
     def capture_begin(self, pool=None, capture_error_mode="global"):
         self.memory, self.stream = [], current_stream()

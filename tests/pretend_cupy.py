@@ -5,10 +5,12 @@ current device and stream, which are the thread's own. New memory is full of jun
 """
 
 import contextlib
+import functools
 import itertools
 import sys
 import threading
 from types import ModuleType, SimpleNamespace
+from typing import NamedTuple
 
 import emulated_driver as driver
 import numpy as np
@@ -64,12 +66,35 @@ class Device(contextlib.AbstractContextManager):
         HERE.device = self._previous
 
 
+class Pointer(NamedTuple):
+    ptr: int
+    host: np.ndarray
+    device: Device
+
+    def __add__(self, offset):
+        return Pointer(self.ptr + offset, self.host[offset:], self.device)
+
+
+def on_stream(work):
+    """During a capture it runs only when the graph does."""
+
+    def quietly():
+        with np.errstate(all="ignore"):
+            work()
+
+    kept = HERE.streams[HERE.device].kept
+    return quietly() if kept is None else kept.append(driver.capture_call(quietly))
+
+
 class ndarray:
-    def __init__(self, host, device=None):
-        self._host, self.device = host, device or Device()
+    def __init__(self, shape, dtype, memptr, strides):
+        self._hold(np.ndarray(shape, dtype, memptr.host, strides=strides), memptr.device)
+
+    def _hold(self, host, device):
+        self._host, self.device = host, device
         self.shape, self.strides, self.dtype = host.shape, host.strides, host.dtype
         self.ndim, self.size, self.itemsize = host.ndim, host.size, host.itemsize
-        self.data = SimpleNamespace(ptr=host.ctypes.data if host.size else 0)
+        self.data = Pointer(host.ctypes.data if host.size else 0, host, device)
         if (kept := HERE.streams[HERE.device].kept) is not None:
             kept.append(host)
 
@@ -84,21 +109,21 @@ class ndarray:
 
     def __getitem__(self, index):
         parts = index if isinstance(index, tuple) else (index,)
-        return ndarray(self._host[parts if ... in parts else (*parts, ...)], self.device)
+        return holding(self._host[parts if ... in parts else (*parts, ...)], self.device)
 
     def __setitem__(self, index, source):
-        with np.errstate(all="ignore"):
-            self._values[index] = source._values
+        on_stream(functools.partial(self._values.__setitem__, index, source._values))
 
     def reshape(self, shape):
-        return ndarray(self._values.reshape(shape))
+        return holding(self._values.reshape(shape))
 
     def transpose(self, axes):
-        return ndarray(self._host.transpose(axes), self.device)
+        return holding(self._host.transpose(axes), self.device)
 
     def sum(self, axis, dtype):
-        with np.errstate(all="ignore"):
-            return ndarray(np.array(self._values.sum(axis, dtype)))
+        values, total = self._values, empty(np.delete(self.shape, axis), dtype)
+        on_stream(lambda: values.sum(axis, dtype, total._host))
+        return total
 
     def get(self, out=None):
         driver.note("download")
@@ -108,15 +133,28 @@ class ndarray:
         return out
 
 
+def holding(host, device=None):
+    array = object.__new__(ndarray)
+    array._hold(host, device or Device())
+    return array
+
+
+def matmul(left, right, out):
+    """Like cuBLAS, it sums halves in float32. Unlike CuPy's, it can be captured."""
+    a, b, product = left._values, right._values, out._values
+    wide = np.promote_types(a.dtype, np.float32)
+    on_stream(lambda: np.copyto(product, a.astype(wide) @ b.astype(wide), "same_kind"))
+
+
 def empty(shape, dtype=float):
     host = np.empty(shape, dtype)
     host.reshape(-1).view(np.uint8)[:] = 255
-    return ndarray(host)
+    return holding(host)
 
 
 def asarray(array):
     driver.note("upload")
-    return ndarray(np.array(array, order="K"))
+    return holding(np.array(array, order="K"))
 
 
 def provide(name, **names):
@@ -130,9 +168,10 @@ provide(
     __version__="13.4.0",
     ndarray=ndarray,
     empty=empty,
+    matmul=matmul,
     asarray=asarray,
-    full=lambda shape, value, dtype: ndarray(np.full(shape, value, dtype)),
-    broadcast_to=lambda array, shape: ndarray(np.broadcast_to(array._host, shape), array.device),
+    full=lambda shape, value, dtype: holding(np.full(shape, value, dtype)),
+    broadcast_to=lambda array, shape: holding(np.broadcast_to(array._host, shape), array.device),
     cuda=SimpleNamespace(
         Device=Device,
         Stream=Stream,

@@ -21,17 +21,18 @@ class Module(NamedTuple):
     """One source's kernels for one dtype, which the driver compiles on first use."""
 
     source: Path
-    bits: int
+    dtype: str  # "f32", "f64", "f16" or "bf16"
     architectures: tuple[int, ...]
 
     @property
     def name(self) -> str:
-        return f"{self.source.stem}_f{self.bits}_module"
+        return f"{self.source.stem}_{self.dtype}_module"
 
     @property
     def flags(self) -> list[str]:
-        variant = [f"-DVARIANT=f{self.bits}_gpu", f"-DREAL_BITS={self.bits}", "-DVECTOR_BYTES=8"]
-        return [*variant, f"-DGPU_MODULE={self.name}"]
+        bits = 64 if self.dtype == "f64" else 32
+        variant = [f"-DVARIANT={self.dtype}_gpu", f"-DREAL_BITS={bits}", "-DVECTOR_BYTES=8"]
+        return [*variant, f"-DSTORES_{self.dtype.upper()}", f"-DGPU_MODULE={self.name}"]
 
     @property
     def host_flags(self) -> list[str]:
@@ -46,13 +47,19 @@ def _with_gpu_headers(path: Path) -> str:
     )
 
 
+def _dtypes(source: Path) -> list[str]:
+    if "_Static_assert(REAL_BITS == 32" in _with_gpu_headers(source):
+        return ["f32"]
+    stores_halves = "BUILT_FOR(HALVES_TOO);" in source.read_text("utf-8")
+    return ["f32", "f64", *["f16", "bf16"] * stores_halves]
+
+
 def modules() -> Iterator[Module]:
     """A source, or a GPU header of its family, rules out float64 and asks for Ampere's copies."""
-    for source in sorted(CSRC.glob("kernels/*/*_gpu.c")):
-        text = _with_gpu_headers(source)
-        architectures = (TURING, AMPERE) if "gpu/copies.h" in text else (TURING,)
-        for bits in [32] if "_Static_assert(REAL_BITS == 32" in text else [32, 64]:
-            yield Module(source, bits, architectures)
+    for source in sorted(CSRC.glob("**/*_gpu.c")):
+        copies = "gpu/copies.h" in _with_gpu_headers(source)
+        for dtype in _dtypes(source):
+            yield Module(source, dtype, (TURING, AMPERE) if copies else (TURING,))
 
 
 def ptx_command(module: Module, architecture: int) -> list[str]:

@@ -30,14 +30,21 @@ WRAPPER(psa_mask_backward) {
     run_psa_mask(call, &args);
 }
 
+static element_type type_of_points(const deformable_attention_args *args) {
+    return args->has_wide_points ? FLOAT32 : STORED;
+}
+
 static deformable_attention_args take_attention(call *call, bool backward) {
     deformable_attention_args args = {0};
-    args.value = take_input(call, "value", REAL, "bsc");
-    args.levels = take_input(call, "levels", INT64, "l3");
-    args.locations = take_input(call, "locations", REAL, "bqhk2");
-    args.weights = take_input(call, "weights", REAL, "bqhk");
-    args.output = (backward ? take_input : take_output)(call, "output", REAL, "bqhd");
-    const isize levels = args.levels.shape[0], points = args.weights.shape[3];
+    args.value = take_input(call, "value", STORED, "bsc");
+    args.sizes = take_input(call, "sizes", INT64, "l2");
+    args.starts = take_optional_input(call, "starts", INT64, "l");
+    args.locations = take_input(call, "locations", ANY_TYPE, "bqhk2");
+    args.has_wide_points = call->real >= REAL_FLOAT16 && was_of_type(call, FLOAT32);
+    require(call, was_of_type(call, type_of_points(&args)), "locations of the kernel's dtype");
+    args.weights = take_input(call, "weights", type_of_points(&args), "bqhk");
+    args.output = (backward ? take_input : take_output)(call, "output", STORED, "bqhd");
+    const isize levels = args.sizes.shape[0], points = args.weights.shape[3];
     require(call, levels ? points % levels == 0 : points == 0, "as many points on each level");
     require(call, is_product(args.value.shape[2], args.output.shape[2], args.output.shape[3]),
             "the channels of all heads");
@@ -47,15 +54,17 @@ static deformable_attention_args take_attention(call *call, bool backward) {
 
 WRAPPER(deformable_attention_forward) {
     const deformable_attention_args args = take_attention(call, false);
-    RUN_KERNEL(call, deformable_attention_forward, &args);
+    check_even_if_empty(call);
+    RUN_ON_EITHER(call, deformable_attention_forward, &args);
 }
 
 WRAPPER(deformable_attention_backward) {
     deformable_attention_args args = take_attention(call, true);
-    args.grad_value = take_optional_output(call, "grad_value", REAL, "bsc");
-    args.grad_locations = take_optional_output(call, "grad_locations", REAL, "bqhk2");
-    args.grad_weights = take_optional_output(call, "grad_weights", REAL, "bqhk");
-    RUN_KERNEL(call, deformable_attention_backward, &args);
+    args.grad_value = take_optional_output(call, "grad_value", STORED, "bsc");
+    args.grad_locations =
+        take_optional_output(call, "grad_locations", type_of_points(&args), "bqhk2");
+    args.grad_weights = take_optional_output(call, "grad_weights", type_of_points(&args), "bqhk");
+    RUN_ON_EITHER(call, deformable_attention_backward, &args);
 }
 
 PyMethodDef attention_methods[] = {

@@ -24,6 +24,7 @@ static aligned_iou_args take_pairs(call *call) {
 
 WRAPPER(aligned_iou_forward) {
     aligned_iou_args args = take_pairs(call);
+    args.is_mirrored = take_flag(call, "is_mirrored");
     args.output = take_output(call, "output", REAL, "ab");
     RUN_ON_EITHER(call, aligned_iou_forward, &args);
 }
@@ -41,10 +42,11 @@ WRAPPER(pairwise_iou) {
     args.boxes1 = take_input(call, "boxes1", REAL, "mf");
     args.boxes2 = take_input(call, "boxes2", REAL, "kf");
     args.kind = (overlap_kind)take_integer(call, "kind", 0, OVERLAP_AREA);
+    args.view = (box_view)take_integer(call, "view", 0, VIEW_UNTURNED);
     args.z_at_centre = take_flag(call, "z_at_centre");
     args.output = take_output(call, "output", REAL, "mk");
     require_box_fields(call, args.boxes1.shape[1]);
-    RUN_KERNEL(call, pairwise_iou, &args);
+    RUN_ON_EITHER(call, pairwise_iou, &args);
 }
 
 WRAPPER(rank_scores) {
@@ -57,6 +59,13 @@ WRAPPER(rank_scores) {
     return_integer(call, has_nan);
 }
 
+static box_view take_flat_view(call *call, isize fields) {
+    const box_view view = (box_view)take_integer(call, "view", 0, VIEW_UNTURNED);
+    require(call, is_flat(view) ? fields == 7 : fields == 4 || fields == 5 || fields == 8,
+            "boxes with 4, 5 or 8 fields, or 7 from above");
+    return view;
+}
+
 static nms_args take_rivals(call *call) {
     nms_args args = {0};
     args.boxes = take_input(call, "boxes", REAL, "nf");
@@ -64,8 +73,7 @@ static nms_args take_rivals(call *call) {
     args.starts_group = take_optional_input(call, "starts_group", BOOL, "n");
     args.threshold = take_double(call, "threshold");
     args.offset = take_double(call, "offset");
-    const isize fields = args.boxes.shape[1];
-    require(call, fields == 4 || fields == 5 || fields == 8, "boxes with 4, 5 or 8 fields");
+    args.view = take_flat_view(call, args.boxes.shape[1]);
     require_int32_count(call, args.boxes.shape[0]);
     return args;
 }
@@ -78,6 +86,31 @@ WRAPPER(nms) {
     args.kept = &kept;
     RUN_KERNEL(call, nms, &args);
     return_array(call, INT64, kept.indices, kept.count);
+}
+
+static numbers take_numbers(call *call, const char *name) {
+    static const element_type types[] = {FLOAT32, FLOAT64, INT64, UINT64};
+    numbers taken = {take_input(call, name, ANY_TYPE, "n"), NUMBER_FLOAT32};
+    while (taken.type < NUMBER_UINT64 && !was_of_type(call, types[taken.type]))
+        taken.type++;
+    require(call, was_of_type(call, types[taken.type]), "floats or 64-bit integers");
+    return taken;
+}
+
+WRAPPER(gpu_nms) {
+    isize kept_count = 0;
+    ranked_nms_args args = {.kept_count = &kept_count};
+    args.boxes = take_input(call, "boxes", REAL, "nf");
+    args.scores = take_numbers(call, "scores");
+    if (!take_none(call))
+        args.labels = take_numbers(call, "labels");
+    args.threshold = take_double(call, "threshold");
+    args.offset = take_double(call, "offset");
+    args.view = take_flat_view(call, args.boxes.shape[1]);
+    args.keep = take_output(call, "keep", INT64, "n");
+    require(call, args.boxes.shape[1] != 8, "rectangles");
+    RUN_LAUNCHER(call, ranked_nms, &args);
+    return_integer(call, kept_count);
 }
 
 WRAPPER(soft_nms) {
@@ -103,7 +136,7 @@ WRAPPER(boxes_to_corners_forward) {
     boxes_to_corners_args args = {0};
     args.boxes = take_input(call, "boxes", REAL, "n5");
     args.corners = take_output(call, "corners", REAL, "n8");
-    RUN_KERNEL(call, boxes_to_corners_forward, &args);
+    RUN_ON_EITHER(call, boxes_to_corners_forward, &args);
 }
 
 WRAPPER(boxes_to_corners_backward) {
@@ -111,7 +144,7 @@ WRAPPER(boxes_to_corners_backward) {
     args.boxes = take_input(call, "boxes", REAL, "n5");
     args.corners = take_input(call, "grad_output", REAL, "n8");
     args.grad_boxes = take_output(call, "grad_boxes", REAL, "n5");
-    RUN_KERNEL(call, boxes_to_corners_backward, &args);
+    RUN_ON_EITHER(call, boxes_to_corners_backward, &args);
 }
 
 WRAPPER(fit_rectangles) {
@@ -132,6 +165,7 @@ PyMethodDef boxes_methods[] = {
     METHOD(pairwise_iou),
     METHOD(rank_scores),
     METHOD(nms),
+    METHOD(gpu_nms),
     METHOD(soft_nms),
     METHOD(sort_vertices),
     METHOD(boxes_to_corners_forward),

@@ -35,13 +35,16 @@ static array_layout layout_of(PyArrayObject *array) {
     return layout;
 }
 
-static bool has_type(call *call, int actual, element_type type) {
-    if (type != REAL)
+bool was_of_type(call *call, element_type type) {
+    static const int numbers[] = {NPY_FLOAT32, NPY_FLOAT64, NPY_FLOAT16, NPY_BFLOAT16};
+    const int actual = call->last_type;
+    if (type != REAL && type != STORED)
         return PyTypeNum_ISNUMBER(actual) && PyArray_EquivTypenums(actual, type);
-    if (!call->has_real)
-        call->is_double = actual == NPY_FLOAT64;
-    call->has_real = true;
-    return actual == (call->is_double ? NPY_FLOAT64 : NPY_FLOAT32);
+    const real_type last = type == STORED && call->device ? REAL_BFLOAT16 : REAL_FLOAT64;
+    for (real_type real = REAL_FLOAT32; real <= last && !call->has_real; real++)
+        if (actual == numbers[real])
+            call->real = real, call->has_real = true;
+    return call->real <= last && actual == numbers[call->real];
 }
 
 static bool has_shape(call *call, const array_layout *array, const char *axes) {
@@ -97,7 +100,8 @@ static tensor take_array(call *call, const char *name, element_type type, const 
     array_layout array =
         on_host ? layout_of((PyArrayObject *)object) : layout_on_device(call, object);
     call->has_host_array |= on_host;
-    if (!has_type(call, array.type, type))
+    call->last_type = array.type;
+    if (type == ANY_TYPE ? array.type == NPY_NOTYPE : !was_of_type(call, type))
         fail(call, PyExc_TypeError, name, "must be an array of the kernel's dtype");
     else if (array.is_elsewhere || (call->has_host_array && call->device))
         fail(call, PyExc_ValueError, name, "must be on the device of the arrays before it");
@@ -192,6 +196,10 @@ bool all_taken(call *call) {
     return !call->failed;
 }
 
+void check_even_if_empty(call *call) {
+    call->has_work |= call->device != NULL;
+}
+
 static bool has_work(call *call, bool on_gpu) {
     if (on_gpu != (call->device != NULL))
         fail(call, PyExc_TypeError, "the kernel", on_gpu ? "needs a GPU" : "needs NumPy's arrays");
@@ -213,6 +221,8 @@ void leave_kernel(call *call, status result) {
         fail(call, PyExc_ValueError, "an index", "is out of range");
     else if (result == STATUS_BAD_COUNT)
         fail(call, PyExc_ValueError, "a count", "is wrong");
+    else if (result == STATUS_NAN)
+        fail(call, PyExc_ValueError, "a value", "is NaN");
 }
 
 bool enter_launcher(call *call) {

@@ -17,26 +17,35 @@
 
 #include "runtime/gpu/launch.h"
 
-// Every REAL array of a call has the same dtype, float32 or float64.
+// Every REAL array of a call has the same dtype, float32 or float64. So have the STORED ones, which
+// on a GPU may also be float16 or bfloat16. For ANY_TYPE, the wrapper checks `last_type` itself.
 typedef enum {
     REAL = -1,
+    STORED = -2,
+    ANY_TYPE = -3,
     BOOL = NPY_BOOL,
     INT32 = NPY_INT32,
     INT64 = NPY_INT64,
-    FLOAT64 = NPY_FLOAT64
+    UINT64 = NPY_UINT64,
+    FLOAT32 = NPY_FLOAT32,
+    FLOAT64 = NPY_FLOAT64,
 } element_type;
 
 typedef struct {
     PyObject *arguments;
     isize taken;
     bool failed;
-    bool has_real, is_double;
+    bool has_real;
+    real_type real;
+    int last_type; // NumPy's number for that of the last array
     bool has_output, has_work, has_host_array;
     isize sizes['z' - 'a' + 1]; // for each axis letter: its size plus 1, or 0 if unseen
     scratch memory;
     gpu on_gpu;
     PyObject *device;   // an owned reference to that of the arrays, or NULL if they are NumPy's
     PyObject *borrowed; // an owned list of the scratch arrays that the device has given, or NULL
+    char *spare;        // what is left of the last of those
+    isize spare_bytes;
     PyThreadState *suspended;
     PyObject *result; // an owned reference to return, or NULL for None
 } call;
@@ -52,6 +61,8 @@ bool take_none(call *call);
 tensor take_optional_input(call *call, const char *name, element_type type, const char *axes);
 tensor take_optional_output(call *call, const char *name, element_type type, const char *axes);
 
+bool was_of_type(call *call, element_type type); // the last array
+
 isize take_integer(call *call, const char *name, isize low, isize high);
 bool take_flag(call *call, const char *name);
 double take_double(call *call, const char *name);
@@ -65,13 +76,16 @@ bool is_product(isize product, isize a, isize b);
 // Whether every argument has been taken and has passed its checks.
 bool all_taken(call *call);
 
+// For a launcher that checks values, and so must run even if its outputs are empty.
+void check_even_if_empty(call *call);
+
 // Releases the GIL and returns true if there is a kernel to run.
 bool enter_kernel(call *call);
 void leave_kernel(call *call, status result);
 
 #define RUN_KERNEL(call, name, args)                                                               \
     if (enter_kernel(call))                                                                        \
-    leave_kernel(call, name##_variant((call)->is_double)(args, &(call)->memory))
+    leave_kernel(call, name##_variant((call)->real)(args, &(call)->memory))
 
 // The same for arrays on a GPU, whose context is current in between.
 bool enter_launcher(call *call);
@@ -79,7 +93,7 @@ void leave_launcher(call *call, status result);
 
 #define RUN_LAUNCHER(call, name, args)                                                             \
     if (enter_launcher(call))                                                                      \
-    leave_launcher(call, name##_gpu_variant((call)->is_double)(args, &(call)->on_gpu))
+    leave_launcher(call, name##_gpu_variant((call)->real)(args, &(call)->on_gpu))
 
 #define RUN_ON_EITHER(call, name, args)                                                            \
     if ((call)->device) {                                                                          \

@@ -20,14 +20,14 @@ static void take_convolution_axes(call *call, deform_conv_args *args) {
 
 static deform_conv_args take_convolution(call *call, bool backward) {
     deform_conv_args args = {0};
-    args.input = take_input(call, "input", REAL, "nchw");
-    args.offset = take_optional_input(call, "offset", REAL, "nfp");
-    args.mask = take_optional_input(call, "mask", REAL, "nmp");
-    args.weight = take_input(call, "weight", REAL, "oit");
+    args.input = take_input(call, "input", STORED, "nchw");
+    args.offset = take_optional_input(call, "offset", STORED, "nfp");
+    args.mask = take_optional_input(call, "mask", STORED, "nmp");
+    args.weight = take_input(call, "weight", STORED, "oit");
     take_convolution_axes(call, &args);
     args.groups = take_integer(call, "groups", 1, OPTION_LIMIT);
     args.deform_groups = take_integer(call, "deform_groups", 1, OPTION_LIMIT);
-    args.output = (backward ? take_input : take_output)(call, "output", REAL, "nop");
+    args.output = (backward ? take_input : take_output)(call, "output", STORED, "nop");
 
     const isize *input = args.input.shape, *weight = args.weight.shape;
     require_sampled_size(call, &args.input);
@@ -49,22 +49,23 @@ static deform_conv_args take_convolution(call *call, bool backward) {
 
 WRAPPER(deform_conv_forward) {
     deform_conv_args args = take_convolution(call, false);
-    args.bias = take_optional_input(call, "bias", REAL, "o");
+    args.bias = take_optional_input(call, "bias", STORED, "o");
     args.active = take_optional_input(call, "active", BOOL, "np");
     require(call, args.offset.data ? !args.active.data : !args.mask.data,
             "no offset with chosen positions, and no mask without one");
-    RUN_KERNEL(call, deform_conv_forward, &args);
+    require(call, args.offset.data || !call->device, "an offset on a GPU");
+    RUN_ON_EITHER(call, deform_conv_forward, &args);
 }
 
 WRAPPER(deform_conv_backward) {
     deform_conv_args args = take_convolution(call, true);
-    args.grad_input = take_optional_output(call, "grad_input", REAL, "nchw");
-    args.grad_offset = take_optional_output(call, "grad_offset", REAL, "nfp");
-    args.grad_mask = take_optional_output(call, "grad_mask", REAL, "nmp");
-    args.grad_weight = take_optional_output(call, "grad_weight", REAL, "oit");
+    args.grad_input = take_optional_output(call, "grad_input", STORED, "nchw");
+    args.grad_offset = take_optional_output(call, "grad_offset", STORED, "nfp");
+    args.grad_mask = take_optional_output(call, "grad_mask", STORED, "nmp");
+    args.grad_weight = take_optional_output(call, "grad_weight", STORED, "oit");
     require(call, args.offset.data && (args.mask.data || !args.grad_mask.data),
             "an offset, and a mask for its gradient");
-    RUN_KERNEL(call, deform_conv_backward, &args);
+    RUN_ON_EITHER(call, deform_conv_backward, &args);
 }
 
 static carafe_args take_carafe(call *call, bool backward) {

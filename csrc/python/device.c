@@ -1,10 +1,12 @@
 #include "python/device.h"
 
+enum { SCRATCH_ALIGNMENT = 256 }; // as matrix libraries prefer
+
 // An empty array's address is null, which would mean that it is absent. No one reads this one.
 static _Alignas(CACHE_LINE) char nowhere;
 
 // Interned, so that looking them up is quick.
-static PyObject *layout_name, *ordinal_name, *scratch_name, *stream_name;
+static PyObject *layout_name, *ordinal_name, *scratch_name, *stream_name, *multiply_name;
 
 bool device_init(void) {
     gpu_init();
@@ -12,7 +14,8 @@ bool device_init(void) {
     ordinal_name = PyUnicode_InternFromString("ordinal");
     scratch_name = PyUnicode_InternFromString("scratch");
     stream_name = PyUnicode_InternFromString("stream");
-    return layout_name && ordinal_name && scratch_name && stream_name;
+    multiply_name = PyUnicode_InternFromString("multiply");
+    return layout_name && ordinal_name && scratch_name && stream_name && multiply_name;
 }
 
 // Returns how many there are, or -1.
@@ -35,7 +38,10 @@ array_layout layout_on_device(call *call, PyObject *object) {
         array.axes = read_sizes(shape, array.view.shape);
         const bool is_whole = read_sizes(strides, array.view.stride) == array.axes;
         const PyArray_Descr *description = (PyArray_Descr *)dtype;
-        array.type = is_whole && !PyErr_Occurred() ? description->type_num : NPY_NOTYPE;
+        const bool is_opaque =
+            description->type_num == NPY_VOID && PyDataType_ELSIZE(description) == 2;
+        if (is_whole && !PyErr_Occurred())
+            array.type = is_opaque ? NPY_BFLOAT16 : description->type_num;
         array.is_readable = PyDataType_ISNOTSWAPPED(description) &&
                             (uintptr_t)data % imax(PyDataType_ELSIZE(description), 1) == 0;
         if (!call->device)
@@ -47,23 +53,61 @@ array_layout layout_on_device(call *call, PyObject *object) {
     return array;
 }
 
+static call *call_of(gpu *device) {
+    return (call *)((char *)device - offsetof(call, on_gpu));
+}
+
 // The allocator's own exception stands, as PyTorch's users catch its OutOfMemoryError.
-static void *take_from_device(gpu *device, isize bytes) {
-    call *owner = (call *)((char *)device - offsetof(call, on_gpu));
-    if (device->exhausted)
-        return NULL;
-    PyEval_RestoreThread(owner->suspended);
-    if (!owner->borrowed)
-        owner->borrowed = PyList_New(0);
-    PyObject *size = owner->borrowed ? PyLong_FromSsize_t(bytes) : NULL;
+static void borrow(call *call, isize bytes) {
+    PyEval_RestoreThread(call->suspended);
+    if (!call->borrowed)
+        call->borrowed = PyList_New(0);
+    PyObject *size = call->borrowed ? PyLong_FromSsize_t(bytes) : NULL;
     PyObject *array =
-        size ? PyObject_CallMethodObjArgs(owner->device, scratch_name, size, NULL) : NULL;
-    owner->failed = device->exhausted = !array || PyList_Append(owner->borrowed, array) < 0;
-    void *data = device->exhausted ? NULL : layout_on_device(owner, array).view.data;
+        size ? PyObject_CallMethodObjArgs(call->device, scratch_name, size, NULL) : NULL;
+    call->failed = call->on_gpu.has_raised = !array || PyList_Append(call->borrowed, array) < 0;
+    if (!call->failed) {
+        const tensor given = layout_on_device(call, array).view;
+        call->spare = given.data, call->spare_bytes = given.shape[0];
+    }
     Py_XDECREF(array);
     Py_XDECREF(size);
-    owner->suspended = PyEval_SaveThread();
-    return data;
+    call->suspended = PyEval_SaveThread();
+}
+
+// The device gives more than is asked for, so a small call goes back to Python only once.
+static void *take_from_device(gpu *device, isize bytes) {
+    call *call = call_of(device);
+    if (gpu_is_well(device) && imax(bytes, 1) > call->spare_bytes)
+        borrow(call, bytes);
+    if (!gpu_is_well(device))
+        return NULL;
+    const isize step = imin(round_up(bytes, SCRATCH_ALIGNMENT), call->spare_bytes);
+    call->spare += step, call->spare_bytes -= step;
+    return call->spare - step;
+}
+
+// (address, shape, strides)
+static PyObject *described(const tensor *t) {
+    return Py_BuildValue("N(nnn)(nnn)", PyLong_FromVoidPtr(t->data), t->shape[0], t->shape[1],
+                         t->shape[2], t->stride[0], t->stride[1], t->stride[2]);
+}
+
+static void multiply_on_device(gpu *device, const tensor *left, const tensor *right,
+                               const tensor *product) {
+    call *call = call_of(device);
+    if (!gpu_is_well(device))
+        return;
+    PyEval_RestoreThread(call->suspended);
+    PyObject *stacks = Py_BuildValue("iNNN", (int)call->real, described(left), described(right),
+                                     described(product));
+    PyObject *result = stacks ? PyObject_CallMethodObjArgs(call->device, multiply_name,
+                                                           call->borrowed, stacks, NULL)
+                              : NULL;
+    call->failed = device->has_raised = !result;
+    Py_XDECREF(result);
+    Py_XDECREF(stacks);
+    call->suspended = PyEval_SaveThread();
 }
 
 bool prepare_device(call *call) {
@@ -71,7 +115,8 @@ bool prepare_device(call *call) {
     PyObject *stream = ordinal ? PyObject_CallMethodObjArgs(call->device, stream_name, NULL) : NULL;
     const isize number = stream ? PyLong_AsSsize_t(ordinal) : -1;
     if (number >= 0 && number < MOST_GPUS)
-        call->on_gpu = (gpu){(int)number, PyLong_AsVoidPtr(stream), take_from_device};
+        call->on_gpu =
+            (gpu){(int)number, PyLong_AsVoidPtr(stream), take_from_device, multiply_on_device};
     Py_XDECREF(stream);
     Py_XDECREF(ordinal);
     call->failed = PyErr_Occurred() != NULL;

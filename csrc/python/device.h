@@ -4,6 +4,8 @@
 
 #include "python/call.h"
 
+enum { NPY_BFLOAT16 = NPY_USERDEF - 1 }; // which NumPy lacks: a DeviceArray has two opaque bytes
+
 bool device_init(void); // once, before any of the others
 
 // An array of either kind, before its checks.

@@ -59,7 +59,7 @@ static sample_bilinear_args take_sampling(call *call) {
 WRAPPER(sample_bilinear_forward) {
     sample_bilinear_args args = take_sampling(call);
     args.output = take_output(call, "output", REAL, "ncyx");
-    RUN_KERNEL(call, sample_bilinear_forward, &args);
+    RUN_ON_EITHER(call, sample_bilinear_forward, &args);
 }
 
 WRAPPER(sample_bilinear_backward) {
@@ -67,7 +67,7 @@ WRAPPER(sample_bilinear_backward) {
     args.output = take_input(call, "grad_output", REAL, "ncyx");
     args.grad_input = take_optional_output(call, "grad_input", REAL, "nchw");
     args.grad_coords = take_optional_output(call, "grad_coords", REAL, "n2yx");
-    RUN_KERNEL(call, sample_bilinear_backward, &args);
+    RUN_ON_EITHER(call, sample_bilinear_backward, &args);
 }
 
 static correlation_lookup_args take_lookup(call *call, bool backward) {

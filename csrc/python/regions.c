@@ -4,22 +4,31 @@
 #include "kernels/regions/roi_pool.h"
 #include "kernels/regions/rotated.h"
 
+// The CPU gets a copy in float64.
+static tensor take_rois(call *call, const char *axes, bool *counts_in_float32) {
+    *counts_in_float32 = take_flag(call, "counts_in_float32");
+    return take_input(call, "rois", *counts_in_float32 && call->device ? FLOAT32 : FLOAT64, axes);
+}
+
 static roi_pool_args take_pooling(call *call, bool backward) {
     roi_pool_args args = {0};
-    args.input = take_input(call, "input", REAL, "nchw");
-    args.rois = take_input(call, "rois", FLOAT64, "r5");
+    args.input = take_input(call, "input", STORED, "nchw");
+    args.rois = take_rois(call, "r5", &args.counts_in_float32);
     args.offset = take_optional_input(call, "offset", REAL, "r2b");
     args.places = take_optional_input(call, "places", FLOAT64, "r4b");
     args.kind = (pool_kind)take_integer(call, "kind", 0, args.offset.data ? 0 : POOL_LINE_MAX);
     args.bins[0] = take_integer(call, "output_size", 1, OPTION_LIMIT);
     args.bins[1] = take_integer(call, "output_size", 1, OPTION_LIMIT);
     args.spatial_scale = take_double(call, "spatial_scale");
-    args.counts_in_float32 = take_flag(call, "counts_in_float32");
     args.sampling_ratio =
         take_integer(call, "sampling_ratio", args.kind == POOL_LINE_MAX, MOST_SAMPLING_RATIO);
     args.aligned = take_flag(call, "aligned");
     args.gamma = take_double(call, "gamma");
-    args.output = (backward ? take_input : take_output)(call, "output", REAL, "rcb");
+    args.output = (backward ? take_input : take_output)(call, "output", STORED, "rcb");
+    require(call,
+            !call->device ||
+                !(args.kind != POOL_SAMPLE_MEAN || args.offset.data || args.places.data),
+            "RoIAlign's mean on a GPU");
     require(call, args.output.shape[2] == args.bins[0] * args.bins[1], "a result for each bin");
     require_sampled_size(call, &args.input);
     if (!is_maximum(args.kind)) {
@@ -34,28 +43,28 @@ static roi_pool_args take_pooling(call *call, bool backward) {
 
 WRAPPER(roi_pool_forward) {
     const roi_pool_args args = take_pooling(call, false);
-    RUN_KERNEL(call, roi_pool_forward, &args);
+    check_even_if_empty(call);
+    RUN_ON_EITHER(call, roi_pool_forward, &args);
 }
 
 WRAPPER(roi_pool_backward) {
     roi_pool_args args = take_pooling(call, true);
-    args.grad_input = take_optional_output(call, "grad_input", REAL, "nchw");
+    args.grad_input = take_optional_output(call, "grad_input", STORED, "nchw");
     args.grad_offset =
         take_optional_output(call, "grad_offset", REAL, args.kind == POOL_INTEGRAL ? "r4b" : "r2b");
     require(call, args.offset.data || args.kind == POOL_INTEGRAL || !args.grad_offset.data,
             "an offset for its gradient");
-    RUN_KERNEL(call, roi_pool_backward, &args);
+    RUN_ON_EITHER(call, roi_pool_backward, &args);
 }
 
 static rotated_rois_args take_rotated_rois(call *call, bool backward) {
     rotated_rois_args args = {0};
-    args.input = (backward ? take_output : take_input)(call, "input", REAL, "nchw");
-    args.rois = take_input(call, "rois", FLOAT64, "r6");
-    args.output = (backward ? take_input : take_output)(call, "output", REAL, "rcb");
+    args.input = (backward ? take_output : take_input)(call, "input", STORED, "nchw");
+    args.rois = take_rois(call, "r6", &args.counts_in_float32);
+    args.output = (backward ? take_input : take_output)(call, "output", STORED, "rcb");
     args.bins[0] = take_integer(call, "output_size", 1, OPTION_LIMIT);
     args.bins[1] = take_integer(call, "output_size", 1, OPTION_LIMIT);
     args.spatial_scale = take_double(call, "spatial_scale");
-    args.counts_in_float32 = take_flag(call, "counts_in_float32");
     args.sampling_ratio = take_integer(call, "sampling_ratio", 0, MOST_SAMPLING_RATIO);
     args.aligned = take_flag(call, "aligned");
     args.clockwise = take_flag(call, "clockwise");
@@ -66,12 +75,13 @@ static rotated_rois_args take_rotated_rois(call *call, bool backward) {
 
 WRAPPER(rotated_rois_forward) {
     const rotated_rois_args args = take_rotated_rois(call, false);
-    RUN_KERNEL(call, rotated_rois_forward, &args);
+    check_even_if_empty(call);
+    RUN_ON_EITHER(call, rotated_rois_forward, &args);
 }
 
 WRAPPER(rotated_rois_backward) {
     const rotated_rois_args args = take_rotated_rois(call, true);
-    RUN_KERNEL(call, rotated_rois_backward, &args);
+    RUN_ON_EITHER(call, rotated_rois_backward, &args);
 }
 
 static feature_align_args take_pixel_boxes(call *call, bool backward) {

@@ -28,6 +28,7 @@ from opsc._core.description import (
     Plan,
     Unknown,
     float_dtype,
+    is_float,
     make_plan,
 )
 from opsc._core.device import Device, DeviceArray, as_given, to_device, to_host
@@ -37,12 +38,12 @@ _ON_HOST, _ON_DEVICE = {np.ndarray}, {DeviceArray}  # the usual calls, which nee
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(op: Operator, *inputs: tuple[Shape, Dtype, str] | None) -> Plan:
+def _plan(op: Operator, on_gpu: bool, *inputs: tuple[Shape, Dtype, str] | None) -> Plan:
     """Each dtype comes with its letter, since on Windows a long double equals a float64."""
     for name, given in zip(op.inputs, inputs):
         if given is not None:
             check_real(name, given[1])
-    return make_plan(op, *[given and given[:2] for given in inputs])
+    return make_plan(op, *[given and given[:2] for given in inputs], on_gpu=on_gpu)
 
 
 def _rounded(array: Array, dtype: Dtype) -> Array:
@@ -65,7 +66,17 @@ class Call:
     copies on the host as its `inputs`, and what it has `saved` stays there.
     """
 
-    __slots__ = ("_out", "device", "given", "inputs", "is_native", "op", "plan", "saved")
+    __slots__ = (
+        "_is_unchecked",
+        "_out",
+        "device",
+        "given",
+        "inputs",
+        "is_native",
+        "op",
+        "plan",
+        "saved",
+    )
 
     def __init__(self, op: Operator, *values: Any) -> None:
         self.given: Sequence[Any] = values
@@ -82,16 +93,18 @@ class Call:
                 self.device = common_device(dict(zip(op.inputs, values)))
         self.is_native = self.device is not None and op.runs_on_gpu
         self.op = op = op.for_gpu() if self.is_native else op
-        self.plan = _plan(
-            op, *[a if a is None else (a.shape, a.dtype, a.dtype.char) for a in self.given]
-        )
+        layouts = [a if a is None else (a.shape, a.dtype, a.dtype.char) for a in self.given]
+        self.plan = _plan(op, self.is_native, *layouts)
         self.inputs: list[Any] = list(self.given)
         if self.device is not None and not self.is_native:
             require_staging(op.name)
         if self.device is not None and not (self.is_native and kinds == _ON_DEVICE):
             self.inputs = [*map(self._for_operator, self.given)]
         for i in op.index_inputs:
-            self.inputs[i] = self._checked_index(i)
+            if not self.is_native:
+                self.inputs[i] = self._checked_index(i)
+            elif self.inputs[i] is not None and self.inputs[i].dtype == np.uint64:
+                self._checked_index(i)  # the kernel checks the others, which no cast can wrap
         for i, dtype in enumerate(self.plan.input_dtypes):
             array = self.inputs[i]
             if array is not None and not (
@@ -102,6 +115,7 @@ class Call:
                 self.inputs[i] = array.astype(dtype).reshape(self.plan.input_shapes[i])
         self.saved: Arrays | None = None if op.saved else ()
         self._out: Array | None = None
+        self._is_unchecked = self.is_native and op.checks_values
 
     def _for_operator(self, array: Any) -> Any:
         """Moves a list to the GPU for a kernel there, or else an array to the host."""
@@ -130,7 +144,7 @@ class Call:
         name, spec = list(self.op.inputs.items())[position]
         if self.inputs[position] is None:
             return None
-        indices: Array = self.inputs[position].copy()
+        indices: Array = to_host(self.inputs[position]).copy()
         if spec.into:
             shape: Any = self.plan.input_shapes[list(self.op.inputs).index(spec.into)]
             check_indices(name, indices, spec.lowest, shape[spec.axis] - 1 + spec.beyond)
@@ -149,10 +163,23 @@ class Call:
             return self._out
         shape: Any = self.plan.shapes[position]
         dtype = self.plan.dtypes[position]
-        return empty(self.inputs[0], shape, self.plan.work_dtype if dtype.kind == "f" else dtype)
+        return empty(self.inputs[0], shape, self.plan.work_dtype if is_float(dtype) else dtype)
+
+    def _explained(self, refusal: ValueError) -> ValueError:
+        """A GPU's kernel says only that a value is bad. The CPU's checks say which, and why."""
+        try:
+            if self._is_unchecked:
+                Call(self.op, *map(to_host, self.given)).outputs()
+        except ValueError as reason:
+            return reason
+        return refusal
 
     def outputs(self) -> list[Any]:
-        results = self.op.forward(self, *self.inputs)
+        try:
+            results = self.op.forward(self, *self.inputs)
+        except ValueError as refusal:
+            raise self._explained(refusal) from None
+        self._is_unchecked = False
         if not isinstance(results, tuple):
             return [self._result(results, self.plan.dtypes[0])]
         count = len(self.op.outputs)
@@ -249,6 +276,8 @@ class Call:
             grad_output = [grad_output] * count
         if not isinstance(grad_output, (tuple, list)) or len(grad_output) != count:
             raise ValueError(f"grad_output must be a tuple of {count} gradients")
+        if self._is_unchecked:
+            self.outputs()
         return tuple(map(as_given, self.gradients(grad_output, needed)))
 
 

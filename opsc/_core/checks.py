@@ -15,7 +15,7 @@ import numpy as np
 
 from opsc import _opsc
 from opsc._core.cupy_device import as_device_array
-from opsc._core.device import Device, DeviceArray, device_of
+from opsc._core.device import BFLOAT16, Device, DeviceArray, device_of
 from opsc._core.messages import bounded, clipped, shown
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
@@ -73,7 +73,8 @@ def as_array(name: str, value: object) -> Array:
 
 
 def check_real(name: str, dtype: Dtype) -> None:
-    if dtype.kind not in "fiub" or dtype.char == "g":  # which may have only 8 bytes
+    # A long double may have only 8 bytes.
+    if (dtype.kind not in "fiub" or dtype.char == "g") and dtype is not BFLOAT16:
         got = "long double" if dtype.char == "g" else clipped(dtype)
         raise TypeError(f"{name} must hold real numbers of up to 64 bits, got {got}")
 

@@ -58,6 +58,14 @@ class _CupyDevice(Device):
         with self.current():
             return owner.sum(axes, dtype="float64")
 
+    def strided(self, memory: Any, dtype: Dtype, offset: int, shape: Shape, strides: Shape) -> Any:
+        start, steps = memory.data + offset * dtype.itemsize, [s * dtype.itemsize for s in strides]
+        return self._cupy.ndarray(shape, dtype, start, tuple(steps))
+
+    def matmul(self, left: Any, right: Any, out: Any) -> None:
+        with self.current():
+            self._cupy.matmul(left, right, out=out)
+
 
 cupy_device = functools.cache(_CupyDevice)
 

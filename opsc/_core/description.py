@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from opsc._core.checks import Array, Dtype, Shape
+from opsc._core.device import BFLOAT16
 
 if TYPE_CHECKING:
     from opsc._core.tangents import Point
@@ -23,7 +24,7 @@ class Spec:
 
 
 class Float(Spec):
-    """Float inputs promote together, and give float outputs their dtype. Only these have `grad`."""
+    """Float inputs promote together, and give float outputs their dtype."""
 
 
 class Geometry(Spec):
@@ -85,6 +86,10 @@ class Operator:
     linear_inputs: ClassVar[tuple[str, ...]] = ()  # each has a gradient that does not depend on it
     # Whether both passes take a DeviceArray for each array. If not, they are staged on the host.
     runs_on_gpu: ClassVar[bool] = False
+    # There, whether its kernels store float16 and bfloat16 themselves. If not, those are widened.
+    stores_halves: ClassVar[bool] = False
+    # And whether its forward kernel checks the values of inputs, which the backward one does not.
+    checks_values: ClassVar[bool] = False
 
     # Takes the public function's options by name, checks them, and returns an instance.
     parse: ClassVar[Callable[..., "Operator"]] = classmethod(lambda cls: cls())  # type: ignore[assignment]
@@ -173,9 +178,19 @@ class Plan(NamedTuple):
     work_dtype: Dtype
 
 
+def is_float(dtype: Dtype) -> bool:
+    return dtype.kind == "f" or dtype is BFLOAT16
+
+
 def float_dtype(dtype: Dtype) -> Dtype:
     """Integers and booleans count as float64."""
-    return np.dtype(dtype.char if dtype.kind == "f" else np.float64)
+    return dtype if dtype is BFLOAT16 else np.dtype(dtype.char if dtype.kind == "f" else np.float64)
+
+
+def _promoted(*floats: Dtype) -> Dtype:
+    if floats and all(dtype is BFLOAT16 for dtype in floats):
+        return BFLOAT16
+    return np.result_type(np.float16, *[np.float32 if d is BFLOAT16 else d for d in floats])
 
 
 def _result_shapes(
@@ -190,19 +205,18 @@ def _result_shapes(
     raise refusal
 
 
-def make_plan(op: Operator, *inputs: tuple[Shape, Dtype] | None) -> Plan:
+def make_plan(op: Operator, *inputs: tuple[Shape, Dtype] | None, on_gpu: bool = False) -> Plan:
     """Also takes the symbolic sizes of a tracing compiler."""
     present = [(spec, given[1]) for spec, given in zip(op.inputs.values(), inputs) if given]
 
     def promoted(kind: type[Spec]) -> Dtype:
-        members = [float_dtype(dtype) for spec, dtype in present if isinstance(spec, kind)]
-        return np.result_type(np.float16, *members)
+        return _promoted(*[float_dtype(dtype) for spec, dtype in present if isinstance(spec, kind)])
 
-    result = promoted(Float)
-    work = np.promote_types(result, np.float32)
+    result, single = promoted(Float), np.dtype(np.float32)
+    work = result if on_gpu and op.stores_halves else _promoted(result, single)
     converted: dict[type[Spec], Dtype] = {
         Float: work,
-        Geometry: np.promote_types(promoted(Geometry), np.float32),
+        Geometry: _promoted(promoted(Geometry), single),
     }
 
     given_shapes = [None if given is None else given[0] for given in inputs]

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from opsc._core.checks import Array, Dtype, Shape
 
 _BYTE = np.dtype(np.uint8)
+BFLOAT16 = np.dtype([("bfloat16", "V2")])  # which NumPy lacks, so only a DeviceArray has it
+_REALS = *map(np.dtype, ("float32", "float64", "float16")), BFLOAT16  # as the C numbers them
 
 
 class Device(abc.ABC):
@@ -20,6 +22,8 @@ class Device(abc.ABC):
 
     An `owner` is the framework's own array. All work goes on the stream that is current.
     """
+
+    least_scratch = 2**20  # bytes, out of which a small call takes all its arrays
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
@@ -56,13 +60,32 @@ class Device(abc.ABC):
     def summed(self, owner: Any, axes: Shape) -> Any:
         """In float64."""
 
+    @abc.abstractmethod
+    def strided(self, memory: Any, dtype: Dtype, offset: int, shape: Shape, strides: Shape) -> Any:
+        """A view of an owner of bytes. The offset and the strides count elements."""
+
+    @abc.abstractmethod
+    def matmul(self, left: Any, right: Any, out: Any) -> None: ...
+
+    def has_dtype(self, dtype: Dtype) -> bool:
+        return dtype is not BFLOAT16
+
     def current(self) -> contextlib.AbstractContextManager[object]:
         """For a framework whose operations do not follow their arrays to their GPU."""
         return contextlib.nullcontext()
 
     def scratch(self, size: int) -> DeviceArray:
         """The compiled module calls this."""
-        return self.empty((max(size, 1),), _BYTE)
+        return self.empty((max(size, self.least_scratch, 1),), _BYTE)
+
+    def multiply(self, scratch: list[DeviceArray], request: tuple[Any, ...]) -> None:
+        """It calls this too: with a dtype, and each stack's address, shape and strides."""
+        dtype, owners = _REALS[request[0]], []
+        for address, shape, strides in request[1:]:
+            memory = next(m for m in scratch if 0 <= address - m.address < m.shape[0])
+            offset = (address - memory.address) // dtype.itemsize
+            owners.append(self.strided(memory.owner, dtype, offset, shape, strides))
+        self.matmul(*owners)
 
 
 class _Flags:
@@ -148,7 +171,7 @@ class DeviceArray:
         return result.broadcast_to(self.shape)
 
     def to_host(self) -> Array:
-        distinct = self._distinct()
+        distinct = (self.astype(np.float32) if self.dtype is BFLOAT16 else self)._distinct()
         array = self.device.download(distinct.owner)
         return array if distinct.shape == self.shape else np.broadcast_to(array, self.shape)
 

@@ -5,10 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import opsc
 import opsc.torch
-from opsc._core.arrays import fill
-from opsc.mmcv._rows import in_dtype_of
+from opsc._core.checks import check_shape
+from opsc.torch._attention import attend, gradients
 
 
 def deformable_attention(
@@ -18,7 +17,7 @@ def deformable_attention(
     if not isinstance(shapes, Tensor):
         shapes = torch.stack([torch.as_tensor(shape) for shape in shapes])
     return opsc.torch.multi_scale_deformable_attn(
-        value, shapes, None, sampling_locations, attention_weights
+        value, shapes.to(value.device), None, sampling_locations, attention_weights
     )
 
 
@@ -32,8 +31,7 @@ def attention_function(
 ) -> Tensor:
     """What mmcv's module calls on a GPU. The result has the dtype of `value`, as there."""
     levels = value_spatial_shapes, value_level_start_index
-    points = sampling_locations, attention_weights
-    return in_dtype_of(value, opsc.torch.multi_scale_deformable_attn(value, *levels, *points))
+    return attend(value, *levels, sampling_locations, attention_weights)
 
 
 def ms_deform_attn_forward(
@@ -46,35 +44,28 @@ def ms_deform_attn_forward(
 ) -> Tensor:
     levels = value_spatial_shapes, value_level_start_index
     with torch.no_grad():
-        return opsc.torch.multi_scale_deformable_attn(
-            value, *levels, sampling_locations, attention_weights
-        )
+        return attend(value, *levels, sampling_locations, attention_weights)
 
 
 def ms_deform_attn_backward(
-    value: Any,
-    value_spatial_shapes: Any,
-    value_level_start_index: Any,
-    sampling_locations: Any,
-    attention_weights: Any,
-    grad_output: Any,
-    grad_value: Any,
-    grad_sampling_loc: Any,
-    grad_attn_weight: Any,
+    value: Tensor,
+    value_spatial_shapes: Tensor,
+    value_level_start_index: Tensor,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    grad_output: Tensor,
+    grad_value: Tensor,
+    grad_sampling_loc: Tensor,
+    grad_attn_weight: Tensor,
     im2col_step: object,
 ) -> None:
-    """On arrays."""
-    arrays = (
-        value,
-        value_spatial_shapes,
-        value_level_start_index,
-        sampling_locations,
-        attention_weights,
-    )
-    buffers = {
-        "grad_value": grad_value,
-        "grad_sampling_loc": grad_sampling_loc,
-        "grad_attn_weight": grad_attn_weight,
-    }
-    results = opsc.multi_scale_deformable_attn_backward(grad_output, *arrays)
-    fill(**{name: (buffer, result) for (name, buffer), result in zip(buffers.items(), results)})
+    levels = value_spatial_shapes, value_level_start_index
+    results = gradients(grad_output, value, *levels, sampling_locations, attention_weights)
+    buffers = grad_value, grad_sampling_loc, grad_attn_weight
+    names = "grad_value", "grad_sampling_loc", "grad_attn_weight"
+    for name, buffer, result in zip(names, buffers, results):
+        check_shape(name, buffer.shape, *result.shape)
+        if buffer.dtype != result.dtype:
+            raise TypeError(f"{name} must have dtype {result.dtype}, got {buffer.dtype}")
+    for buffer, result in zip(buffers, results):
+        buffer.detach().copy_(result)

@@ -14,8 +14,9 @@ import torch
 from opsc._imports import Change, make_changes, provide, when_imported
 from opsc.compat._table import STAND_INS
 from opsc.mmcv import _batch_norm, _late, _rows
-from opsc.mmcv._rows import Applied, Faster, Function, Plain, Replacement, without_autocast
+from opsc.mmcv._rows import Applied, Faster, Function, Plain, Replacement
 from opsc.mmcv._table import DOWNSTREAM, KITTI_OVERLAPS, REPLACEMENTS
+from opsc.torch._versions import without_autocast
 
 
 class _StandIn:
@@ -89,7 +90,8 @@ def _changes(module: ModuleType, name: str, entry: Replacement, lite: bool) -> I
     theirs = getattr(owner, attribute)
     ours = without_autocast(entry) if callable(entry) else entry.made(theirs)
     is_alone = lite and (callable(entry) or isinstance(entry, Applied))  # ours refuses the device
-    is_ours = (lambda tensor: tensor.is_cpu) if isinstance(entry, Faster) else _rows.serves
+    is_for_cpu = isinstance(entry, Faster) and not entry.on_gpu
+    is_ours = (lambda tensor: tensor.is_cpu) if is_for_cpu else _rows.serves
     routed = _by_device(ours, ours if is_alone else theirs, is_ours)
     routed.__module__, routed.__qualname__ = module.__name__, name  # where pickle finds it
     if not isinstance(entry, Applied):

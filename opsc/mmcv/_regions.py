@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 import opsc.torch
-from opsc.mmcv._rows import in_dtype_of, without_autocast
-from opsc.torch._versions import is_compiling
+from opsc.mmcv._rows import in_dtype_of
+from opsc.torch._versions import is_compiling, without_autocast
 
 _align_features = without_autocast(opsc.torch.rotated_feature_align)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 
 from opsc.torch._apply import is_eager
-from opsc.torch._versions import is_autocast_on, is_exporting
+from opsc.torch._versions import is_exporting, without_autocast
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -17,20 +17,6 @@ takes_cuda = False  # set by install(): this mmcv has no CUDA kernels, or the us
 
 def serves(tensor: torch.Tensor) -> bool:
     return tensor.is_cpu or (takes_cuda and tensor.is_cuda)
-
-
-def without_autocast(ours: Function) -> Function:
-    """mmcv's kernels ignore it, so their results keep the features' dtype."""
-
-    @functools.wraps(ours)
-    def run(*args: Any, **kwargs: Any) -> Any:
-        for device in ("cpu", "cuda"):
-            if is_autocast_on(device == "cuda"):
-                with torch.autocast(device, enabled=False):
-                    return run(*args, **kwargs)
-        return ours(*args, **kwargs)
-
-    return run
 
 
 def in_dtype_of(given: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
@@ -53,10 +39,11 @@ class Around(NamedTuple):
 
 
 class Faster(NamedTuple):
-    """Replaces plain PyTorch on the CPU. That still runs for ONNX, and for what opsc refuses."""
+    """Replaces plain PyTorch. That still runs for ONNX, and for what opsc refuses."""
 
     function: Function
     in_graphs: bool = True  # False if it refuses some values, which a graph sees only as it runs
+    on_gpu: bool = False  # True if it has kernels there, and mmcv would not reach them itself
 
     def made(self, theirs: Function) -> Function:
         @functools.wraps(theirs)

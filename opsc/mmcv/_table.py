@@ -40,9 +40,7 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "iou3d_boxes_overlap_bev_forward": _boxes.iou3d_boxes_overlap_bev_forward,
         "iou3d_nms3d_forward": _boxes.on_ranked_boxes(opsc.torch.nms3d),
         "iou3d_nms3d_normal_forward": _boxes.on_ranked_boxes(opsc.torch.nms3d_normal),
-        "ms_deform_attn_backward": on_tensors(
-            "grad_value", "grad_sampling_loc", "grad_attn_weight"
-        )(_attention.ms_deform_attn_backward),
+        "ms_deform_attn_backward": _attention.ms_deform_attn_backward,
         "ms_deform_attn_forward": _attention.ms_deform_attn_forward,
         "nms": _boxes.nms,
         "nms_match": _boxes.nms_match,
@@ -116,7 +114,7 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "modulated_deform_conv2d": Applied(_layers.modulated_deform_conv2d)
     },
     "mmcv.ops.multi_scale_deform_attn": {
-        "multi_scale_deformable_attn_pytorch": Faster(_attention.deformable_attention),
+        "multi_scale_deformable_attn_pytorch": Faster(_attention.deformable_attention, on_gpu=True),
         "MultiScaleDeformableAttnFunction.apply": Applied(_attention.attention_function),
     },
     "mmcv.ops.nms": {

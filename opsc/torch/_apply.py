@@ -8,12 +8,19 @@ from torch import Tensor
 
 from opsc._core.description import Float, Operator, Spec
 from opsc.torch import _eager, _library, _onnx
-from opsc.torch._device import TO_NUMPY
-from opsc.torch._tensors import Tensors, can_read_directly, check_device
+from opsc.torch._device import HALVES, TO_NUMPY
+from opsc.torch._tensors import (
+    Tensors,
+    as_array,
+    as_tensor,
+    call_on,
+    can_read_directly,
+    check_device,
+)
 from opsc.torch._versions import is_autocast_on, is_exporting, traced_if_it_compiles
 
 
-def _prepared(name: str, spec: Spec, tensor: Any) -> Tensor | None:
+def _prepared(op: Operator, name: str, spec: Spec, tensor: Any) -> Tensor | None:
     if tensor is None and spec.optional:
         return None
     if not isinstance(tensor, Tensor):
@@ -22,8 +29,11 @@ def _prepared(name: str, spec: Spec, tensor: Any) -> Tensor | None:
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise TypeError(f"{name} must be a dense tensor, not a sparse or nested one")
     dtype = tensor.dtype
-    if dtype is torch.bfloat16 or (dtype is torch.float16 and is_autocast_on(tensor.is_cuda)):
-        tensor = tensor.float()
+    if dtype in HALVES:
+        is_readable = dtype is torch.float16 or (
+            tensor.is_cuda and op.runs_on_gpu and op.stores_halves
+        )
+        tensor = tensor if is_readable and not is_autocast_on(tensor.is_cuda) else tensor.float()
     elif dtype not in TO_NUMPY:
         raise TypeError(f"{name} must hold real numbers, got {dtype}")
     return tensor.detach() if tensor.requires_grad and not spec.grad else tensor
@@ -43,7 +53,7 @@ def is_eager(tensors: Tensors) -> bool:
 
 @traced_if_it_compiles
 def apply(op: Operator, tensors: list[Any]) -> Any:
-    inputs = [_prepared(name, spec, t) for (name, spec), t in zip(op.inputs.items(), tensors)]
+    inputs = [_prepared(op, name, spec, t) for (name, spec), t in zip(op.inputs.items(), tensors)]
     outputs: Sequence[Tensor]
     if is_eager(inputs):
         outputs = _eager.outputs(op, inputs)
@@ -56,3 +66,16 @@ def apply(op: Operator, tensors: list[Any]) -> Any:
             output.bfloat16() if output.is_floating_point() else output for output in outputs
         ]
     return _library.unless_single(outputs)
+
+
+@torch.no_grad()
+def gradients(op: Operator, grad: Any, tensors: list[Any]) -> list[Tensor]:
+    """For an extension's backward function: those that the operator has, in the inputs' dtypes."""
+    specs = [*op.inputs.items(), ("grad_output", Spec())]
+    *inputs, upstream = [_prepared(op, *s, t) for s, t in zip(specs, [*tensors, grad])]
+    needed = [spec.grad for spec in op.inputs.values()]
+    if is_eager([*inputs, upstream]):
+        results = [*map(as_tensor, call_on(op, inputs).gradients([as_array(upstream)], needed))]
+    else:
+        results = _library.gradients(op, [upstream], None, needed, inputs)
+    return [results[i].to(tensors[i].dtype) for i in op.differentiable_inputs]

@@ -10,17 +10,15 @@ import torch
 from torch import Tensor
 
 from opsc._core.staging import staged
-from opsc.torch._device import as_device_array
+from opsc.torch._device import HALVES, as_device_array
 from opsc.torch._tensors import as_tensor, check_device, has_memory, on_torchs_threads
-
-_NARROW = torch.float16, torch.bfloat16
 
 
 def _as_array(name: str, value: object) -> object:
     if not isinstance(value, Tensor):
         return value
     check_device(name, value)
-    dtype = torch.float32 if value.dtype in _NARROW else value.dtype
+    dtype = torch.float32 if value.dtype in HALVES else value.dtype
     # A gradient that is known to be zero has no memory.
     if dtype != value.dtype or value.is_neg() or not has_memory(value):
         value = torch.empty(value.shape, dtype=dtype, device=value.device).copy_(value.detach())
@@ -35,7 +33,7 @@ def _as_tensors(result: Any, first: Any) -> Any:
     if not isinstance(result, np.ndarray | Tensor):
         return result
     tensor = result if isinstance(result, Tensor) else as_tensor(np.ascontiguousarray(result))
-    is_narrow = tensor.is_floating_point() and getattr(first, "dtype", None) in _NARROW
+    is_narrow = tensor.is_floating_point() and getattr(first, "dtype", None) in HALVES
     return tensor.to(first.dtype) if is_narrow else tensor
 
 

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from opsc._core.checks import Array, Dtype, Shape
-from opsc._core.device import Device, DeviceArray
+from opsc._core.device import BFLOAT16, Device, DeviceArray
 
 _DTYPE_NAMES = "bool uint8 int8 int16 int32 int64 float16 float32 float64".split()  # noqa: SIM905
+HALVES = torch.float16, torch.bfloat16
 TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _DTYPE_NAMES}
+TO_NUMPY[torch.bfloat16] = BFLOAT16
 TO_TORCH = {numpy: dtype for dtype, numpy in TO_NUMPY.items()}
 
 
@@ -29,6 +31,9 @@ class _TorchDevice(Device):
     def stream(self) -> int:
         """As PyTorch's own compiler asks. ``torch.cuda.current_stream`` takes 25 times as long."""
         return torch._C._cuda_getCurrentRawStream(self.ordinal)
+
+    def has_dtype(self, dtype: Dtype) -> bool:
+        return dtype in TO_TORCH
 
     def view(self, owner: Tensor) -> DeviceArray:
         layout = owner.data_ptr(), tuple(owner.shape), owner.stride(), TO_NUMPY[owner.dtype]
@@ -55,6 +60,12 @@ class _TorchDevice(Device):
 
     def summed(self, owner: Tensor, axes: Shape) -> Any:
         return owner.sum(axes, dtype=torch.float64)
+
+    def strided(self, memory: Any, dtype: Dtype, offset: int, shape: Shape, strides: Shape) -> Any:
+        return memory.view(TO_TORCH[dtype]).as_strided(shape, strides, offset)
+
+    def matmul(self, left: Tensor, right: Tensor, out: Tensor) -> None:
+        torch.bmm(left, right, out=out)
 
 
 torch_device = functools.cache(_TorchDevice)

@@ -85,11 +85,9 @@ def _item_by_item(function: Any, batch: Any, axes: Sequence[Any], *args: Any) ->
     return unless_single([torch.stack(parts) for parts in zip(*map(_as_tuple, items))]), 0
 
 
-def _define(
-    name: str, arguments: list[str], results: int, run: Any, fake: Any, is_staged: bool
-) -> Any:
+def _define(name: str, arguments: list[str], results: int, run: Any, fake: Any, waits: bool) -> Any:
     schema = f"{name}({', '.join(arguments)}) -> ({', '.join(['Tensor'] * results)})"
-    tags = {"tags": [torch.Tag.pt2_compliant_tag, *WAITS * is_staged]} if COMPILES else {}
+    tags = {"tags": [torch.Tag.pt2_compliant_tag, *WAITS * waits]} if COMPILES else {}
     LIBRARY.define(schema, **tags)
     for device in ("CPU", "CUDA"):
         LIBRARY.impl(name, never_traced(run), device)
@@ -145,9 +143,9 @@ class Registration:
         arguments += [f"{_OPTION_TYPES[types[key]]} {key}" for key in self.options]
 
         results = len(operator.outputs) + bool(operator.saved)
-        is_staged = not operator.runs_on_gpu
+        waits = not (operator.runs_on_gpu and operator.static_shapes)
         name = _RENAMED.get(operator.name, operator.name)
-        self.forward_op = _define(name, arguments, results, self._run, self._fake, is_staged)
+        self.forward_op = _define(name, arguments, results, self._run, self._fake, waits)
         _add_autograd(
             self.forward_op,
             lambda *args: _recorded(self.bound(args), args[: self.count]),
@@ -162,7 +160,7 @@ class Registration:
             len(operator.differentiable_inputs),
             self._run_backward,
             self._fake_backward,
-            is_staged,
+            waits,
         )
         moving = [
             *range(len(graded)),

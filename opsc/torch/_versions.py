@@ -1,5 +1,6 @@
 """All that differs between the versions of PyTorch, from 2.1 on."""
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -48,3 +49,17 @@ def never_traced(function: Function) -> Function:
 
 def traced_if_it_compiles(function: Function) -> Function:
     return function if COMPILES else never_traced(function)
+
+
+def without_autocast(ours: Function) -> Function:
+    """Extensions' kernels ignore it, so their results keep the features' dtype."""
+
+    @functools.wraps(ours)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        for device in ("cpu", "cuda"):
+            if is_autocast_on(device == "cuda"):
+                with torch.autocast(device, enabled=False):
+                    return run(*args, **kwargs)
+        return ours(*args, **kwargs)
+
+    return cast(Function, run)

@@ -6,14 +6,30 @@ import gc
 import os
 import re
 import shutil
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import emulated_driver
 import numpy as np
 import pytest
 from cases import ROOT, assert_matches, assert_same_bits
-from on_gpu import NATIVE, NATIVE_CASES, all_up, cupy, down, every_device, every_native, run, up
-from records import ONE_EACH, RECORDS
+from on_gpu import (
+    CONVOLUTIONS,
+    NATIVE,
+    NATIVE_CASES,
+    WAITING,
+    all_up,
+    cupy,
+    down,
+    every_device,
+    every_native,
+    every_static,
+    is_native,
+    run,
+    up,
+)
+from records import DESCRIPTIONS, ONE_EACH, RECORDS
 
 import opsc
 from opsc import _gpu_doctor, _opsc
@@ -36,11 +52,11 @@ def test_a_native_pass_neither_copies_nor_waits_unless_it_checks_values(case, dt
     both_passes = on_gpu(case, dtype)
     with driver.events() as events:
         both_passes()
-    expected = {"fetch": 1, "wait": 1} if case.name == "sort_vertices" else {}
+    expected = {"fetch": 1, "wait": 1} if case.name in WAITING else {}
     assert events["launch"] > 0 and {e: events[e] for e in TRANSFERS if events[e]} == expected
 
 
-@pytest.mark.parametrize("case", [c for c in ONE_EACH if c.name not in NATIVE], ids=repr)
+@pytest.mark.parametrize("case", [c for c in ONE_EACH if not is_native(c)], ids=repr)
 def test_staging_moves_each_array_once(case, driver):
     both_passes = on_gpu(case)
     with driver.events() as events:
@@ -70,8 +86,10 @@ def test_any_stream_from_any_thread(case):
             assert_same_bits(results, expected)
 
 
-@every_native
+@every_static
 def test_both_passes_can_be_captured_in_a_graph(case):
+    if case.name in CONVOLUTIONS and not emulated_driver.library():
+        pytest.skip("CuPy cannot capture a matrix product")
     changed = case.changed(lambda array: array[::-1].copy())
     with cupy.cuda.Stream(non_blocking=True) as stream:
         inputs = all_up(case.inputs(np.float32))
@@ -111,9 +129,9 @@ def test_the_compiled_module_refuses_arrays_in_the_wrong_place():
     on_device = [as_operand("", up(array)) for array in (boxes, output)]
     for first, second, out in [(boxes, *on_device), (on_device[0], boxes, on_device[1])]:
         with pytest.raises(ValueError, match="box2 must be on the device of the arrays before"):
-            _opsc.aligned_iou_forward(first, second, 0, True, out)
+            _opsc.aligned_iou_forward(first, second, 0, True, False, out)
     with pytest.raises(TypeError, match="the kernel needs NumPy's arrays"):
-        _opsc.pairwise_iou(on_device[0][0], on_device[0][0], 0, True, on_device[1])
+        _opsc.rank_scores(on_device[1][0], as_operand("", up(np.zeros(1, np.int64))))
     arrays = [np.ones(shape) for shape in [(1, 7), (1, 3), (1, 1), (1, 1, 1, 1, 1)]]
     with pytest.raises(TypeError, match="the kernel needs a GPU"):
         _opsc.gpu_roiaware_forward(*arrays, np.zeros(8, np.int32), 1, True, True)
@@ -132,7 +150,7 @@ def test_any_tables_are_safe_in_the_backward_pass(random):
 
 
 def test_calls_leak_no_references():
-    calls = [on_gpu(RECORDS[name].cases[0]) for name in ("sort_vertices", "roiaware_pool3d")]
+    calls = [on_gpu(RECORDS[name].cases[0]) for name in ("nms", "roiaware_pool3d", "deform_conv2d")]
 
     def counts(repeats):
         for call in repeats * calls:
@@ -159,7 +177,12 @@ def test_the_doctor_reports_a_wrong_kernel(monkeypatch, capsys):
         kernel(*((first, second) if isinstance(first, np.ndarray) else (second, first)), *rest)
 
     monkeypatch.setattr(_opsc, "correlation_forward", swapped)
-    monkeypatch.setattr(_gpu_doctor, "_larger_calls", lambda name: [])
+    monkeypatch.setattr(_gpu_doctor, "larger_calls", lambda name: [])
+    monkeypatch.setattr(
+        _gpu_doctor,
+        "all_descriptions",
+        lambda: [DESCRIPTIONS["correlation"], DESCRIPTIONS["psa_mask"]],
+    )
     assert _gpu_doctor.examine() == 1
     assert re.search("correlation: WRONG.*\n.*agree", capsys.readouterr().out)
 
@@ -183,10 +206,68 @@ assert (events["init"], events["load"], events["launch"]) == (1, 1, 3)
     assert "GPU driver: for CUDA 12.8\nGPU 0: Emulated Ampere (compute capability 8.6)" in printed
     native, staged = printed.partition("GPU kernels:")[2].split("staged through the host:")
     assert set(re.findall(r"\w+", native)) == set(NATIVE)
-    assert set(re.findall(r"\w+", staged)) == set(RECORDS) - set(NATIVE)
+    assert set(re.findall(r"\w+", staged)) == set(RECORDS) - set(NATIVE) | {"roi_align_max"}
+
+
+@pytest.mark.native
+def test_a_forked_loader_worker_runs_on_the_cpu_after_the_gpu_was_used(python):
+    pytest.importorskip("torch")
+    script = """
+import emulated_driver
+if emulator := emulated_driver.library():
+    import pretend_cuda
+import torch, opsc.torch
+from torch.utils.data import DataLoader
+boxes, scores = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [8, 8, 9, 9]]), torch.ones(3)
+print(opsc.torch.nms(boxes.cuda(), scores.cuda(), 0.5)[1].tolist(), flush=True)
+def in_worker(_):
+    emulator and emulator.emulated_read_log()
+    keep = opsc.torch.nms(boxes, scores, 0.5)[1].tolist()
+    assert not (emulator and emulator.emulated_read_log())
+    return keep
+print(*DataLoader([0], num_workers=1, collate_fn=in_worker, multiprocessing_context="fork"))
+"""
+    printed = python("-c", f"import sys; sys.path.append({str(ROOT / 'tests')!r})" + script)
+    assert printed == "[0, 2]\n" * 2
+
+
+def test_a_small_call_takes_its_scratch_at_once(monkeypatch):
+    device, sizes = cupy_device(0), []
+    monkeypatch.delattr(device, "least_scratch")
+    monkeypatch.setattr(device, "scratch", lambda n, own=device.scratch: sizes.append(n) or own(n))
+    case = RECORDS["modulated_deform_conv2d"].cases[0]
+    assert_matches(down(on_gpu(case)()), case.expected, np.float32)
+    assert len(sizes) == 2  # once for each pass
+
+
+def test_the_matrix_librarys_own_error_is_raised(monkeypatch):
+    def refuse(*stacks):
+        raise ArithmeticError("of the caller's library")
+
+    monkeypatch.setattr(cupy_device(0), "matmul", refuse)
+    with pytest.raises(ArithmeticError, match="of the caller's library"):
+        on_gpu(RECORDS["deform_conv2d"].cases[0])()
+
+
+def test_a_call_beyond_a_limit_says_so():
+    image = cupy.broadcast_to(up(np.ones(())), (1, 1, 2**16, 2**16))
+    with pytest.raises(RuntimeError, match="exceeds a limit of opsc's GPU kernels"):
+        opsc.roi_align_rotated(image, [[0, 1, 1, 1, 1, 0]], 1)
 
 
 # ---- The emulator itself
+
+
+def test_the_emulator_converts_float16_as_numpy_does(driver):
+    to_half, from_half = driver.library().to_float16, driver.library().from_float16
+    to_half.restype, from_half.restype = ctypes.c_uint16, ctypes.c_float
+    halves = np.arange(0, 2**16, 7, dtype=np.uint16)
+    floats = halves.view(np.float16).astype(np.float32)
+    np.testing.assert_array_equal([from_half(bits) for bits in halves.tolist()], floats)
+    with np.errstate(all="ignore"):
+        values = np.outer(floats, np.float32([0.5, 1, 1 + 2**-12, 1 + 2**-11, 1.5, 2])).ravel()
+        rounded = np.uint16([to_half(ctypes.c_float(value)) for value in values])
+        assert_same_bits([rounded.view(np.float16)], [values.astype(np.float16)])
 
 
 def test_the_emulator_shows_a_wrong_stream(driver, monkeypatch):
@@ -196,28 +277,39 @@ def test_the_emulator_shows_a_wrong_stream(driver, monkeypatch):
         assert_matches(run(case, case.arrays), case.expected, np.float64)
 
 
+PSA = "attention/psa_mask_gpu.c", "test_psa_mask"
+NMS = "boxes/nms_gpu.c", "test_blocks_that_wait"
+WRONG = "Mismatched elements|nan location mismatch|shapes .* mismatch"
+TICKET = "__atomic_fetch_add(&job->ranked.tallies->tickets, 1, __ATOMIC_RELAXED)"
+FAULTS = {
+    "no barrier": (*PSA, "block_barrier();\n        write_tile", "write_tile", WRONG),
+    "no wait": (*PSA, "copies_wait(0);\n        block_barrier", "block_barrier", WRONG),
+    "no wait for a block": (*NMS, "waiting = m->waiting;", "waiting = 0;", WRONG),
+    "no ticket": (*NMS, TICKET, "block_x()", "blocks wait for ever"),
+}
+
+
 @pytest.mark.native
-@pytest.mark.parametrize(
-    "removed",
-    ["block_barrier();\n        write_tile", "copies_wait(0);\n        block_barrier"],
-    ids=["barrier", "wait"],
-)
-def test_the_emulator_shows_a_missing_barrier(removed, driver, python, tmp_path):
+@pytest.mark.parametrize("name", FAULTS)
+def test_the_emulator_shows_a_planted_fault(name, driver, python, tmp_path):
+    broken, test, old, new, symptom = FAULTS[name]
     for folder in ("csrc", "tools"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    for source in tmp_path.glob("csrc/kernels/*/*_gpu.c"):
-        if source.name != "psa_mask_gpu.c":
-            source.unlink()
-            continue
-        text = source.read_text()
-        assert removed in text
-        source.write_text(text.replace(removed, removed.partition(";")[2]))
+    source = tmp_path / "csrc/kernels" / broken
+    for other in tmp_path.glob("csrc/**/*_gpu.c"):
+        if other.name not in (source.name, "rank_gpu.c"):
+            other.unlink()
+    assert old in source.read_text()
+    source.write_text(source.read_text().replace(old, new))
     python("tools/build_emulated_driver.py", "broken")
-    test = f"{ROOT}/tests/gpu/test_gpu_kernels.py::test_psa_mask"
-    script = f"import pytest; print(int(pytest.main(['-qx', '-m', 'gpu', {test!r}])))"
-    printed = python("-c", script, LD_LIBRARY_PATH=os.fspath(tmp_path / "broken"))
-    assert "Mismatched elements" in printed or "nan location mismatch" in printed
-    assert printed.endswith("\n1\n")
+    files = [f"{ROOT}/tests/gpu/test_gpu_{part}.py" for part in ("kernels", "boxes")]
+    run = subprocess.run(
+        [sys.executable, "-m", "pytest", "-qxs", "-m", "gpu", "-k", test, *files],
+        env=os.environ | {"LD_LIBRARY_PATH": os.fspath(tmp_path / "broken")},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode and re.search(symptom, run.stdout + run.stderr)
 
 
 def test_the_emulator_refuses_what_a_driver_does(driver):

@@ -3,21 +3,12 @@
 import emulated_driver
 import numpy as np
 import pytest
-from cases import assert_matches, assert_same_bits, without_infinities
+from cases import assert_matches, assert_same_bits
 from draw import random_boxes, random_vertices
 from layouts import LAYOUTS
-from on_gpu import both_ways, cupy, down, every_device, up
+from on_gpu import agree, cupy, down, every_device, up
 
 import opsc
-
-
-def agree(function, arrays, *options, device=0, **named):
-    found = both_ways(function, arrays, *options, device=device, **named)
-    expected = both_ways(function, arrays, *options, **named)
-    pair = map(without_infinities, (found, expected))
-    assert_matches(*pair, arrays[-1].dtype, 3e-6 if arrays[-1].itemsize == 4 else 1e-11)
-    return found, expected
-
 
 CORRELATIONS = [
     ((1, 2, 5, 9), {"patch_size": 3, "offset": (2**20, 0)}),

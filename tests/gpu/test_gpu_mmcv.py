@@ -22,7 +22,35 @@ ON_KERNELS = (
     "RoIAwarePool3d",
     "diff_iou_rotated_2d",
     "diff_iou_rotated_3d",
+    "RoIAlign",
+    "roi_align",
+    "RoIAlignRotated",
+    "roi_align_rotated",
+    "nms",
+    "batched_nms",
+    "nms_rotated",
+    "nms3d",
+    "nms3d_normal",
+    "nms_bev",
+    "bbox_overlaps",
+    "box_iou_rotated",
+    "boxes_iou3d",
+    "boxes_iou_bev",
+    "boxes_overlap_bev",
+    "DeformConv2d",
+    "DeformConv2dPack",
+    "deform_conv2d",
+    "ModulatedDeformConv2d",
+    "ModulatedDeformConv2dPack",
+    "modulated_deform_conv2d",
+    "MultiScaleDeformableAttention",
+    "multi_scale_deform_attn",
+    "SigmoidFocalLoss",
+    "SoftmaxFocalLoss",
+    "sigmoid_focal_loss",
+    "softmax_focal_loss",
 )
+assert set(ON_KERNELS) <= set(CALLS), set(ON_KERNELS) - set(CALLS)
 
 
 @pytest.fixture
@@ -85,8 +113,30 @@ def test_mmcvs_own_functions_reach_the_kernels(ops, monkeypatch):
 
 def test_plain_pytorch_stays_where_it_would_only_be_staged(ops, monkeypatch):
     monkeypatch.setenv("OPSC_HOST_FALLBACK", "0")
-    for name in ("SparseConvTensor", "multi_scale_deform_attn"):
-        assert results_of(ops, name, torch.float32, "cuda")
+    assert results_of(ops, "SparseConvTensor", torch.float32, "cuda")
+
+
+@pytest.mark.parametrize(("narrow", "kernel"), [(torch.float16, "f16"), (torch.bfloat16, "bf16")])
+def test_under_autocast_the_layers_store_halves(ops, narrow, kernel, driver):
+    attention = ops.MultiScaleDeformableAttention(16, 2, 1, 3, dropout=0, batch_first=True).cuda()
+    convolution = ops.ModulatedDeformConv2dPack(16, 16, 3, padding=1).cuda()
+    sizes, rois = torch.tensor([[4, 5]]).cuda(), torch.tensor([[0.0, 1, 1, 4, 3]]).cuda()
+    image, places = torch.randn(1, 16, 4, 5).cuda().requires_grad_(), torch.rand(1, 20, 1, 2).cuda()
+
+    def step(is_narrow):
+        with torch.autocast("cuda", narrow, is_narrow):
+            features = convolution(image)
+            levels = {"spatial_shapes": sizes, "level_start_index": 0 * sizes[:, 0]}
+            attended = attention(features.flatten(2).mT, reference_points=places, **levels)
+            output = ops.roi_align(attended.mT.reshape(image.shape), rois, 2)
+        return output.float(), *torch.autograd.grad(output.sum(), image)
+
+    with driver.events() as events:
+        found = step(True)
+    for name in ("sample_packets", "attend", "differentiate_points", "spread_to_tiles"):
+        assert events[f"{name}_{kernel}_gpu"] == 1
+    for result, wide in zip(found, step(False)):
+        assert (result - wide).abs().max() < 4 * torch.finfo(narrow).eps * wide.abs().max()
 
 
 FULL_MMCV = """

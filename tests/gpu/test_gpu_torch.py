@@ -19,7 +19,11 @@ import opsc.torch  # noqa: E402
 from opsc.torch import _library, _versions  # noqa: E402
 
 LAST = f"cuda:{torch.cuda.device_count() - 1}"
-NATIVE = [case for case in ONE_EACH if DESCRIPTIONS[case.name].operator.runs_on_gpu]
+OPERATORS = {
+    case: DESCRIPTIONS[case.name].bind([], case.arrays | case.options)[0] for case in ONE_EACH
+}
+NATIVE = [case for case, op in OPERATORS.items() if op.runs_on_gpu]
+STATIC = [case for case in NATIVE if OPERATORS[case].static_shapes]
 every_native = pytest.mark.parametrize("case", NATIVE, ids=repr)
 tensors = functools.partial(on_cpu, device=LAST)
 
@@ -68,7 +72,13 @@ def test_half_precision_follows_cudas_autocast_alone(case, narrow, autocast):
         results = adapter(case)(*inputs)
     for result, wide in zip(results, expected, strict=True):
         rounded = wide.is_floating_point() and autocast != "cuda"
-        torch.testing.assert_close(result, wide.to(narrow) if rounded else wide)
+        # A convolution's matrix products take and give halves.
+        slack = (
+            {"atol": 2 * torch.finfo(narrow).eps * wide.abs().max().item(), "rtol": 0}
+            if rounded and "deform_conv" in case.name
+            else {}
+        )
+        torch.testing.assert_close(result, wide.to(narrow) if rounded else wide, **slack)
     if case.differentiable:
         leaves = [t for t in inputs if t.requires_grad]
         assert {g.dtype for g in torch.autograd.grad(floats(results).sum(), leaves)} == {narrow}
@@ -87,10 +97,10 @@ def test_a_native_step_neither_copies_nor_waits(case, dtype, is_compiled, driver
             floats(results).sum().backward()
     assert events["launch on 1"] == events["launch"] > 0
     assert events["upload"] == events["download"] == 0
-    assert events["wait"] == (case.name == "sort_vertices")
+    assert events["wait"] == OPERATORS[case].checks_values
 
 
-@every_native
+@pytest.mark.parametrize("case", STATIC, ids=repr)
 def test_a_step_on_a_side_stream_and_in_a_graph(case):
     def step():
         results = adapter(case)(*inputs)
@@ -139,7 +149,7 @@ def test_the_compiler_is_told_the_true_layouts(case):
         ]
         promised = described(registration.forward_op(*fakes, *options))
     assert described(registration.forward_op(*inputs, *options)) == promised
-    assert all((tag in registration.forward_op.tags) != op.runs_on_gpu for tag in _versions.WAITS)
+    assert all((tag in registration.forward_op.tags) != (case in STATIC) for tag in _versions.WAITS)
 
 
 @each("moving", WITH_TANGENTS)

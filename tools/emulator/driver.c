@@ -46,12 +46,13 @@ typedef struct {
     int most_threads, most_block_bytes;
 } function;
 
-// A launch, or else a fill or a copy.
+// A launch, a framework's own work, or else a fill or a copy.
 typedef struct task {
     struct task *next;
     const card *owner;
     void *stream;
     launch work;
+    void (*call)(void);
     void *to;
     const void *from;
     int byte;
@@ -95,6 +96,8 @@ static void log_event(const char *event) {
 static void run(const task *t) {
     if (t->work.kernel)
         run_launch(&t->work);
+    else if (t->call)
+        t->call();
     else if (t->from)
         memcpy(t->to, t->from, t->bytes);
     else
@@ -308,6 +311,12 @@ void emulated_use_stream(int device, void *stream) {
 void emulated_begin_capture(int device, void *stream) {
     capturing_card = &cards[device];
     capturing_stream = stream;
+}
+
+void emulated_capture_call(void (*call)(void)) {
+    contexts[depth++] = capturing_card;
+    enqueue((task){.stream = capturing_stream, .call = call});
+    depth--;
 }
 
 task *emulated_end_capture(void) {

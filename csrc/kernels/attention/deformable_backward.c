@@ -156,7 +156,7 @@ static range level_of(const attention *a, isize point) {
 // Every level has as many points, so it gets as many owners. With 4 levels and 8 owners, owner 3
 // ends at the start of level 2, and owner 4 half-way through it.
 static head_part owner_from(const attention *a, isize first_pixel, isize owner, isize owners) {
-    const isize levels = a->points ? a->args->levels.shape[0] : 0, place = (owner + 1) * levels;
+    const isize levels = a->points ? a->args->sizes.shape[0] : 0, place = (owner + 1) * levels;
     isize end = a->pixels;
     if (place < owners * levels) {
         const range level = level_of(a, place / owners * (a->points / levels));
@@ -204,7 +204,7 @@ status KERNEL(deformable_attention_backward)(const deformable_attention_args *ar
     const isize sums = args->grad_value.data ? imin(a->workers, all_heads) * job.head_size : 0;
     job.sums = SCRATCH_ARRAY(memory, real, sums);
     // Twice a usual sum is still accurate, and spares a decoder's few queries the tallies.
-    const isize most_terms = a->queries * (a->points / imax(args->levels.shape[0], 1));
+    const isize most_terms = a->queries * (a->points / imax(args->sizes.shape[0], 1));
     if (sums && most_terms > (isize)2 * LONG_SUM) {
         const isize counted = ceil_div(a->queries * a->point_vectors, SAMPLING) * LANES * QUAD;
         const isize carried = imin(counted / COUNTED_PER_SUM, a->pixels);

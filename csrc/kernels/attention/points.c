@@ -8,21 +8,16 @@ enum { POINTS_THAT_REPAY_A_PIXEL = 2 };
 
 // Returns whether every level lies among the values.
 static bool read_levels(const attention *a) {
-    const tensor *levels = &a->args->levels;
     memset(a->levels, 0, (size_t)a->point_vectors * sizeof *a->levels);
+    level own = {0};
     for (isize point = 0; point < a->points; point++) {
-        const int64_t *row = (const int64_t *)levels->data +
-                             point / (a->points / levels->shape[0]) * levels->stride[0];
-        const int64_t height = READ_ONCE(row), width = READ_ONCE(row + levels->stride[1]),
-                      first = READ_ONCE(row + 2 * levels->stride[1]);
-        const range sizes = {0, OPTION_LIMIT + 1};
-        if (!in_range(height, sizes) || !in_range(width, sizes) || first < 0 ||
-            first > a->pixels - height * width)
+        const isize each = a->points / a->args->sizes.shape[0];
+        if (point % each == 0 && !read_level(a->args, point / each, own.first + own.area, &own))
             return false;
         image_lanes *lanes = &a->levels[point / LANES];
-        lanes->first[point % LANES] = (int32_t)first;
-        lanes->height[point % LANES] = (int32_t)height;
-        lanes->width[point % LANES] = (int32_t)width;
+        lanes->first[point % LANES] = own.first;
+        lanes->height[point % LANES] = own.height;
+        lanes->width[point % LANES] = own.width;
     }
     return true;
 }

@@ -51,17 +51,17 @@ INLINE void locate_points(const attention *a, matrix locations, matrix weights, 
     prefetch_row(a, weights, query, points);
     for (isize v = vectors.begin; v < vectors.end; v++) {
         const isize first = v * LANES, count = a->points - first;
-        const image_lanes level = a->levels[v];
+        const image_lanes on = a->levels[v];
         const real *xs = matrix_at(locations, query, first),
                    *ys = xs + a->args->locations.stride[4];
         const vec x = vec_load_first(xs, locations.column_stride, count),
                   y = vec_load_first(ys, locations.column_stride, count);
-        const vec half = vec_splat((real)-0.5), width = __builtin_convertvector(level.width, vec),
-                  height = __builtin_convertvector(level.height, vec);
+        const vec half = vec_splat((real)-0.5), width = __builtin_convertvector(on.width, vec),
+                  height = __builtin_convertvector(on.height, vec);
         const taps t = {locate(vec_fma(x, width, half), (vec_int32){0}, 0, false),
                         locate(vec_fma(y, height, half), (vec_int32){0}, 0, false)};
         find_quads(t,
                    vec_load_first(matrix_at(weights, query, first), weights.column_stride, count),
-                   level, found + v);
+                   on, found + v);
     }
 }

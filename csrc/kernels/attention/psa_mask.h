@@ -12,4 +12,4 @@ typedef struct {
 } psa_mask_args;
 
 DECLARE_KERNEL(psa_mask, psa_mask_args, UP_TO_256_BITS);
-DECLARE_LAUNCHER(psa_mask, psa_mask_args);
+DECLARE_LAUNCHER(psa_mask, psa_mask_args, FLOATS);

@@ -41,8 +41,7 @@ INLINE void load_batch(const aligned_iou_args *args, isize index, bool is_3d, bo
     for (isize k = 0; k < b->count; k += DLANES) {
         UNROLL
         for (int box = 0; box < 2; box++)
-            b->boxes[k / DLANES][box] =
-                load_boxes(rows[box] + k, args->boxes[box].stride[2], is_3d);
+            b->boxes[k / DLANES][box] = load_paired(args, box, rows[box] + k, is_3d, backward);
         b->upstream[k / DLANES] = dvec_load_reals(upstream + k);
     }
 }

@@ -21,9 +21,10 @@ typedef struct {
     tensor grads[2]; // backward only; one that is not needed has no data
     pair_measure measure;
     bool z_at_centre;
+    bool is_mirrored; // forward only: the angles are negated
 } aligned_iou_args;
 
 DECLARE_KERNEL(aligned_iou_forward, aligned_iou_args, UP_TO_256_BITS);
 DECLARE_KERNEL(aligned_iou_backward, aligned_iou_args, UP_TO_256_BITS);
-DECLARE_LAUNCHER(aligned_iou_forward, aligned_iou_args);
-DECLARE_LAUNCHER(aligned_iou_backward, aligned_iou_args);
+DECLARE_LAUNCHER(aligned_iou_forward, aligned_iou_args, FLOATS);
+DECLARE_LAUNCHER(aligned_iou_backward, aligned_iou_args, FLOATS);

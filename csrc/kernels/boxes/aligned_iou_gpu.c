@@ -18,7 +18,7 @@ INLINE void measure_own_pair(const aligned_iou_args *args, const bool backward) 
     UNROLL
     for (int box = 0; box < 2; box++) {
         const real *row = tensor_at(&args->boxes[box], i, j, 0, 0);
-        boxes[box] = load_boxes(&row, args->boxes[box].stride[2], is_3d);
+        boxes[box] = load_paired(args, box, &row, is_3d, backward);
     }
     real *output = tensor_at(&args->output, i, j, 0, 0);
     const dvec upstream = dvec_splat(backward ? *output : 0);

@@ -10,3 +10,5 @@ typedef struct {
 
 DECLARE_KERNEL(boxes_to_corners_forward, boxes_to_corners_args, UP_TO_256_BITS);
 DECLARE_KERNEL(boxes_to_corners_backward, boxes_to_corners_args, UP_TO_256_BITS);
+DECLARE_LAUNCHER(boxes_to_corners_forward, boxes_to_corners_args, FLOATS);
+DECLARE_LAUNCHER(boxes_to_corners_backward, boxes_to_corners_args, FLOATS);

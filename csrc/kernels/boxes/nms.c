@@ -51,7 +51,8 @@ static isize measure_rotated(pair_queue *queue, const void *set) {
 
 static status suppress_rotated(const nms_args *args, scratch *memory) {
     const isize count = args->boxes.shape[0];
-    const box_set set = KERNEL(reserve_boxes)(count, args->boxes.shape[1], true, memory);
+    const box_set set =
+        KERNEL(reserve_boxes)(count, args->boxes.shape[1], args->view, true, memory);
     double *sizes = SCRATCH_ARRAY(memory, double, count);
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
@@ -84,10 +85,7 @@ static isize measure_upright(pair_queue *queue, const void *context) {
     return count;
 }
 
-// An IoU above t needs a common width above t times either box's. The boxes then still touch when
-// each has lost t / 2 of its width at both ends, which spares most pairs in a crowd.
 static void find_cores(const nms_args *args, bounds *cores, double *sizes) {
-    const double share = args->threshold < 0 ? -INFINITY : 0.499 * fmin(args->threshold, 1);
     const isize count = args->boxes.shape[0];
     for (isize first = 0; first < count; first += DLANES) {
         isize rows[DLANES];
@@ -97,14 +95,7 @@ static void find_cores(const nms_args *args, bounds *cores, double *sizes) {
         const dvec sides[2] = {b.high[0] - b.low[0], b.high[1] - b.low[1]};
         const dvec size =
             REAL_BITS == 32 ? dvec_sqrt(b.area) : dvec_sqrt(sides[0]) * dvec_sqrt(sides[1]);
-        const dvec_mask takes_part =
-            (sides[0] > 0) & (sides[1] > 0) & (sides[0] < INFINITY) & (sides[1] < INFINITY);
-        UNROLL
-        for (int axis = 0; axis < 2; axis++) {
-            const dvec cut = dvec_select(takes_part, share * sides[axis], dvec_splat(NAN));
-            b.low[axis] += cut;
-            b.high[axis] -= cut;
-        }
+        shrink_to_core(&b, args->threshold);
         UNROLL
         for (int lane = 0; lane < DLANES; lane++) {
             // Rounding keeps the order of numbers, so cores that touch still do.

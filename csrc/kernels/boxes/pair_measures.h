@@ -6,6 +6,14 @@
 #include "primitives/geometry/intersection.h"
 #include "primitives/geometry/snap.h"
 
+INLINE box_lanes load_paired(const aligned_iou_args *args, int box, const real *const rows[DLANES],
+                             bool is_3d, const bool backward) {
+    box_lanes b = load_boxes(rows, args->boxes[box].stride[2], is_3d);
+    if (!backward && args->is_mirrored)
+        b.sin = -b.sin;
+    return b;
+}
+
 // Keeps the loss of disjoint boxes finite, as in mmrotate.
 #define LOG_FLOOR 1e-6
 

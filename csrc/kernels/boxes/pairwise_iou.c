@@ -16,9 +16,9 @@ static isize measure_boxes(pair_queue *queue, const void *context) {
 status KERNEL(pairwise_iou)(const pairwise_iou_args *args, scratch *memory) {
     const isize rows = args->output.shape[0], columns = args->output.shape[1];
     const isize fields = args->boxes1.shape[1];
-    const box_pairs sets = {KERNEL(reserve_boxes)(rows, fields, args->z_at_centre, memory),
-                            KERNEL(reserve_boxes)(columns, fields, args->z_at_centre, memory),
-                            args->kind};
+    const box_pairs sets = {
+        KERNEL(reserve_boxes)(rows, fields, args->view, args->z_at_centre, memory),
+        KERNEL(reserve_boxes)(columns, fields, args->view, args->z_at_centre, memory), args->kind};
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
     KERNEL(prepare_boxes)(&sets.rows, as_matrix(&args->boxes1), rows);

@@ -3,15 +3,14 @@
 #include "kernels/boxes/rank.h"
 
 #include "primitives/radix.h"
+#include "primitives/score_key.h"
 #include "runtime/vector.h"
 
 #include <math.h>
 
 enum { EXTRA_BITS = 6, SHORT_RUN = 32 };
 
-// Rises as the score falls. A float's bits rise with its magnitude, and negative ones come last.
 static uint64_t key_of(real score) {
-    const uint64_t sign = (uint64_t)1 << (REAL_BITS - 1);
     const real canonical = score + 0; // -0 ties with 0
 #if REAL_BITS == 32
     uint32_t bits;
@@ -19,7 +18,7 @@ static uint64_t key_of(real score) {
     uint64_t bits;
 #endif
     memcpy(&bits, &canonical, sizeof bits);
-    return bits & sign ? bits : bits ^ (sign - 1);
+    return falling_key(bits, (uint64_t)1 << (REAL_BITS - 1));
 }
 
 // For the few items whose leading bits tie. A long run of them goes back to the radix sort.

@@ -12,4 +12,4 @@ typedef struct {
 } sort_vertices_args;
 
 DECLARE_KERNEL(sort_vertices, sort_vertices_args, UP_TO_256_BITS);
-DECLARE_LAUNCHER(sort_vertices, sort_vertices_args);
+DECLARE_LAUNCHER(sort_vertices, sort_vertices_args, FLOATS);

@@ -22,3 +22,5 @@ typedef struct {
 
 DECLARE_KERNEL(deform_conv_forward, deform_conv_args, UP_TO_512_BITS);
 DECLARE_KERNEL(deform_conv_backward, deform_conv_args, UP_TO_512_BITS);
+DECLARE_LAUNCHER(deform_conv_forward, deform_conv_args, HALVES_TOO);
+DECLARE_LAUNCHER(deform_conv_backward, deform_conv_args, HALVES_TOO);

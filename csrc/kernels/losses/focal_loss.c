@@ -1,34 +1,9 @@
-// Both losses work from logarithms of probabilities that are never rounded to 0 or 1 first, so they
-// are accurate for any logit. Vectors run across the classes.
+// Vectors run across the classes.
 #include "kernels/losses/focal_loss.h"
 
-#include "primitives/exponential.h"
+#include "kernels/losses/terms.h"
 #include "primitives/long_sum.h"
 #include "runtime/parallel.h"
-#include "runtime/strided.h"
-
-#include <math.h>
-
-typedef struct {
-    const real *logits;
-    isize stride, classes, label; // -1 for none
-    real weight;
-} sample;
-
-INLINE sample sample_at(const focal_loss_args *args, isize row) {
-    const int64_t target =
-        READ_ONCE((const int64_t *)args->target.data + row * args->target.stride[0]);
-    sample s = {.logits = tensor_at(&args->input, row, 0, 0, 0),
-                .stride = args->input.stride[1],
-                .classes = args->input.shape[1],
-                .label = -1,
-                .weight = 1};
-    if (in_range(target, (range){0, s.classes})) {
-        s.label = target;
-        s.weight = args->weight.data ? *tensor_at(&args->weight, target, 0, 0, 0) : 1;
-    }
-    return s;
-}
 
 INLINE vec logits_at(const sample *s, isize c) {
     return vec_load_first(s->logits + c * s->stride, s->stride, s->classes - c);
@@ -40,21 +15,6 @@ INLINE vec_mask is_label(const sample *s, isize c) {
 
 INLINE vec_mask is_class(const sample *s, isize c) {
     return vec_iota() < (real)(s->classes - c);
-}
-
-// With z the logit of the wrong answer, the loss is sigmoid(z)^gamma * softplus(z).
-INLINE vec sigmoid_term(vec z, real gamma, const bool slope) {
-    const vec zero = {0}, one = vec_splat(1);
-    const vec small = vec_exp_negative(-vec_abs(z)), rest = vec_log1p_fraction(small);
-    const vec larger = 1 / (1 + small), softplus = vec_max(z, zero) + rest;
-    const vec wrong = vec_select(z > 0, larger, small * larger);
-    const vec focus = gamma == 2   ? wrong * wrong
-                      : gamma == 0 ? one
-                                   : vec_exp_negative(gamma * (vec_min(z, zero) - rest));
-    if (!slope)
-        return focus * softplus;
-    const vec right = vec_select(z > 0, small * larger, larger);
-    return focus * vec_fma(gamma * right, vec_min(vec_splat(REAL_MAX), softplus), wrong);
 }
 
 INLINE void sigmoid_row(const focal_loss_args *args, isize row, const bool backward) {
@@ -114,23 +74,17 @@ static void softmax_row(const focal_loss_args *args, isize row) {
         if (grad)
             vec_store_first(grad + c, 1, s.classes - c, odds);
     }
-    const double others = vec_sum(settled(&total, sum, ceil_div(s.classes, LANES))),
-                 lead = (double)s.logits[s.label * s.stride] - largest;
-    const double own = exp(lead), all = own + others, wrong = others / all;
-    const double surprise = lead == 0 ? log1p(others) : log(all) - lead;
-    const double focus =
-        args->alpha * s.weight * (args->gamma == 2 ? wrong * wrong : pow(wrong, args->gamma));
+    const double others = vec_sum(settled(&total, sum, ceil_div(s.classes, LANES)));
+    const softmax_terms terms = softmax_terms_of(args, &s, largest, others);
     if (!grad) {
-        *output = (real)(focus * surprise);
+        *output = (real)terms.loss;
         return;
     }
-    // The surprise tends to the probability of the wrong answers, as both vanish.
-    const double ratio = wrong > 0 ? fmin(surprise, DBL_MAX) / wrong : 1;
-    const double slope = *output * focus * (1 + args->gamma * (own / all) * ratio);
+    const real by_odds = (real)(*output * terms.by_odds);
     for (isize c = 0; c < s.classes; c += LANES)
         vec_store_first(grad + c, 1, s.classes - c,
-                        vec_load_first(grad + c, 1, s.classes - c) * (real)(slope / all));
-    grad[s.label] = (real)(-slope * wrong);
+                        vec_load_first(grad + c, 1, s.classes - c) * by_odds);
+    grad[s.label] = (real)(*output * terms.by_own);
 }
 
 static void run_rows(const void *context, range rows, int worker) {
@@ -148,5 +102,21 @@ static void run_rows(const void *context, range rows, int worker) {
 status KERNEL(focal_loss)(const focal_loss_args *args, scratch *memory) {
     const isize *shape = args->input.shape;
     parallel_for(parallel_workers((double)(shape[0] * (shape[1] + 16))), shape[0], run_rows, args);
+    return STATUS_OK;
+}
+
+status KERNEL(sum_by_class)(const class_sums_args *args, scratch *memory) {
+    const isize classes = args->sums.shape[0];
+    double *totals = SCRATCH_ARRAY(memory, double, classes);
+    if (memory->exhausted)
+        return STATUS_NO_MEMORY;
+    memset(totals, 0, (size_t)classes * sizeof *totals);
+    for (isize row = 0; row < args->losses.shape[0]; row++) {
+        const int64_t target = target_at(&args->target, row);
+        if (in_range(target, (range){0, classes}))
+            totals[target] += weighted_row(args, row);
+    }
+    for (isize c = 0; c < classes; c++)
+        ((real *)args->sums.data)[c] = (real)totals[c];
     return STATUS_OK;
 }

@@ -17,5 +17,5 @@ typedef struct {
 
 DECLARE_KERNEL(correlation_forward, correlation_args, UP_TO_512_BITS);
 DECLARE_KERNEL(correlation_backward, correlation_args, UP_TO_512_BITS);
-DECLARE_LAUNCHER(correlation_forward, correlation_args);
-DECLARE_LAUNCHER(correlation_backward, correlation_args);
+DECLARE_LAUNCHER(correlation_forward, correlation_args, FLOATS);
+DECLARE_LAUNCHER(correlation_backward, correlation_args, FLOATS);

@@ -13,3 +13,5 @@ typedef struct {
 
 DECLARE_KERNEL(sample_bilinear_forward, sample_bilinear_args, UP_TO_512_BITS);
 DECLARE_KERNEL(sample_bilinear_backward, sample_bilinear_args, UP_TO_512_BITS);
+DECLARE_LAUNCHER(sample_bilinear_forward, sample_bilinear_args, FLOATS);
+DECLARE_LAUNCHER(sample_bilinear_backward, sample_bilinear_args, FLOATS);

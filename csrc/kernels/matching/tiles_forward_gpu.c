@@ -178,7 +178,7 @@ INLINE void forward_tile(const forward_job *job, int chunks, int chunk) {
     for (int lanes = job->width / 2; lanes < WARP; lanes *= 2) { // adds up the slices
         UNROLL_ALL
         for (int k = 0; k < chunk * STRIP; k++)
-            sums[k / STRIP][k % STRIP] += warp_swap_float(sums[k / STRIP][k % STRIP], lanes);
+            sums[k / STRIP][k % STRIP] += warp_swap_real(sums[k / STRIP][k % STRIP], lanes);
     }
     const int p = first_p + pair2 - pair1;
     store_cells(job, sums, chunk, n, p, first_q + chunk_start, top + pair1 * y->step.value, left);

@@ -27,10 +27,6 @@ enum { CHUNK = 12, SHORT_CHUNK = 9 };
 INLINE bool inside(int index, int size) {
     return (unsigned)index < (unsigned)size;
 }
-INLINE int least(int a, int b) {
-    return a < b ? a : b;
-}
-
 // Bits 0 to count - 1, for any count.
 INLINE unsigned first_bits(int count) {
     return count > 0 ? ~0U >> (32 - least(count, 32)) : 0;

@@ -19,7 +19,7 @@ typedef struct {
 } box_index;
 
 static inline box_index reserve_index(isize capacity, scratch *memory) {
-    return (box_index){KERNEL(reserve_boxes)(capacity, 7, false, memory),
+    return (box_index){KERNEL(reserve_boxes)(capacity, 7, VIEW_AS_GIVEN, false, memory),
                        KERNEL(reserve_trees)(capacity, 1, memory)};
 }
 

@@ -20,5 +20,5 @@ typedef struct {
     int32_t *winners;
 } roiaware_args;
 
-DECLARE_LAUNCHER(roiaware_forward, roiaware_args);
-DECLARE_LAUNCHER(roiaware_backward, roiaware_args);
+DECLARE_LAUNCHER(roiaware_forward, roiaware_args, FLOATS);
+DECLARE_LAUNCHER(roiaware_backward, roiaware_args, FLOATS);

@@ -2,29 +2,10 @@
 // samples near the image are visited, so an enormous RoI costs no more than the image does.
 #include "kernels/regions/bins.h"
 
-#include "primitives/bilinear/taps.h"
+#include "kernels/regions/spans.h"
 #include "runtime/parallel.h"
 
 #include <math.h>
-
-// One bin along one axis, in pixels.
-typedef struct {
-    double low, high, size, samples; // far from the origin, high - low would lose the size
-    double by_offset;                // how far a unit of offset moves it
-} span;
-
-// An axis is 0 for rows and 1 for columns, but RoIs, offsets and places all give x first.
-INLINE int x_first(int axis) {
-    return 1 - axis;
-}
-
-enum { ROI_FIRST_CORNER = 1, ROI_SECOND_CORNER = 3 };
-
-// Both ends are exact, however far the other one is.
-INLINE double between(double start, double end, double length, double step, double steps) {
-    return 2 * step <= steps ? start + step * length / steps
-                             : end - (steps - step) * length / steps;
-}
 
 static span given_span(const roi_pool_args *args, isize roi, int axis, isize bin) {
     const isize *stride = args->places.stride;
@@ -37,29 +18,10 @@ static span given_span(const roi_pool_args *args, isize roi, int axis, isize bin
                   args->sampling_ratio ? (double)args->sampling_ratio : ceil(second)};
 }
 
-// A whole RoI along one axis, with the samples of one of its bins.
 static span roi_span(const roi_pool_args *args, isize roi, int axis) {
-    const double first = box_field(&args->rois, roi, ROI_FIRST_CORNER + x_first(axis));
-    const double second = box_field(&args->rois, roi, ROI_SECOND_CORNER + x_first(axis));
-    const double scale = args->spatial_scale, shift = args->aligned ? 0.5 : 0;
-    const bool is_sampled = args->kind == POOL_SAMPLE_MEAN || args->kind == POOL_SAMPLE_MAX;
-    const double start = first * scale - shift;
-    const double end = (second + (args->kind == POOL_PIXEL_MAX)) * scale - shift;
-    span s = {.low = start,
-              .high = end,
-              .size = end - start,
-              .samples = (double)args->sampling_ratio,
-              .by_offset = args->gamma * (end - start)};
-    float narrow = ((float)second * (float)scale - (float)shift) -
-                   ((float)first * (float)scale - (float)shift);
-    if (is_sampled && !args->aligned && __builtin_isfinite(s.size)) {
-        s = s.size < 1 ? (span){start, start + 1, 1, s.samples} : s;
-        narrow = fmaxf(narrow, 1);
-    }
-    if (!args->sampling_ratio)
-        s.samples = adaptive_samples(s.size, narrow, args->bins[axis],
-                                     is_sampled && args->counts_in_float32);
-    return s;
+    return span_between(args, box_field(&args->rois, roi, ROI_FIRST_CORNER + x_first(axis)),
+                        box_field(&args->rois, roi, ROI_SECOND_CORNER + x_first(axis)),
+                        args->bins[axis]);
 }
 
 INLINE span bin_span(const roi_pool_args *args, span whole, isize roi, int axis, isize index) {
@@ -69,11 +31,9 @@ INLINE span bin_span(const roi_pool_args *args, span whole, isize roi, int axis,
         moved = whole.by_offset * *tensor_at(&args->offset, roi, x_first(axis), index, 0);
         place = (double)(axis ? index % args->bins[1] : index / args->bins[1]);
     }
-    return (span){.low = moved + between(whole.low, whole.high, whole.size, place, bins),
-                  .high = moved + between(whole.low, whole.high, whole.size, place + 1, bins),
-                  .size = whole.size / bins,
-                  .samples = whole.samples,
-                  .by_offset = whole.by_offset};
+    span s = part_of_span(whole, place, bins);
+    s.low += moved, s.high += moved;
+    return s;
 }
 
 // A pixel's weight, and its derivatives.
@@ -121,20 +81,12 @@ INLINE void merge(tap_writer *w, int32_t pixel, share more) {
 }
 
 INLINE void write_samples(tap_writer *w, span s, isize size, const bool for_max) {
-    const double low = lesser(s.low, s.high), high = greater(s.low, s.high);
-    const double step = fabs(s.size) / s.samples;
-    // Sample k is at origin + (k + 0.5) * step. Far to the left, the other end is the precise one.
-    const bool from_high = -low > fabs(high);
-    const double origin = from_high ? high : low;
-    const double least = from_high ? -s.samples : 0, most = from_high ? 0 : s.samples;
-    const double first = lesser(greater(floor((-1 - origin) / step - 0.5), least), most);
-    const isize near = (isize)lesser(most - first, (double)(size + 1) / step + 3);
+    const near_samples near = samples_near_image(s, size);
     // One more at each end stands for all those further out.
-    const isize begin = -(first > least), end = near + (first + (double)near < most);
-    for (isize i = begin; i < end; i++) {
-        clamped_sample at = clamp_sample(origin + (first + (double)i + 0.5) * step, size);
-        if (!in_range(i, (range){0, near}))
-            at = clamp_sample(-INFINITY, size);
+    for (isize i = -near.has_earlier; i < near.count + near.has_later; i++) {
+        const bool is_near = in_range(i, (range){0, near.count});
+        const clamped_sample at =
+            clamp_sample(is_near ? place_of_sample(&near, i) : -INFINITY, size);
         if (for_max) {
             append(w, at.low, 1 - at.weight);
             append(w, at.high, at.weight);
@@ -263,7 +215,7 @@ static range write_lists(const table_job *job, isize roi, int axis, range room) 
         UNROLL
         for (int mover = 0; mover < 2; mover++)
             w.slopes[mover] = table->slopes[mover] ? table->slopes[mover] + first : NULL;
-        const bool is_finite = __builtin_isfinite(s.high - s.low) && __builtin_isfinite(s.size);
+        const bool is_finite = is_finite_span(s);
         if (is_finite && s.samples > 0)
             write_taps(args, &w, s, axis, i);
         lists[i] = (tap_list){first, (int32_t)imin(w.count, w.room), is_finite};

@@ -32,9 +32,13 @@ typedef struct {
     isize bins[2]; // rows, columns
     isize sampling_ratio;
     double spatial_scale, gamma;
-    bool counts_in_float32; // a bin's samples, as mmcv does for float32 RoIs
+    bool counts_in_float32; // a bin's samples, as mmcv does for float32 RoIs. A GPU gets those as
+                            // they are.
     bool aligned;
 } roi_pool_args;
 
 DECLARE_KERNEL(roi_pool_forward, roi_pool_args, UP_TO_256_BITS);
 DECLARE_KERNEL(roi_pool_backward, roi_pool_args, UP_TO_256_BITS);
+// Only for RoIAlign's mean.
+DECLARE_LAUNCHER(roi_pool_forward, roi_pool_args, HALVES_TOO);
+DECLARE_LAUNCHER(roi_pool_backward, roi_pool_args, HALVES_TOO);

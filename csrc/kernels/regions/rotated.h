@@ -9,11 +9,14 @@ typedef struct {
     tensor output; // (R, C, bins); backward reads its gradient here
     double spatial_scale;
     isize bins[2], sampling_ratio;
-    bool counts_in_float32, aligned, clockwise;
+    bool counts_in_float32; // as in roi_pool.h
+    bool aligned, clockwise;
 } rotated_rois_args;
 
 DECLARE_KERNEL(rotated_rois_forward, rotated_rois_args, UP_TO_256_BITS);
 DECLARE_KERNEL(rotated_rois_backward, rotated_rois_args, UP_TO_256_BITS);
+DECLARE_LAUNCHER(rotated_rois_forward, rotated_rois_args, HALVES_TOO);
+DECLARE_LAUNCHER(rotated_rois_backward, rotated_rois_args, HALVES_TOO);
 
 // Each pixel, plus the samples at its own box.
 typedef struct {

@@ -9,54 +9,20 @@
 
 enum { FEW_SAMPLES = 16 }; // along a bin: these are quicker to visit than to cull
 
-// The point (u, v) of the RoI's own frame is at x + u cos + v sin, y - u sin + v cos.
-typedef struct {
-    double x, y, cos, sin;
-    double size[2], bin_size[2], samples[2]; // along u, and then v; `samples` in each bin
-    double slack;                            // more than any sample's rounding
-    bool is_finite;
-} placed_roi;
-
 typedef struct {
     const rotated_rois_args *args;
     roi_order order;
     placed_roi *placed; // for each item
 } rotated_job;
 
-static placed_roi place_roi(const rotated_rois_args *args, isize row) {
-    double fields[5];
-    for (int i = 0; i < 5; i++)
-        fields[i] = box_field(&args->rois, row, 1 + i);
-    const scaled_box box = scale_box(fields, args->spatial_scale);
-    const double shift = args->aligned ? 0.5 : 0, turn = args->clockwise ? -box.angle : box.angle;
-    placed_roi roi = {box.x - shift, box.y - shift, cos(turn), sin(turn),
-                      .is_finite = box.is_finite};
-    for (int axis = 0; axis < 2; axis++) {
-        const isize bins = args->bins[1 - axis];
-        const float narrow = (float)fields[2 + axis] * (float)args->spatial_scale;
-        roi.size[axis] = args->aligned ? box.size[axis] : fmax(box.size[axis], 1);
-        roi.bin_size[axis] = roi.size[axis] / (double)bins;
-        roi.samples[axis] =
-            args->sampling_ratio
-                ? (double)args->sampling_ratio
-                : fmax(adaptive_samples(roi.size[axis], args->aligned ? narrow : fmaxf(narrow, 1),
-                                        bins, args->counts_in_float32),
-                       0);
-    }
-    roi.slack = 1e-12 * (1 + fabs(roi.x) + fabs(roi.y) + fabs(roi.size[0]) + fabs(roi.size[1]));
-    return roi;
-}
-
-// Half the height of a rectangle with these sides, turned as the RoI is.
-INLINE double half_height(const placed_roi *roi, const double sides[2]) {
-    return fabs(sides[0] * roi->sin) / 2 + fabs(sides[1] * roi->cos) / 2 + roi->slack;
-}
-
 static void place_rois(const void *context, range items, int worker) {
     const rotated_job *job = context;
     const isize *shape = job->args->input.shape;
     for (isize item = items.begin; item < items.end; item++) {
-        const placed_roi roi = job->placed[item] = place_roi(job->args, job->order.rois[item]);
+        double fields[5];
+        for (int i = 0; i < 5; i++)
+            fields[i] = box_field(&job->args->rois, job->order.rois[item], 1 + i);
+        const placed_roi roi = job->placed[item] = place_roi(job->args, fields);
         const double down = half_height(&roi, roi.size);
         const double across = half_height(&roi, (double[]){roi.size[1], roi.size[0]});
         footprint *f = &job->order.items.footprints[item];
@@ -84,7 +50,7 @@ typedef struct {
 // An adaptive line leaves out the samples that lie beyond a circle around the image.
 INLINE sample_line line_in_bin(const rotated_rois_args *args, const placed_roi *roi, int axis,
                                isize bin) {
-    const double start = (double)bin * roi->bin_size[axis] - roi->size[axis] / 2;
+    const double start = start_of_bin(roi, axis, (double)bin);
     const double total = roi->samples[axis], step = roi->bin_size[axis] / total;
     if (args->sampling_ratio || total <= FEW_SAMPLES)
         return (sample_line){start + step / 2, step, (isize)total};
@@ -138,8 +104,7 @@ INLINE void list_samples(const rotated_rois_args *args, const placed_roi *roi, i
                 count = 0;
             }
             const double u = us.first + (double)j * us.step;
-            places[count++] =
-                (place){roi->x + u * roi->cos + v * roi->sin, roi->y - u * roi->sin + v * roi->cos};
+            places[count++] = place_in_image(roi, u, v);
         }
     }
     visit(context, places, count, scale);

@@ -1,6 +1,7 @@
 // Bilinear samples by the rule of the RoI operators, at any places, on one block of channels.
 #pragma once
 
+#include "kernels/regions/placed_roi.h"
 #include "kernels/regions/rois.h"
 #include "primitives/bilinear/quads.h"
 #include "primitives/image/bands.h"
@@ -8,10 +9,6 @@
 BUILT_FOR(UP_TO_256_BITS);
 
 enum { MOST_SAMPLES = 64 }; // in one call
-
-typedef struct {
-    double x, y;
-} place;
 
 // Sets `sums` to the samples' sum, times the scale.
 void KERNEL(sum_samples)(const image_block *image, const tensor *input, const place *places,
@@ -27,17 +24,4 @@ INLINE range pixels_between(double low, double high, isize size) {
         return (range){0};
     const isize first = low < 0 ? 0 : (isize)low, last = high < (double)size ? (isize)high : size;
     return clip_range(imin(first, size - 1), last + 2, size);
-}
-
-// A box of x, y, w, h and angle, scaled.
-typedef struct {
-    double x, y, size[2], angle; // its size is along its own x, and then its y
-    bool is_finite;
-} scaled_box;
-
-INLINE scaled_box scale_box(const double fields[5], double scale) {
-    scaled_box box = {
-        fields[0] * scale, fields[1] * scale, {fields[2] * scale, fields[3] * scale}, fields[4]};
-    box.is_finite = 0 * box.x + 0 * box.y + 0 * box.size[0] + 0 * box.size[1] + 0 * box.angle == 0;
-    return box;
 }

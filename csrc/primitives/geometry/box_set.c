@@ -1,11 +1,16 @@
 #include "primitives/geometry/box_set.h"
 
-#include "primitives/geometry/intersection.h"
+#include "primitives/geometry/box_overlap.h"
 #include "runtime/parallel.h"
 
-box_set KERNEL(reserve_boxes)(isize capacity, isize fields, bool z_at_centre, scratch *memory) {
-    return (box_set){SCRATCH_ARRAY(memory, box, capacity), SCRATCH_ARRAY(memory, bounds, capacity),
-                     fields == FIELDS_3D, z_at_centre};
+box_set KERNEL(reserve_boxes)(isize capacity, isize fields, box_view view, bool z_at_centre,
+                              scratch *memory) {
+    return (box_set){SCRATCH_ARRAY(memory, box, capacity),
+                     SCRATCH_ARRAY(memory, bounds, capacity),
+                     fields,
+                     view,
+                     fields == FIELDS_3D && !is_flat(view),
+                     z_at_centre};
 }
 
 typedef struct {
@@ -20,19 +25,9 @@ static void prepare_range(const void *context, range indices, int worker) {
         const real *rows[DLANES];
         for (int lane = 0; lane < DLANES; lane++)
             rows[lane] = matrix_at(job->rows, imin(i + lane, indices.end - 1), 0);
-        const box_lanes b = load_boxes(rows, job->rows.column_stride, set->is_3d);
-        const point extent = half_extent(
-            &(rectangle){.cos = b.cos, b.sin, 0.5 * dvec_abs(b.w), 0.5 * dvec_abs(b.h)});
-
-        const dvec_mask finite = nan_unless_finite(&b, set->is_3d) == 0;
-        const dvec centre[2] = {b.x, b.y}, half[2] = {extent.x, extent.y},
-                   all = dvec_splat(INFINITY);
+        const box_lanes b = load_viewed(rows, job->rows.column_stride, set->fields, set->view);
         dvec low[2], high[2];
-        for (int axis = 0; axis < 2; axis++) {
-            const dvec slack = (dvec_abs(centre[axis]) + 4 * half[axis]) * REAL_EPSILON + REAL_MIN;
-            low[axis] = dvec_select(finite, centre[axis] - (half[axis] + slack), -all);
-            high[axis] = dvec_select(finite, centre[axis] + (half[axis] + slack), all);
-        }
+        bound_boxes(&b, set->is_3d, low, high);
         for (isize l = 0; l < imin(DLANES, indices.end - i); l++) {
             set->boxes[i + l] = box_in_lane(&b, l);
             set->bounds[i + l] =
@@ -74,18 +69,8 @@ isize KERNEL(measure_queue)(pair_queue *queue, const box_set *firsts, const box_
     for (isize i = 0; i < count; i += DLANES) {
         const box_lanes first = gather_boxes(firsts->boxes, queue->first + i);
         const box_lanes second = gather_boxes(seconds->boxes, queue->second + i);
-        box_pair p = pair_up(&first, &second, is_3d);
-        if (is_3d && !firsts->z_at_centre)
-            lift_to_centres(&p);
-        const quantity common = intersection_of(&p, is_3d);
-        dvec overlap;
-        if (kind == OVERLAP_IOU)
-            overlap = fraction_of(common, union_of(&p, common, is_3d)).value;
-        else if (kind == OVERLAP_OVER_FIRST)
-            overlap = fraction_of(common, size_of(&p, 0, is_3d)).value;
-        else
-            overlap = common.value / p.scale / p.scale;
-        dvec_store(queue->overlap + i, overlap + p.nan_if_invalid);
+        dvec_store(queue->overlap + i,
+                   overlap_of_boxes(&first, &second, kind, is_3d, firsts->z_at_centre));
     }
     return count;
 }

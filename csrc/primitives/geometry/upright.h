@@ -42,6 +42,22 @@ INLINE upright_lanes gather_upright(matrix boxes, const isize rows[DLANES], doub
     return as_upright(fields, offset);
 }
 
+// An IoU above t needs a common width above t times either box's. The boxes then still touch when
+// each has lost t / 2 of its width at both ends, which spares most pairs in a crowd. The edges of
+// a box that is not finite or has no area become NaN.
+INLINE void shrink_to_core(upright_lanes *b, double threshold) {
+    const double share = threshold < 0 ? -INFINITY : 0.499 * lesser(threshold, 1);
+    const dvec sides[2] = {b->high[0] - b->low[0], b->high[1] - b->low[1]};
+    const dvec_mask takes_part =
+        (sides[0] > 0) & (sides[1] > 0) & (sides[0] < INFINITY) & (sides[1] < INFINITY);
+    UNROLL
+    for (int axis = 0; axis < 2; axis++) {
+        const dvec cut = dvec_select(takes_part, share * sides[axis], dvec_splat(NAN));
+        b->low[axis] += cut;
+        b->high[axis] -= cut;
+    }
+}
+
 INLINE dvec common_side(const upright_lanes *a, const upright_lanes *b, int axis) {
     return dvec_max(dvec_min(a->high[axis], b->high[axis]) - dvec_max(a->low[axis], b->low[axis]),
                     (dvec){0});

@@ -55,10 +55,6 @@ static struct {
 static mutex loading; // of the driver, a card or a kernel
 static bool is_open;
 
-static bool is_well(const gpu *device) {
-    return !device->failure && !device->exhausted;
-}
-
 static bool record(gpu *device, const char *function, int error) {
     if (error && !device->failure)
         device->failure = function, device->error = error;
@@ -66,7 +62,7 @@ static bool record(gpu *device, const char *function, int error) {
 }
 
 #define TRY(device, function, ...)                                                                 \
-    (is_well(device) && record(device, #function, driver.function(__VA_ARGS__)))
+    (gpu_is_well(device) && record(device, #function, driver.function(__VA_ARGS__)))
 
 void gpu_init(void) {
     mutex_init(&loading);
@@ -84,7 +80,7 @@ static bool open_once(gpu *device) {
         device->failure = library ? "NVIDIA's driver is older than CUDA 11"
                                   : "NVIDIA's driver, " DRIVER_FILE ", could not be opened";
     mutex_unlock(&loading);
-    return is_well(device);
+    return gpu_is_well(device);
 }
 
 static bool find_card(gpu *device, int *card, int *capability) {
@@ -151,7 +147,7 @@ static unsigned saturated(isize count) {
 
 void gpu_launch(gpu *device, gpu_kernel *kernel, gpu_grid blocks, isize block_bytes,
                 const void *job) {
-    if (blocks.x == 0 || !is_well(device))
+    if (blocks.x == 0 || !gpu_is_well(device))
         return;
     if (!kernel->loaded[device->ordinal])
         load_kernel(device, kernel);
@@ -172,12 +168,32 @@ int32_t *gpu_status_word(gpu *device) {
     return word;
 }
 
-status gpu_await_status(gpu *device, const int32_t *word) {
-    int is_capturing = 0;
-    int32_t found = STATUS_OK;
-    if (TRY(device, cuStreamIsCapturing, device->stream, &is_capturing) && !is_capturing &&
-        TRY(device, cuMemcpyDtoHAsync_v2, &found, word, sizeof found, device->stream))
+int gpu_small_count(gpu *device, isize count) {
+    if (count > INT32_MAX - 2 * OPTION_LIMIT && gpu_is_well(device))
+        device->failure = "the call exceeds a limit of opsc's GPU kernels, which docs/gpu.md lists";
+    return gpu_is_well(device) ? (int)count : 0;
+}
+
+static bool is_capturing(gpu *device) {
+    int answer = 0;
+    return TRY(device, cuStreamIsCapturing, device->stream, &answer) && answer;
+}
+
+static void copy_and_wait(gpu *device, void *to_host, const void *memory, isize bytes) {
+    if (TRY(device, cuMemcpyDtoHAsync_v2, to_host, memory, (size_t)bytes, device->stream))
         (void)TRY(device, cuStreamSynchronize, device->stream);
+}
+
+void gpu_fetch(gpu *device, void *to_host, const void *memory, isize bytes) {
+    if (is_capturing(device))
+        device->failure = "a graph cannot capture a result whose size depends on the data";
+    copy_and_wait(device, to_host, memory, bytes);
+}
+
+status gpu_await_status(gpu *device, const int32_t *word) {
+    int32_t found = STATUS_OK;
+    if (!is_capturing(device))
+        copy_and_wait(device, &found, word, sizeof found);
     return (status)found;
 }
 

@@ -18,6 +18,14 @@ int warp_get(int value, int lane);
 int warp_swap(int value, int lane_bits);
 // A bit for each lane that has the same value.
 unsigned warp_match(int value);
+unsigned warp_ballot(bool vote); // a bit for each lane that votes true
+
+void let_others_run(void); // blocks, that is
+void atomic_max(int *to, int value);
+
+// See stored.h.
+float from_float16(unsigned short bits);
+unsigned short to_float16(float value);
 
 // See copies.h.
 void emulated_copy(void *to, const void *from, int bytes, bool present);

@@ -5,7 +5,8 @@
 //     with ON_HOST   the launchers
 //
 // Blocks are one-dimensional and whole warps. Every lane of a warp that has not returned must reach
-// each warp operation, and every such thread of a block each barrier. No block waits for another.
+// each warp operation, and every such thread of a block each barrier. A block may wait for
+// another only through `latest`, and only for one that is known to have started: take a ticket.
 // Atomics are the compiler's __atomic_ builtins, on integers alone: floats would add in any order.
 //
 // A dvec has one lane, so each thread runs the CPU's geometry, operation for operation.
@@ -15,11 +16,11 @@
 #include "runtime/gpu/libm.h"
 #include "runtime/strided.h"
 
-enum { WARP = 32 };
+enum { WARP = 32, REAL_WORDS = REAL_BITS / 32 }; // the second is a number's registers
 
-// Each is one load or store, at an address that is a multiple of its size.
+// Each takes one load or store for 16 bytes, and must be aligned for that.
 typedef real real2 __attribute__((vector_size(2 * sizeof(real))));
-typedef real real4 __attribute__((vector_size(4 * sizeof(real))));
+typedef real real4 __attribute__((vector_size(4 * sizeof(real)), aligned(16)));
 typedef uint32_t words4 __attribute__((vector_size(16)));
 
 // GPU_KERNEL(name, job_type, threads, blocks) { ... job->field ... }, where `blocks` of them should
@@ -52,6 +53,9 @@ extern __attribute__((address_space(3), aligned(32))) char gpu_block_memory[];
 #define warp_get(value, lane) __nvvm_shfl_sync_idx_i32(~0U, value, lane, WARP - 1)
 #define warp_swap(value, lane_bits) __nvvm_shfl_sync_bfly_i32(~0U, value, lane_bits, WARP - 1)
 #define warp_match(value) __nvvm_match_any_sync_i32(~0U, (unsigned)(value))
+#define warp_ballot(vote) __nvvm_vote_ballot_sync(~0U, vote)
+#define let_others_run() ((void)0)
+#define atomic_max(to, value) __atomic_fetch_max(to, value, __ATOMIC_RELAXED)
 
 #else
 #include "runtime/gpu/emulated.h"
@@ -75,8 +79,26 @@ extern gpu_module GPU_MODULE; // which the build writes
 #endif
 #endif
 
+// Reads a word that another block of this launch may have written.
+#define latest(pointer) (let_others_run(), READ_ONCE(pointer))
+
 INLINE int lane_index(void) {
     return thread_index() % WARP;
+}
+
+// The exchange tells the compiler that all lanes agree, so what follows from this takes one
+// register.
+INLINE int warp_index(void) {
+    return warp_get(thread_index() / WARP, 0);
+}
+
+// These keep to 32 bits, unlike imin and imax.
+INLINE int least(int a, int b) {
+    return a < b ? a : b;
+}
+
+INLINE int most(int a, int b) {
+    return a > b ? a : b;
 }
 
 INLINE real fused(real a, real b, real c) {
@@ -85,6 +107,26 @@ INLINE real fused(real a, real b, real c) {
 #else
     return __builtin_fma(a, b, c);
 #endif
+}
+
+INLINE real round_down(real value) {
+    return REAL_BITS == 32 ? __builtin_floorf((float)value) : (real)__builtin_floor(value);
+}
+
+INLINE real magnitude(real value) {
+    return REAL_BITS == 32 ? __builtin_fabsf((float)value) : (real)__builtin_fabs(value);
+}
+
+// `b` if either is NaN.
+INLINE real smaller(real a, real b) {
+    return a < b ? a : b;
+}
+
+INLINE real4 add_scaled(real4 sum, real weight, real4 values) {
+    UNROLL_ALL
+    for (int i = 0; i < 4; i++)
+        sum[i] = fused(weight, values[i], sum[i]);
+    return sum;
 }
 
 // Takes the fastest digit off a flat index.

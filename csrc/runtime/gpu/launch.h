@@ -12,9 +12,12 @@ struct gpu {
     // From the caller's allocator, aligned to 16 bytes or more. It may be given back as soon as the
     // call returns, since it is reused only behind the stream's work.
     void *(*take)(gpu *device, isize bytes);
+    // The caller's library multiplies two stacks of matrices. All three lie in what was taken, and
+    // none is empty.
+    void (*multiply)(gpu *device, const tensor *left, const tensor *right, const tensor *product);
     isize processors;
     bool has_context;
-    bool exhausted;
+    bool has_raised;     // the caller's allocator or library has
     const char *failure; // the driver's function that returned `error`, or else a sentence
     int error;
 };
@@ -46,6 +49,17 @@ typedef struct {
 void gpu_launch(gpu *device, gpu_kernel *kernel, gpu_grid blocks, isize block_bytes,
                 const void *job);
 void gpu_zero(gpu *device, void *memory, isize bytes);
+
+static inline bool gpu_is_well(const gpu *device) {
+    return !device->failure && !device->has_raised;
+}
+
+// For a count that kernels hold in 32 bits, with room to step past the end. A larger one fails the
+// call, and gives 0.
+int gpu_small_count(gpu *device, isize count);
+
+// Waits for the stream, and so fails while a graph is being captured.
+void gpu_fetch(gpu *device, void *to_host, const void *memory, isize bytes);
 
 // A word in which kernels that check values leave a status, and the wait for it. While a graph is
 // being captured nothing may wait, and the answer is STATUS_OK.

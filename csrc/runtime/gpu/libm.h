@@ -1,5 +1,6 @@
-// A GPU has no libm. The geometry calls three of its functions: the logarithm of a loss, and the
-// sine and cosine of angles beyond 1e6. These stand-ins are within about 3e-16.
+// A GPU has no libm. These stand in for what shared code calls, over the ranges that it needs: the
+// logarithms and powers of losses, and the sine and cosine of angles beyond 1e6. They are within a
+// few roundings.
 #pragma once
 
 #include "runtime/vector.h"
@@ -53,6 +54,34 @@ INLINE double logarithm(double value) {
     return __builtin_fma((double)exponent, 0x1.62e42fefa39efp-1, ratio * series);
 }
 
+// For x >= 0. The quotient makes up for the rounding of the sum.
+INLINE double logarithm_of_one_plus(double x) {
+    const double sum = 1 + x;
+    return sum == 1 ? x : logarithm(sum) * (x / (sum - 1));
+}
+
+// For x <= 0, as 2^n * exp(r) with |r| <= ln(2) / 2. A result that would be denormal is 0.
+INLINE double exponential(double x) {
+    const double n = __builtin_rint(x * 0x1.71547652b82fep0);
+    const double r =
+        __builtin_fma(n, -0x1.abc9e3b39803fp-56, __builtin_fma(n, -0x1.62e42fefa39efp-1, x));
+    double series = 1;
+    UNROLL
+    for (int k = 14; k > 0; k--)
+        series = __builtin_fma(series, r * (1. / k), 1);
+    if (!(x >= -708))
+        return x < 0 ? 0 : x;
+    return series * (double_bits){.bits = (uint64_t)((int64_t)n + 1023) << 52}.number;
+}
+
+// For a base from 0 to 1, and an exponent of at least 0.
+INLINE double power_of_fraction(double base, double exponent) {
+    return exponent == 0 ? 1 : base > 0 ? exponential(exponent * logarithm(base)) : base;
+}
+
 #define sin(angle) sine_of_huge(angle, 0)
 #define cos(angle) sine_of_huge(angle, 1)
 #define log(value) logarithm(value)
+#define log1p(value) logarithm_of_one_plus(value)
+#define exp(value) exponential(value)
+#define pow(base, exponent) power_of_fraction(base, exponent)

@@ -7,13 +7,25 @@ INLINE unsigned lanes_below(void) {
     return (1U << lane_index()) - 1;
 }
 
-INLINE float warp_swap_float(float value, int lane_bits) {
-    union {
-        float number;
-        int bits;
-    } swapped = {value};
-    swapped.bits = warp_swap(swapped.bits, lane_bits);
-    return swapped.number;
+typedef union {
+    real number;
+    int words[REAL_WORDS];
+} real_words;
+
+INLINE real warp_get_real(real value, int lane) {
+    real_words own = {value};
+    UNROLL_ALL
+    for (int i = 0; i < REAL_WORDS; i++)
+        own.words[i] = warp_get(own.words[i], lane);
+    return own.number;
+}
+
+INLINE real warp_swap_real(real value, int lane_bits) {
+    real_words own = {value};
+    UNROLL_ALL
+    for (int i = 0; i < REAL_WORDS; i++)
+        own.words[i] = warp_swap(own.words[i], lane_bits);
+    return own.number;
 }
 
 // The sum of the values of this lane and those below it.
@@ -39,6 +51,44 @@ INLINE block_sum sum_over_block(int value, int by_warp[WARP], int threads) {
     const int own = lane_index() < threads / WARP ? by_warp[lane_index()] : 0,
               ends = warp_running_sum(own);
     return (block_sum){warp_get(ends - own, warp) + within_warp - value, warp_get(ends, WARP - 1)};
+}
+
+// A team is 2^bits neighbouring threads, who share the `count` terms of one sum.
+static inline int team_bits_for(isize count, int threads) {
+    enum { TERMS_EACH = 4 };
+    int bits = 0;
+    while (2 << bits <= imin(count / TERMS_EACH, threads))
+        bits++;
+    return bits;
+}
+
+INLINE double warp_swap_double(double value, int lane_bits) {
+    const uint64_t bits = (double_bits){value}.bits;
+    const uint32_t low = (uint32_t)warp_swap((int)bits, lane_bits),
+                   high = (uint32_t)warp_swap((int)(bits >> 32), lane_bits);
+    return (double_bits){.bits = (uint64_t)high << 32 | low}.number;
+}
+
+// Gives each member the sum of the team's values, or the largest. The whole block must take part,
+// and its memory must hold a double for each warp.
+INLINE double reduce_team(double value, int team_bits, const bool is_maximum) {
+    for (int bit = 1; bit < least(1 << team_bits, WARP); bit *= 2) {
+        const double other = warp_swap_double(value, bit);
+        value = is_maximum ? greater(value, other) : value + other;
+    }
+    const int warps = (1 << team_bits) / WARP, warp = thread_index() / WARP;
+    if (warps < 2)
+        return value;
+    double *by_warp = block_memory();
+    block_barrier();
+    if (lane_index() == 0)
+        by_warp[warp] = value;
+    block_barrier();
+    by_warp += warp & -warps;
+    value = by_warp[0];
+    for (int i = 1; i < warps; i++)
+        value = is_maximum ? greater(value, by_warp[i]) : value + by_warp[i];
+    return value;
 }
 
 // One thread's share, when some threads zero memory together.

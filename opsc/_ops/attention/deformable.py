@@ -11,14 +11,13 @@ from opsc import _opsc
 from opsc._core.arrays import merged
 from opsc._core.call import Call, empty_gradients
 from opsc._core.checks import OPTION_LIMIT, Array, Shape, check_indices, check_shape
-from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
+from opsc._core.description import Arrays, Float, Geometry, Gradients, Index, Needed, Operator
 from opsc._core.messages import shown
 from opsc._core.registry import described_by
 from opsc._core.tangents import Point
 
 
-def _levels(pixels: int, sizes: Array, starts: Array | None) -> Array:
-    """Each level's height, width and first pixel."""
+def _check_levels(pixels: int, sizes: Array, starts: Array | None) -> None:
     check_indices("spatial_shapes", sizes, 0, OPTION_LIMIT, "sizes")
     areas = sizes.prod(1)
     firsts = areas.cumsum() - areas if starts is None else starts
@@ -27,15 +26,15 @@ def _levels(pixels: int, sizes: Array, starts: Array | None) -> Array:
             f"spatial_shapes and level_start_index must keep within value's {pixels} pixels, got "
             f"levels that end at {shown((firsts + areas).tolist())}"
         )
-    return np.column_stack([sizes, firsts])
 
 
 def _arguments(
     value: Array, sizes: Array, starts: Array | None, locations: Array, weights: Array
-) -> list[Array]:
+) -> list[Any]:
+    if isinstance(sizes, np.ndarray):  # a GPU's kernel checks them
+        _check_levels(value.shape[1], sizes, starts)
     points = merged(weights, 3)
-    levels = _levels(value.shape[1], sizes, starts)
-    return [merged(value, 2), levels, locations.reshape(*points.shape, 2), points]
+    return [merged(value, 2), sizes, starts, locations.reshape(*points.shape, 2), points]
 
 
 class DeformableAttention(Operator):
@@ -49,6 +48,7 @@ class DeformableAttention(Operator):
     }
     outputs = {"output": Float(grad=True)}
     linear_inputs = ("value", "attention_weights")
+    runs_on_gpu = stores_halves = checks_values = True
 
     def shapes(
         self, value: Shape, sizes: Shape, starts: Shape | None, locations: Shape, weights: Shape
@@ -64,15 +64,14 @@ class DeformableAttention(Operator):
     def forward(self, call: Call, value: Array, *others: Any) -> Array:
         output = call.empty()
         by_head = output.reshape(*output.shape[:2], *value.shape[2:])
-        value, levels, locations, weights = _arguments(value, *others)
-        _opsc.deformable_attention_forward(value, levels, locations, weights, by_head)
+        _opsc.deformable_attention_forward(*_arguments(value, *others), by_head)
         return output
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        value, levels, locations, weights = _arguments(*inputs)
+        arguments = value, _, _, locations, weights = _arguments(*inputs)
         upstream = grads[0].reshape(*weights.shape[:3], inputs[0].shape[3])
         results = empty_gradients([value, locations, weights], [needed[0], *needed[3:]])
-        _opsc.deformable_attention_backward(value, levels, locations, weights, upstream, *results)
+        _opsc.deformable_attention_backward(*arguments, upstream, *results)
         return [results[0], None, None, *results[1:]]
 
     def tangent(self, at: Point, name: str, change: Any) -> Any:
@@ -97,7 +96,20 @@ class DeformableAttention(Operator):
         return total
 
 
-@described_by(DeformableAttention)
+class AttentionOfHalves(DeformableAttention):
+    """For values in half precision, whose dtype the result has, at points in float32.
+
+    That is what the extensions compute under autocast, and it spares a GPU two casts.
+    """
+
+    name = "multi_scale_deformable_attn_of_halves"
+    inputs = DeformableAttention.inputs | {
+        "sampling_locations": Geometry(grad=True),
+        "attention_weights": Geometry(grad=True),
+    }
+
+
+@described_by(DeformableAttention, AttentionOfHalves)
 def multi_scale_deformable_attn(
     value: ArrayLike,
     spatial_shapes: ArrayLike,

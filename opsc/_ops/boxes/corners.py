@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import empty
 from opsc._core.call import Call
 from opsc._core.checks import (
     Array,
@@ -40,6 +41,7 @@ class BoxesToCorners(Operator):
     name = "boxes_to_corners"
     inputs = {"boxes": Float(grad=True, row=(5,))}
     outputs = {"output": Float(grad=True)}
+    runs_on_gpu = True
 
     def shapes(self, boxes: Shape) -> list[Shape]:
         check_shape("boxes", boxes, ..., 5)
@@ -52,7 +54,7 @@ class BoxesToCorners(Operator):
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         boxes = inputs[0].reshape(-1, 5)
-        grad_boxes = np.empty(boxes.shape, boxes.dtype)
+        grad_boxes = empty(boxes, boxes.shape)
         _opsc.boxes_to_corners_backward(boxes, grads[0].reshape(-1, 8), grad_boxes)
         return [grad_boxes]
 

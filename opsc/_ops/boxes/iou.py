@@ -52,10 +52,15 @@ def _as_grid(box1: Array, box2: Array, leading: Shape) -> tuple[Array, Array, Sh
 
 
 def measure_pairs(
-    box1: Array, box2: Array, measure: int, z_at_centre: bool, output: Array
+    box1: Array,
+    box2: Array,
+    measure: int,
+    z_at_centre: bool,
+    output: Array,
+    is_mirrored: bool = False,
 ) -> Array:
     box1, box2, grid = _as_grid(box1, box2, output.shape)
-    _opsc.aligned_iou_forward(box1, box2, measure, z_at_centre, output.reshape(grid))
+    _opsc.aligned_iou_forward(box1, box2, measure, z_at_centre, is_mirrored, output.reshape(grid))
     return output
 
 

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from opsc import _opsc
 from opsc._core.call import Call
 from opsc._core.checks import (
     Array,
@@ -24,7 +25,6 @@ from opsc._core.description import (
     Verbatim,
 )
 from opsc._core.registry import described_by
-from opsc._ops.boxes.pairwise import FOOTPRINT
 from opsc._ops.boxes.suppression import check_detections, parse_threshold, suppress
 
 
@@ -35,7 +35,9 @@ class Nms(Operator):
 
     outputs = {"keep": Typed(dtype=np.int64)}
     static_shapes = False
+    runs_on_gpu = checks_values = True
     box_fields: ClassVar[int]
+    view: ClassVar[int]  # of the rows, as 2D boxes
 
     @classmethod
     def parse(cls, iou_threshold: Real, clockwise: bool = True) -> Nms:
@@ -46,39 +48,26 @@ class Nms(Operator):
         check_detections(boxes, scores, labels, self.box_fields)
         return [(Unknown("kept"),)]
 
-    def footprints(self, boxes: Array) -> Array:
-        """The 2D boxes to compare."""
-        raise NotImplementedError
-
     def forward(self, call: Call, boxes: Array, scores: Array, labels: Array | None) -> Array:
-        return suppress(self.footprints(boxes), scores, labels, self.threshold)
+        view = self.view if self.clockwise else _opsc.VIEW_MIRRORED
+        return suppress(boxes, scores, labels, self.threshold, view=view)
 
 
 class NmsRotated(Nms):
     name = "nms_rotated"
     inputs = {"boxes": Float(row=(5,)), "scores": Verbatim(), "labels": Verbatim(optional=True)}
-    box_fields = 5
-
-    def footprints(self, boxes: Array) -> Array:
-        return boxes if self.clockwise else boxes * np.array([1, 1, 1, 1, -1], np.int8)
+    box_fields, view = 5, _opsc.VIEW_AS_GIVEN
 
 
 class Nms3d(Nms):
     name = "nms3d"
     inputs = {**NmsRotated.inputs, "boxes": Float(row=(7,))}
-    box_fields = 7
-
-    def footprints(self, boxes: Array) -> Array:
-        return boxes[:, FOOTPRINT]
+    box_fields, view = 7, _opsc.VIEW_FROM_ABOVE
 
 
 class Nms3dNormal(Nms3d):
     name = "nms3d_normal"
-
-    def footprints(self, boxes: Array) -> Array:
-        footprints = super().footprints(boxes)
-        footprints[:, 4] = 0
-        return footprints
+    view = _opsc.VIEW_UNTURNED
 
 
 @described_by(NmsRotated)

@@ -25,8 +25,6 @@ from opsc._core.description import (
 from opsc._core.registry import described_by
 from opsc._ops.boxes.iou import MEASURES, measure_pairs
 
-FOOTPRINT = [0, 1, 3, 4, 6]  # the columns of a 3D box that make its 2D box
-
 
 def _matrix_shape(boxes1: Shape, boxes2: Shape, fields: int) -> Shape:
     check_shape("boxes1", boxes1, "M", fields)
@@ -35,10 +33,10 @@ def _matrix_shape(boxes1: Shape, boxes2: Shape, fields: int) -> Shape:
 
 
 def _all_pairs(
-    call: Call, boxes1: Array, boxes2: Array, kind: int, z_at_centre: bool = True
+    call: Call, boxes1: Array, boxes2: Array, kind: int, view: int, z_at_centre: bool = True
 ) -> Array:
     output = call.empty()
-    _opsc.pairwise_iou(boxes1, boxes2, kind, z_at_centre, output)
+    _opsc.pairwise_iou(boxes1, boxes2, kind, view, z_at_centre, output)
     return output
 
 
@@ -50,6 +48,7 @@ class BoxIouRotated(Operator):
 
     name = "box_iou_rotated"
     inputs = {"boxes1": Float(row=(5,)), "boxes2": Float(row=(5,))}
+    runs_on_gpu = True
 
     @classmethod
     def parse(cls, mode: str, aligned: bool, clockwise: bool) -> BoxIouRotated:
@@ -64,23 +63,23 @@ class BoxIouRotated(Operator):
         return [matrix[:1] if self.aligned else matrix]
 
     def forward(self, call: Call, boxes1: Array, boxes2: Array) -> Array:
-        if not self.clockwise:
-            boxes1, boxes2 = boxes1.copy(), boxes2.copy()
-            boxes1[:, 4], boxes2[:, 4] = -boxes1[:, 4], -boxes2[:, 4]
         if self.aligned:
-            return measure_pairs(boxes1, boxes2, self.measure, True, call.empty())
-        return _all_pairs(call, boxes1, boxes2, self.measure)
+            is_mirrored = not self.clockwise
+            return measure_pairs(boxes1, boxes2, self.measure, True, call.empty(), is_mirrored)
+        view = _opsc.VIEW_AS_GIVEN if self.clockwise else _opsc.VIEW_MIRRORED
+        return _all_pairs(call, boxes1, boxes2, self.measure, view)
 
 
 class BoxesOverlapBev(Operator):
     name = "boxes_overlap_bev"
     inputs = {"boxes1": Float(row=(7,)), "boxes2": Float(row=(7,))}
+    runs_on_gpu = True
 
     def shapes(self, boxes1: Shape, boxes2: Shape) -> list[Shape]:
         return [_matrix_shape(boxes1, boxes2, 7)]
 
     def forward(self, call: Call, boxes1: Array, boxes2: Array) -> Array:
-        return _all_pairs(call, boxes1[:, FOOTPRINT], boxes2[:, FOOTPRINT], _opsc.OVERLAP_AREA)
+        return _all_pairs(call, boxes1, boxes2, _opsc.OVERLAP_AREA, _opsc.VIEW_FROM_ABOVE)
 
 
 @dataclass(eq=False, repr=False)
@@ -94,7 +93,9 @@ class BoxesIou3d(BoxesOverlapBev):
         return cls(is_z_at_centre(z_origin))
 
     def forward(self, call: Call, boxes1: Array, boxes2: Array) -> Array:
-        return _all_pairs(call, boxes1, boxes2, MEASURES["iou"], self.z_at_centre)
+        return _all_pairs(
+            call, boxes1, boxes2, MEASURES["iou"], _opsc.VIEW_AS_GIVEN, self.z_at_centre
+        )
 
 
 @described_by(BoxIouRotated)

@@ -26,7 +26,7 @@ class SortVertices(Operator):
     name = "sort_vertices"
     inputs = {"vertices": Float(), "mask": Verbatim(), "num_valid": Verbatim()}
     outputs = {"order": Typed(dtype=np.int32)}
-    runs_on_gpu = True
+    runs_on_gpu = checks_values = True
 
     def shapes(self, vertices: Shape, mask: Shape, num_valid: Shape) -> list[Shape]:
         check_shape("vertices", vertices, "B", "N", 24, 2)

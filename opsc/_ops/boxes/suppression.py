@@ -7,7 +7,9 @@ import math
 import numpy as np
 
 from opsc import _opsc
+from opsc._core.arrays import empty
 from opsc._core.checks import Array, Real, Shape, check_shape, number
+from opsc._core.device import DeviceArray
 
 
 def parse_threshold(iou_threshold: Real) -> float:
@@ -64,20 +66,42 @@ def group_by_label(order: Array, labels: Array | None) -> tuple[Array, Array | N
 
 
 def find_leaders(
-    boxes: Array, ranking: Array, labels: Array | None, threshold: float, offset: float = 0.0
+    boxes: Array,
+    ranking: Array,
+    labels: Array | None,
+    threshold: float,
+    offset: float = 0.0,
+    view: int = _opsc.VIEW_AS_GIVEN,
 ) -> Array:
     """For each box, the index of the best kept box with an IoU above `threshold`, or its own."""
     order, starts_group = group_by_label(ranking, labels)
     leaders = np.empty(len(order), np.int64)
-    _opsc.nms(boxes, order, starts_group, threshold, offset, leaders)
+    _opsc.nms(boxes, order, starts_group, threshold, offset, view, leaders)
     return leaders
 
 
+def _comparable(values: Array) -> Array:
+    """In a dtype that a GPU's kernel reads, and that holds each of them exactly."""
+    if values.dtype.itemsize == 8 or values.dtype == np.float32:
+        return values
+    return values.astype(np.int64 if values.dtype.kind in "iub" else np.float32)
+
+
 def suppress(
-    boxes: Array, scores: Array, labels: Array | None, threshold: float, offset: float = 0.0
+    boxes: Array,
+    scores: Array,
+    labels: Array | None,
+    threshold: float,
+    offset: float = 0.0,
+    view: int = _opsc.VIEW_AS_GIVEN,
 ) -> Array:
     """The indices of the boxes that are kept, by falling score."""
+    options = threshold, offset, view
+    if isinstance(boxes, DeviceArray):
+        keep = empty(boxes, boxes.shape[:1], np.dtype(np.int64))
+        groups = None if labels is None else _comparable(labels)
+        return keep[: _opsc.gpu_nms(boxes, _comparable(scores), groups, *options, keep)]
     ranking = rank(scores)
     if labels is None:
-        return _opsc.nms(boxes, ranking, None, threshold, offset, None)[0]
-    return ranking[find_leaders(boxes, ranking, labels, threshold, offset)[ranking] == ranking]
+        return _opsc.nms(boxes, ranking, None, *options, None)[0]
+    return ranking[find_leaders(boxes, ranking, labels, *options)[ranking] == ranking]

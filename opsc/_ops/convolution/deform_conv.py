@@ -90,6 +90,7 @@ class ModulatedDeformConv2d(Convolution):
     }
     outputs = {"output": Float(grad=True)}
     linear_inputs = ("input", "mask", "weight", "bias")
+    runs_on_gpu = stores_halves = True
 
     def as_modulated(self, inputs: Any) -> list[Any]:
         """These inputs, or their flags, in this class's order."""

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._core.arrays import summed
-from opsc._core.call import Call
+from opsc._core.arrays import broadcast, empty, summed
+from opsc._core.call import Call, empty_gradients
 from opsc._core.checks import Array, Real, Shape, check_shape, choice, number
 from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
 from opsc._core.messages import LOWEST_INT64
@@ -34,6 +34,7 @@ class SigmoidFocalLoss(Operator):
         "weight": Float(grad=True, optional=True),
     }
     outputs = {"loss": Float(grad=True)}
+    runs_on_gpu = checks_values = True
     softmax: ClassVar[bool] = False
 
     @classmethod
@@ -48,40 +49,30 @@ class SigmoidFocalLoss(Operator):
             check_shape("weight", weight, input[1])
         return [() if self.reduction != _NONE else target if self.softmax else input]
 
-    def _options(self) -> tuple[float, float, bool, bool]:
-        return self.gamma, self.alpha, self.softmax, self.reduction != _NONE
-
     def _divisor(self, rows: int) -> int:
         return max(rows, 1) if self.reduction == _MEAN else 1
 
+    def _arguments(self, input: Array, target: Array, weight: Array | None) -> list[object]:
+        options = self.gamma, self.alpha, 1 / self._divisor(len(input)), self.softmax
+        return [input, target, weight, *options, self.reduction != _NONE]
+
     def forward(self, call: Call, input: Array, target: Array, weight: Array | None) -> Array:
-        losses = call.empty() if self.reduction == _NONE else np.empty(len(input), input.dtype)
+        losses = call.empty() if self.reduction == _NONE else empty(input, (len(input), 1))
         columns = losses if losses.ndim == 2 else losses[:, None]
-        _opsc.focal_loss_forward(input, target, weight, *self._options(), columns)
-        if self.reduction == _NONE:
-            return losses
-        with np.errstate(invalid="ignore"):
-            return np.asarray(losses.sum(dtype=np.float64) / self._divisor(len(input)))
+        _opsc.focal_loss_forward(*self._arguments(input, target, weight), columns, True)
+        return losses if self.reduction == _NONE else summed(losses, (0, 1))
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         input, target, weight = inputs
-        upstream: Any = grads[0]
-        if self.reduction != _NONE:
-            share = np.asarray(upstream / self._divisor(len(input)), input.dtype)
-            upstream = np.broadcast_to(share, len(input))
+        upstream = grads[0] if self.reduction == _NONE else broadcast(grads[0], (len(input), 1))
         columns = upstream if upstream.ndim == 2 else upstream[:, None]
-        by_input = by_weight = None
+        by_input, _, by_weight = empty_gradients(inputs, needed)
         if needed[0]:
-            by_input = np.empty(input.shape, input.dtype)
-            _opsc.focal_loss_backward(input, target, weight, *self._options(), columns, by_input)
+            _opsc.focal_loss_backward(*self._arguments(input, target, weight), columns, by_input)
         if needed[2]:
-            losses, classes = np.empty(columns.shape, input.dtype), input.shape[1]
-            _opsc.focal_loss_forward(input, target, None, *self._options(), losses)
-            with np.errstate(invalid="ignore", over="ignore"):
-                by_row = summed(losses * columns, 1)
-            by_weight = np.bincount(np.where(target < 0, classes, target), by_row, classes)[
-                :classes
-            ]
+            losses = empty(input, columns.shape)
+            _opsc.focal_loss_forward(*self._arguments(input, target, None), losses, False)
+            _opsc.sum_by_class(losses, columns, target, by_weight)
         return [by_input, None, by_weight]
 
     def tangent(self, at: Point, name: str, change: Any) -> Any:

@@ -29,6 +29,7 @@ class FlowWarp(Operator):
     inputs = {"input": Float(grad=True), "flow": Float(grad=True)}
     outputs = {"output": Float(grad=True)}
     linear_inputs = ("input",)
+    runs_on_gpu = True
 
     def shapes(self, input: Shape, flow: Shape) -> list[Shape]:
         check_shape("input", input, "N", "C", "H", "W")

@@ -31,6 +31,7 @@ class SampleBilinear(Operator):
     inputs = {"input": Float(grad=True), "coords": Float(grad=True)}
     outputs = {"output": Float(grad=True)}
     linear_inputs = ("input",)
+    runs_on_gpu = True
 
     @classmethod
     def parse(cls, padding: str) -> SampleBilinear:

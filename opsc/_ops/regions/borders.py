@@ -53,6 +53,7 @@ class BorderAlign(Operator):
         rois = np.broadcast_to(np.arange(float(len(images)))[:, None], (len(images), 5))
         return Bins(
             input=images,
+            counts_in_float32=False,
             rois=rois,
             offset=None,
             places=_sides(boxes),

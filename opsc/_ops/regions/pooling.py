@@ -12,12 +12,14 @@ from opsc._core.arrays import merged
 from opsc._core.call import Call, empty_gradients
 from opsc._core.checks import Array, Int, Ints, Real, Shape, check_shape, integer, integers, number
 from opsc._core.description import Arrays, Float, Geometry, Gradients, Needed, Operator
+from opsc._core.device import DeviceArray
 
 
 class Bins(NamedTuple):
     """What both passes of the kernel take first. See csrc/kernels/regions/roi_pool.h."""
 
     input: Array
+    counts_in_float32: bool
     rois: Array
     offset: Array | None
     places: Array | None
@@ -25,14 +27,18 @@ class Bins(NamedTuple):
     rows: int
     columns: int
     spatial_scale: float = 1.0
-    counts_in_float32: bool = False
     sampling_ratio: int = 0
     aligned: bool = False
     gamma: float = 0.0
 
 
 def checked_rois(rois: Array, images: int, name: str = "rois") -> Array:
-    """A copy in float64, once its first column is known to hold image indices."""
+    """A copy in float64, once its first column is known to hold image indices.
+
+    A GPU's kernel checks them itself, as they are.
+    """
+    if isinstance(rois, DeviceArray):
+        return rois
     rois = rois.astype(np.float64)
     indices = rois[:, 0]
     bad = indices[~((indices >= 0) & (indices < images) & (indices == np.floor(indices)))]

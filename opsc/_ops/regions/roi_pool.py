@@ -30,6 +30,7 @@ class RoiAlign(Pooling):
 
     name = "roi_align"
     linear_inputs: ClassVar[tuple[str, ...]] = ("input",)
+    runs_on_gpu = stores_halves = checks_values = True
     kind = _opsc.POOL_SAMPLE_MEAN
 
     @classmethod
@@ -54,6 +55,7 @@ class RoiAlignMax(RoiAlign):
     name = "roi_align_max"
     saved = {"argmax": Typed()}
     linear_inputs = ()
+    runs_on_gpu = False
     kind = _opsc.POOL_SAMPLE_MAX
 
 

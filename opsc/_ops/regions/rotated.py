@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._core.arrays import merged
+from opsc._core.arrays import empty, merged
 from opsc._core.call import Call
 from opsc._core.checks import (
     Array,
@@ -41,6 +41,7 @@ class RoiAlignRotated(Operator):
     inputs = {"input": Float(grad=True), "rois": Geometry(row=(6,))}
     outputs = {"output": Float(grad=True)}
     linear_inputs = ("input",)
+    runs_on_gpu = stores_halves = checks_values = True
 
     @classmethod
     def parse(
@@ -64,20 +65,19 @@ class RoiAlignRotated(Operator):
         check_shape("rois", rois, "R", 6)
         return [(rois[0], input[1], *self.output_size)]
 
-    def _options(self, rois: Array) -> tuple[int, int, float, bool, int, bool, bool]:
-        (rows, columns), narrow = self.output_size, rois.dtype == np.float32
+    def _arguments(self, image: Array, rois: Array, bins: Array) -> list[object]:
+        given = rois.dtype == np.float32, checked_rois(rois, len(image)), merged(bins, 2)
         sampling = self.sampling_ratio, self.aligned, self.clockwise
-        return rows, columns, self.spatial_scale, narrow, *sampling
+        return [image, *given, *self.output_size, self.spatial_scale, *sampling]
 
     def forward(self, call: Call, input: Array, rois: Array) -> Array:
-        output, wide = call.empty(), checked_rois(rois, len(input))
-        _opsc.rotated_rois_forward(input, wide, merged(output, 2), *self._options(rois))
+        output = call.empty()
+        _opsc.rotated_rois_forward(*self._arguments(input, rois, output))
         return output
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        input, rois = inputs
-        result, wide = np.empty(input.shape, input.dtype), checked_rois(rois, len(input))
-        _opsc.rotated_rois_backward(result, wide, merged(grads[0], 2), *self._options(rois))
+        result = empty(inputs[0], inputs[0].shape)
+        _opsc.rotated_rois_backward(*self._arguments(result, inputs[1], grads[0]))
         return [result, None]
 
 
@@ -89,6 +89,7 @@ class RiroiAlignRotated(RoiAlignRotated):
     name = "riroi_align_rotated"
     inputs = {"features": Float(grad=True), "rois": Geometry(row=(6,))}
     linear_inputs = ("features",)
+    runs_on_gpu = False
 
     @classmethod
     def parse(  # type: ignore[override]

@@ -52,6 +52,7 @@ class NmsUpright(Operator):
     inputs = {"boxes": Float(row=(4,)), "scores": Verbatim(), "labels": Verbatim(optional=True)}
     outputs = {"keep": Typed(dtype=np.int64)}
     static_shapes = False
+    runs_on_gpu = checks_values = True
 
     @classmethod
     def parse(cls, iou_threshold: Real, offset: Int) -> NmsUpright:
@@ -68,7 +69,7 @@ class NmsUpright(Operator):
 class NmsMatch(NmsUpright):
     name = "nms_match"
     outputs = {"leaders": Typed(dtype=np.int64)}
-    static_shapes = True
+    static_shapes, runs_on_gpu = True, False
 
     def shapes(self, boxes: Shape, scores: Shape, labels: Shape | None) -> list[OutputShape]:
         check_detections(boxes, scores, labels, 4)
@@ -141,6 +142,7 @@ class SoftNms(Operator):
             starts_group,
             self._least_overlap(),
             float(self.offset),
+            _opsc.VIEW_AS_GIVEN,
             self.method,
             self.sigma,
             self.min_score,

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._core.call import Call
+from opsc._core.call import Call, empty_gradients
 from opsc._core.checks import Array, Int, Shape, check_shape, choice, flag, integer
 from opsc._core.description import Arrays, Float, Gradients, Needed, Operator
 from opsc._core.registry import described_by
@@ -24,6 +23,7 @@ class BboxOverlaps(Operator):
     name = "bbox_overlaps"
     inputs = {"boxes1": Float(grad=True, row=(4,)), "boxes2": Float(grad=True, row=(4,))}
     outputs = {"output": Float(grad=True)}
+    runs_on_gpu = True
 
     @classmethod
     def parse(cls, mode: str, aligned: bool, offset: Int) -> BboxOverlaps:
@@ -35,45 +35,19 @@ class BboxOverlaps(Operator):
         check_shape("boxes2", boxes2, boxes1[0] if self.aligned else "K", 4)
         return [boxes1[:1] if self.aligned else (boxes1[0], boxes2[0])]
 
-    def _fill(self, output: Array, boxes1: Array, boxes2: Array) -> Array:
+    def _arguments(self, boxes1: Array, boxes2: Array, output: Array) -> list[object]:
         options = self.aligned, self.over_first, float(self.offset)
-        _opsc.bbox_overlaps(boxes1, boxes2, *options, np.atleast_2d(output))
-        return output
+        return [boxes1, boxes2, *options, output[None] if self.aligned else output]
 
     def forward(self, call: Call, boxes1: Array, boxes2: Array) -> Array:
-        return self._fill(call.empty(), boxes1, boxes2)
-
-    def _slopes(self, pairs: Array) -> Array:
-        """Of (2, P, 4) boxes that overlap, in the same shape. Flush edges share their slope."""
-        outward = np.array([-1, -1, 1, 1])
-        reach = pairs * outward  # how far out each edge is
-        share = (1 - np.sign(reach - reach[::-1])) / 2  # of the intersection's edge
-
-        def area_and_slopes(edges: Array) -> tuple[Array, Array]:
-            sides = edges[..., :2] + edges[..., 2:] + self.offset
-            return sides.prod(-1, keepdims=True), sides[..., [1, 0, 1, 0]] * outward
-
-        (common, by_common), (areas, by_whole) = map(area_and_slopes, (reach.min(0), reach))
-        by_common = by_common * share
-        if self.over_first:
-            whole, by_whole[1] = areas[0], 0
-        else:
-            whole, by_whole = areas.sum(0) - common, by_whole - by_common
-        divisor = np.maximum(whole, self.offset)
-        return (by_common - (whole >= self.offset) * common / divisor * by_whole) / divisor
+        output = call.empty()
+        _opsc.bbox_overlaps_forward(*self._arguments(boxes1, boxes2, output))
+        return output
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        overlaps = self._fill(np.empty(grads[0].shape, grads[0].dtype), *inputs)
-        places = overlaps.nonzero()
-        owners = places[0], places[-1]
-        pairs = np.array([boxes[rows] for boxes, rows in zip(inputs, owners)], np.float64)
-        with np.errstate(all="ignore"):
-            upstream = np.where(np.isnan(overlaps[places]), np.nan, grads[0][places])
-            terms = self._slopes(pairs) * upstream[:, None]
-        return [
-            np.stack([np.bincount(rows, column, len(boxes)) for column in own.T], 1)
-            for boxes, rows, own in zip(inputs, owners, terms)
-        ]
+        results = empty_gradients(inputs, needed)
+        _opsc.bbox_overlaps_backward(*self._arguments(inputs[0], inputs[1], grads[0]), *results)
+        return results
 
 
 @described_by(BboxOverlaps)

@@ -1,32 +1,32 @@
 """Deformable-DETR's ``MultiScaleDeformableAttention``."""
 
-import opsc
-from opsc._core.checks import Array
-from opsc.torch._buffers import on_tensors
+import torch
+from torch import Tensor
+
+from opsc.torch._attention import attend, gradients
 
 
-@on_tensors()
+@torch.no_grad()
 def ms_deform_attn_forward(
-    value: Array,
-    spatial_shapes: Array,
-    level_start_index: Array,
-    sampling_loc: Array,
-    attn_weight: Array,
+    value: Tensor,
+    spatial_shapes: Tensor,
+    level_start_index: Tensor,
+    sampling_loc: Tensor,
+    attn_weight: Tensor,
     im2col_step: object,
-) -> Array:
+) -> Tensor:
     levels = spatial_shapes, level_start_index
-    return opsc.multi_scale_deformable_attn(value, *levels, sampling_loc, attn_weight)
+    return attend(value, *levels, sampling_loc, attn_weight)
 
 
-@on_tensors()
 def ms_deform_attn_backward(
-    value: Array,
-    spatial_shapes: Array,
-    level_start_index: Array,
-    sampling_loc: Array,
-    attn_weight: Array,
-    grad_output: Array,
+    value: Tensor,
+    spatial_shapes: Tensor,
+    level_start_index: Tensor,
+    sampling_loc: Tensor,
+    attn_weight: Tensor,
+    grad_output: Tensor,
     im2col_step: object,
-) -> tuple[Array, ...]:
+) -> list[Tensor]:
     arrays = value, spatial_shapes, level_start_index, sampling_loc, attn_weight
-    return opsc.multi_scale_deformable_attn_backward(grad_output, *arrays)
+    return gradients(grad_output, *arrays)

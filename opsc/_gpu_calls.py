@@ -1,0 +1,77 @@
+"""Calls for the doctor: those of several tiles or blocks, or that reach a kernel of their own."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Calls: TypeAlias = Iterator[tuple[list[Any], dict[str, Any]]]
+Random: TypeAlias = np.random.Generator
+
+
+def _correlations(random: Random) -> Calls:
+    for channels, options in [
+        (20, {"patch_size": 9}),
+        (70, {"patch_size": (5, 21), "dilation_patch": 2}),
+        (9, {"kernel_size": 3, "padding": 1}),
+        (9, {"stride": 4}),
+    ]:
+        yield list(random.standard_normal((2, 1, channels, 10, 72))), options
+
+
+def _psa_masks(random: Random) -> Calls:
+    for kind in ("collect", "distribute"):
+        yield [random.standard_normal((1, 5 * 139, 3, 70)), kind, (5, 139)], {}
+
+
+def _poolings(random: Random) -> Calls:
+    for boxes, points, mode in [(3, 3000, "max"), (3, 3000, "mean"), (2100, 20, "max")]:
+        rois = random.uniform([-1, -1, -2, 1, 1, 1, -4], [1, 1, 0, 5, 3, 4, 4], (boxes, 7))
+        yield [rois, *random.standard_normal((2, points, 3)), 2], {"mode": mode}
+
+
+def _suppressions(random: Random) -> Calls:
+    for count in (4500, 17_000):  # for each way of sorting
+        boxes = random.uniform([0, 0, 20, 20], [20, 20, 40, 40], (count, 4))
+        yield [boxes, random.random(count), 0.4], {}
+
+
+def _alignments(random: Random) -> Calls:
+    image = random.standard_normal((2, 36, 12, 40))
+    rois = random.uniform([0, -2, -2, 20, 6], [0, 20, 6, 42, 14], (9, 5))
+    yield [image, rois, 7], {}
+    yield [image[..., :1, :1], rois / 40, 2], {}  # one pixel is channels-last too
+
+
+def _attentions(random: Random) -> Calls:
+    for queries in (9, 200):
+        points = 1, queries, 2, 2, 4
+        value, places = random.standard_normal((1, 70, 2, 32)), random.random((*points, 2))
+        yield [value, [[7, 8], [2, 7]], [0, 56], places, random.random(points)], {}
+
+
+def _convolutions(random: Random) -> Calls:
+    for channels in (3, 72):
+        shapes = (2, channels, 6, 9), (2, 18, 4, 7), (2, 9, 4, 7), (5, channels, 3, 3), (5,)
+        yield [random.standard_normal(shape) for shape in shapes], {}
+
+
+def _losses(random: Random) -> Calls:
+    yield [random.standard_normal((9, 300)), random.integers(300, size=9), random.random(300)], {}
+
+
+_MAKERS: dict[str, Callable[[Random], Calls]] = {
+    "correlation": _correlations,
+    "psa_mask": _psa_masks,
+    "roiaware_pool3d": _poolings,
+    "nms": _suppressions,
+    "roi_align": _alignments,
+    "multi_scale_deformable_attn": _attentions,
+    "modulated_deform_conv2d": _convolutions,
+    "sigmoid_focal_loss": _losses,
+}
+
+
+def larger_calls(name: str) -> Calls:
+    if name in _MAKERS:
+        yield from _MAKERS[name](np.random.default_rng(0))
