@@ -128,7 +128,7 @@ def run_openpcdet(name: str, kitti: Path, clone: Path) -> Outcome:
     return Outcome(prediction, training, None, None)
 
 
-def in_new_process(*call: Any) -> Outcome:
+def in_new_process(*call: Any) -> Any:
     """Neither adapter's install() can be undone."""
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), warnings.simplefilter, ("ignore",)

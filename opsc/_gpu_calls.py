@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-Calls: TypeAlias = Iterator[tuple[list[Any], dict[str, Any]]]
+Calls: TypeAlias = Iterator[tuple[list[Any], Any]]
 Random: TypeAlias = np.random.Generator
 
 
@@ -40,7 +40,7 @@ def _alignments(random: Random) -> Calls:
     image = random.standard_normal((2, 36, 12, 40))
     rois = random.uniform([0, -2, -2, 20, 6], [0, 20, 6, 42, 14], (9, 5))
     yield [image, rois, 7], {}
-    yield [image[..., :1, :1], rois / 40, 2], {}  # one pixel is channels-last too
+    yield [image.swapaxes(1, 3).copy().swapaxes(1, 3), rois, 7], {}
 
 
 def _attentions(random: Random) -> Calls:

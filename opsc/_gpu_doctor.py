@@ -58,6 +58,9 @@ def _difference(found: Array, expected: Array) -> float:
 def _uploaded(value: Any, dtype: Dtype, device: Device) -> Any:
     if value is None:
         return None
+    if np.ndim(value) == 4 and not (host := np.asarray(value)).flags.c_contiguous:  # channels last
+        turned = _uploaded(host.swapaxes(1, 3).copy(), dtype, device)
+        return device.view(turned.owner.swapaxes(1, 3))
     array = to_device(np.asarray(value), device)
     return array.astype(dtype) if array.dtype.kind == "f" else array
 

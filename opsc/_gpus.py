@@ -33,13 +33,11 @@ def describe() -> Iterator[str]:
     # A process that has listed the cards can no longer choose among them, nor fork and use them.
     command = [sys.executable, "-c", _IN_A_CHILD, *sys.path]
     yield from subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.splitlines()
-    # A function's other operators are named only if they run elsewhere than its first.
-    operators = [
-        op
-        for entry in all_descriptions()
-        for op in entry.operators
-        if op is entry.operator or op.runs_on_gpu != entry.operator.runs_on_gpu
-    ]
+    places: dict[bool, list[str]] = {True: [], False: []}
+    for entry in all_descriptions():
+        is_native = entry.operator.runs_on_gpu
+        places[is_native].append(entry.name)
+        places[not is_native] += [op.name for op in entry.operators if op.runs_on_gpu != is_native]
     for label, is_native in [("GPU kernels", True), ("staged through the host", False)]:
-        names = [op.name for op in operators if op.runs_on_gpu == is_native]
-        yield textwrap.fill(f"{label}: {', '.join(names)}", 100, subsequent_indent="    ")
+        names = ", ".join(places[is_native])
+        yield textwrap.fill(f"{label}: {names}", 100, subsequent_indent="    ")

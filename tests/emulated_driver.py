@@ -55,7 +55,8 @@ def note(event):
 def events():
     """Gives a Counter, which is filled at the end.
 
-    It counts "upload", "download", "wait" and "launch", then "launch on 0" and each kernel's name.
+    It counts "upload", "download", "wait", "fill" and "launch", then "launch on 0" and each
+    kernel's name.
     """
     counts = collections.Counter()
     library().emulated_read_log()

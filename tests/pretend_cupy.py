@@ -120,6 +120,9 @@ class ndarray:
     def transpose(self, axes):
         return holding(self._host.transpose(axes), self.device)
 
+    def swapaxes(self, first, second):
+        return holding(self._host.swapaxes(first, second), self.device)
+
     def sum(self, axis, dtype):
         values, total = self._values, empty(np.delete(self.shape, axis), dtype)
         on_stream(lambda: values.sum(axis, dtype, total._host))

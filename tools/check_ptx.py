@@ -37,7 +37,7 @@ SPILLS = {
     "pool_rotated": 52,
     "spread_packets": 28,
 }
-# Of a thread's own arrays. A kernel that chooses between two addresses in its job gets a copy of all
+# Of a thread's own arrays. A kernel that chooses between two addresses in its job gets a copy of
 # that job for each thread, which shows here.
 LOCAL_BYTES, MORE_LOCAL_BYTES = 256, {"sort_vertices_gpu.c": 1024}
 REPORT = r"for (\w+)_gpu\n\s+\d+ bytes stack frame, (\d+) bytes spill.*\n.*Used (\d+) registers"

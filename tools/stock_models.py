@@ -78,7 +78,7 @@ def stock_config(package: str, name: str | Path) -> Any:
     return config
 
 
-def build(config: Any) -> tuple[Any, Any]:
+def build(config: Any, device: str = "cpu") -> tuple[Any, Any]:
     """The seeded model, and its optimizer at the rate that a warm-up starts with."""
     import torch
     from mmengine.model import revert_sync_batchnorm
@@ -88,6 +88,7 @@ def build(config: Any) -> tuple[Any, Any]:
     torch.manual_seed(0)
     model = revert_sync_batchnorm(MODELS.build(config.model))
     model.init_weights()
+    model.to(device)
     for module in model.modules():
         if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
             module.momentum = 1.0  # one step sets the statistics

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -88,6 +89,23 @@ class Device(abc.ABC):
         self.matmul(*owners)
 
 
+def _dense_strides(shape: Shape) -> Shape:
+    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_dense(shape: Shape, strides: Shape) -> bool:
+    steps = zip(shape, strides, _dense_strides(shape))
+    return 0 in shape or all(size == 1 or stride == dense for size, stride, dense in steps)
+
+
+@functools.lru_cache(maxsize=1024)
+def _reshaped(shape: Shape, sizes: Shape) -> tuple[Shape, Shape]:
+    """With any -1 resolved, and with its dense strides."""
+    resolved = np.broadcast_to(0, shape).reshape(sizes).shape
+    return resolved, _dense_strides(resolved)
+
+
 class _Flags:
     aligned = writeable = True
 
@@ -96,23 +114,28 @@ class _Flags:
 
     @property
     def c_contiguous(self) -> bool:
-        shape, strides = self._array.shape, self._array.strides
-        return 0 in shape or all(
-            size == 1 or stride == math.prod(shape[axis + 1 :])
-            for axis, (size, stride) in enumerate(zip(shape, strides))
-        )
+        return _is_dense(self._array.shape, self._array.strides)
 
 
 class DeviceArray:
     """What operators see: NumPy's views and casts, but no values, so a stray NumPy step raises."""
 
-    __slots__ = ("address", "device", "dtype", "owner", "shape", "strides")
+    __slots__ = ("_source", "address", "device", "dtype", "owner", "shape", "strides")
+    _source: DeviceArray  # of a reshaped one
 
     def __init__(
         self, owner: Any, address: int, shape: Shape, strides: Shape, dtype: Dtype, device: Device
     ) -> None:
         self.owner, self.address, self.dtype, self.device = owner, address, dtype, device
         self.shape, self.strides = shape, strides  # in elements
+
+    def __getattr__(self, name: str) -> Any:
+        """Most reshaped arrays only go to a kernel, so the framework's view is made on demand."""
+        if name != "owner":
+            raise AttributeError(name)
+        with self.device.current():
+            self.owner = self._source.owner.reshape(self.shape)
+        return self.owner
 
     @property
     def layout(self) -> tuple[int, Shape, Shape, Dtype, Device]:
@@ -148,8 +171,15 @@ class DeviceArray:
         shape = sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple) else sizes
         if shape == self.shape:
             return self
-        with self.device.current():
-            return self.device.view(self.owner.reshape(shape))
+        if not _is_dense(self.shape, self.strides):
+            with self.device.current():
+                return self.device.view(self.owner.reshape(shape))
+        view = DeviceArray(
+            None, self.address, *_reshaped(self.shape, shape), self.dtype, self.device
+        )
+        view._source = self
+        del view.owner
+        return view
 
     def broadcast_to(self, shape: Shape) -> DeviceArray:
         if shape == self.shape:

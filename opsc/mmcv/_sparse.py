@@ -4,8 +4,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from opsc.mmcv._rows import serves, without_autocast
+from opsc.mmcv._rows import serves
 from opsc.torch import _sparse
+from opsc.torch._versions import without_autocast
 
 
 def convolve(theirs: Callable[..., Any], self: Any, input: Any) -> Any:

@@ -1,5 +1,8 @@
 """Compares a stock model's losses and gradients on the CPU and on a GPU, and then takes a step.
 
+A detector of images also predicts. A MODEL that ends in ", float16" or ", bfloat16" runs under
+autocast on the GPU.
+
 usage: python gpu_step.py MODEL [KITTI_FOLDER]
 """
 
@@ -28,7 +31,7 @@ def of_mmengine(config, batch):
         given = model.data_preprocessor(copy.deepcopy(batch), True)
         return model.parse_losses(model(**given, mode="loss"))[0]
 
-    return model, losses
+    return model, losses, batch
 
 
 def psanet():
@@ -62,10 +65,10 @@ def pwc_net():
         batch = {"imgs": pair.to(device), "flow_gt": flow.to(device), "img_metas": [{}]}
         return model.train_step(batch, None)["loss"]
 
-    return model.train(), losses
+    return model.train(), losses, None
 
 
-def built(name, kitti=None):
+def built(name, size, kitti=None):
     if name == "PWC-Net":
         return pwc_net()
     if name == "PSANet":
@@ -73,38 +76,60 @@ def built(name, kitti=None):
     if name == "Part-A2":
         config = stock_models.stock_config("mmdet3d", stock_models.SPARSE_NETWORKS[name])
         return of_mmengine(config, batches.kitti_frame(Path(kitti), batches.KITTI_CLASSES))
+    if name in stock_models.AERIAL_DETECTORS:
+        config = stock_models.stock_config("mmrotate", stock_models.AERIAL_DETECTORS[name])
+        return of_mmengine(config, batches.aerial_tile(size[0]))
     config = stock_models.stock_config("mmdet", stock_models.IMAGE_DETECTORS[name])
-    return of_mmengine(config, batches.photograph(256, 320))
+    return of_mmengine(config, batches.photograph(*size, with_masks="Mask" in name))
 
 
-def main(name, *folders):
+@torch.no_grad()
+def scores_of(model, batch):
+    found = model.eval().test_step(copy.deepcopy(batch))[0].pred_instances
+    assert len(found) > 1 and found.bboxes.isfinite().all()
+    return found.scores.float().cpu().sort(descending=True).values
+
+
+def main(title, *folders):
     opsc.mmcv.install(gpu=True)
     torch.backends.cudnn.allow_tf32 = False
-    model, losses = built(name, *folders)
+    name, _, narrow = title.partition(", ")
+    # Most CPUs, which the pretended GPU runs on, only emulate half precision.
+    model, losses, batch = built(name, (96, 128) if narrow else (256, 320), *folders)
+    predicts = name in stock_models.IMAGE_DETECTORS | stock_models.AERIAL_DETECTORS
     for module in model.modules():  # a GPU would drop other elements
         if isinstance(module, torch.nn.modules.dropout._DropoutNd):
             module.eval()
 
     calls, run = collections.Counter(), Call.outputs
-    Call.outputs = lambda call: calls.update([(call.op.name, call.device is not None)]) or run(call)
-    found = {}
+
+    def counted(call):
+        if call.device is not None:
+            calls[f"{call.op.name} in {call.plan.work_dtype.itemsize * 8} bits"] += 1
+        return run(call)
+
+    Call.outputs, found = counted, {}
     for device in ("cpu", "cuda"):
         torch.manual_seed(0)
         own = copy.deepcopy(model).to(device)
         free = [parameter for parameter in own.parameters() if parameter.requires_grad]
-        loss = losses(own, device)
+        with torch.autocast(
+            "cuda", getattr(torch, narrow or "half"), bool(narrow) and device == "cuda"
+        ):
+            loss = losses(own, device)
+            scores = scores_of(own, batch) if predicts else torch.ones(1)
         loss.backward()
         gradient = torch.cat([p.grad.flatten().cpu() for p in free if p.grad is not None])
-        found[device] = loss.item(), gradient.double()
+        found[device] = loss.item(), gradient.double(), scores
     torch.optim.SGD(free, 1e-6).step()
 
-    (expected, slope), (loss, gradient) = found.values()
+    (expected, slope, best), (loss, gradient, scores) = found.values()
     apart = float((gradient - slope).norm() / slope.norm())
-    on_gpu = {operator: count for (operator, is_on_gpu), count in calls.items() if is_on_gpu}
-    print(f"{name}: loss {loss:.7g}, on the CPU {expected:.7g}; gradients {apart:.1e} apart")
-    print(on_gpu)
-    assert on_gpu and all(p.is_cuda and p.isfinite().all() for p in free)
-    assert abs(loss - expected) < 1e-4 * expected and apart < 1e-2
+    print(f"{title}: loss {loss:.7g}, on the CPU {expected:.7g}; gradients {apart:.1e} apart")
+    print(f"{len(scores)} detections, on the CPU {len(best)}\n" * predicts, dict(calls))
+    assert calls and all(p.is_cuda and p.isfinite().all() for p in free)
+    assert abs(loss - expected) < (2e-2 if narrow else 1e-4) * expected and (narrow or apart < 1e-2)
+    torch.testing.assert_close(scores, best, rtol=0.1 if narrow else 1e-3, atol=0)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,9 @@ def test_examples(block, capsys):
 
 
 def test_the_list_of_kernels():
-    assert set(re.findall(r"\w+", re.search(r"(.*)\*\*Kernels\*\*", PAGE)[1])) == set(NATIVE)
+    assert set(re.findall(r"\w+", " ".join(re.findall(r"(.*)\*\*Kernels\*\*", PAGE)))) == set(
+        NATIVE
+    )
 
 
 def test_the_benchmark_runs_its_tiny_rows(monkeypatch, capsys):
@@ -35,5 +37,5 @@ def test_the_benchmark_runs_its_tiny_rows(monkeypatch, capsys):
         monkeypatch.setattr(benchmark, name, value)
     benchmark.main(["tiny"], benchmark.Lidar(None))
     printed = capsys.readouterr().out
-    assert len(re.findall(r"(?m)^\| \w+.* \| [\d,.]+ \| [\d,.]+ \|", printed)) == 11
+    assert len(re.findall(r"(?m)^\| \w+.* \| [\d,.]+ \| [\d,.]+ \|", printed)) == 21
     assert "differs" not in printed

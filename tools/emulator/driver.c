@@ -275,6 +275,7 @@ int cuLaunchKernel(const function *f, unsigned x, unsigned y, unsigned z, unsign
 // ---- Memory and streams
 
 int cuMemsetD8Async(void *to, unsigned char byte, size_t bytes, void *stream) {
+    log_event("fill");
     return check_context()
                ? check_context()
                : enqueue((task){.stream = stream, .to = to, .byte = byte, .bytes = bytes});

@@ -106,17 +106,17 @@ status KERNEL(focal_loss)(const focal_loss_args *args, scratch *memory) {
 }
 
 status KERNEL(sum_by_class)(const class_sums_args *args, scratch *memory) {
-    const isize classes = args->sums.shape[0];
-    double *totals = SCRATCH_ARRAY(memory, double, classes);
-    if (memory->exhausted)
-        return STATUS_NO_MEMORY;
-    memset(totals, 0, (size_t)classes * sizeof *totals);
-    for (isize row = 0; row < args->losses.shape[0]; row++) {
-        const int64_t target = target_at(&args->target, row);
-        if (in_range(target, (range){0, classes}))
-            totals[target] += weighted_row(args, row);
+    enum { AT_ONCE = 2048 };
+    for (isize first = 0; first < args->sums.shape[0]; first += AT_ONCE) {
+        const range classes = clip_range(first, first + AT_ONCE, args->sums.shape[0]);
+        double totals[AT_ONCE] = {0};
+        for (isize row = 0; row < args->losses.shape[0]; row++) {
+            const int64_t target = target_at(&args->target, row);
+            if (in_range(target, classes))
+                totals[target - first] += weighted_row(args, row);
+        }
+        for (isize c = first; c < classes.end; c++)
+            ((real *)args->sums.data)[c] = (real)totals[c - first];
     }
-    for (isize c = 0; c < classes; c++)
-        ((real *)args->sums.data)[c] = (real)totals[c];
     return STATUS_OK;
 }

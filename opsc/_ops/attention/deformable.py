@@ -68,11 +68,13 @@ class DeformableAttention(Operator):
         return output
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        arguments = value, _, _, locations, weights = _arguments(*inputs)
+        results = by_value, _, _, by_place, by_weight = empty_gradients(inputs, needed)
+        arguments = *_, locations, weights = _arguments(*inputs)
         upstream = grads[0].reshape(*weights.shape[:3], inputs[0].shape[3])
-        results = empty_gradients([value, locations, weights], [needed[0], *needed[3:]])
-        _opsc.deformable_attention_backward(*arguments, upstream, *results)
-        return [results[0], None, None, *results[1:]]
+        by_point = None if by_place is None else by_place.reshape(locations.shape)
+        gradients = merged(by_value, 2), by_point, merged(by_weight, 3)
+        _opsc.deformable_attention_backward(*arguments, upstream, *gradients)
+        return results
 
     def tangent(self, at: Point, name: str, change: Any) -> Any:
         if name != "sampling_locations":

@@ -70,17 +70,13 @@ class Pooling(Operator):
         return [(rois[0], input[1], *self.output_size)] * (1 + len(self.saved))
 
     def bins(self, input: Array, rois: Array, offset: Array | None = None) -> Bins:
-        return Bins(
-            input=input,
-            rois=checked_rois(rois, len(input)),
-            offset=merged(offset, 2),
-            places=None,
-            kind=self.kind,
-            rows=self.output_size[0],
-            columns=self.output_size[1],
-            spatial_scale=self.spatial_scale,
-            counts_in_float32=rois.dtype == np.float32,
-        )
+        given = rois.dtype == np.float32, checked_rois(rois, len(input)), merged(offset, 2), None
+        rows, columns = self.output_size
+        return Bins(input, *given, self.kind, rows, columns, self.spatial_scale, *self.sampling())
+
+    def sampling(self) -> tuple[int, bool, float]:
+        """The sampling ratio, whether RoIs are aligned, and gamma."""
+        return 0, False, 0.0
 
     def forward(self, call: Call, *inputs: Array) -> tuple[Array, ...]:
         output, argmax = call.empty(), call.empty(1) if self.saved else None

@@ -20,7 +20,7 @@ from opsc._core.checks import (
 )
 from opsc._core.description import Float, Geometry, Typed
 from opsc._core.registry import described_by
-from opsc._ops.regions.pooling import Bins, Pooling, parse_grid, parse_sampling_ratio
+from opsc._ops.regions.pooling import Pooling, parse_grid, parse_sampling_ratio
 
 
 @dataclass(eq=False, repr=False)
@@ -46,9 +46,8 @@ class RoiAlign(Pooling):
         grid = parse_grid(output_size, spatial_scale)
         return chosen(*grid, parse_sampling_ratio(sampling_ratio), flag("aligned", aligned))
 
-    def bins(self, input: Array, rois: Array, offset: Array | None = None) -> Bins:
-        bins = super().bins(input, rois)
-        return bins._replace(sampling_ratio=self.sampling_ratio, aligned=self.aligned)
+    def sampling(self) -> tuple[int, bool, float]:
+        return self.sampling_ratio, self.aligned, 0.0
 
 
 class RoiAlignMax(RoiAlign):
@@ -87,9 +86,8 @@ class DeformRoiPool(Pooling):
         grid = parse_grid(output_size, spatial_scale)
         return cls(*grid, parse_sampling_ratio(sampling_ratio), number("gamma", gamma))
 
-    def bins(self, input: Array, rois: Array, offset: Array | None = None) -> Bins:
-        bins = super().bins(input, rois, offset)
-        return bins._replace(sampling_ratio=self.sampling_ratio, aligned=True, gamma=self.gamma)
+    def sampling(self) -> tuple[int, bool, float]:
+        return self.sampling_ratio, True, self.gamma
 
 
 @described_by(RoiAlign, RoiAlignMax)

@@ -19,7 +19,7 @@ __all__ = ["batched_nms", "nms", "nms_match", "nms_quadri", "nms_rotated", "soft
 def with_scores(boxes: Tensor, scores: Tensor, keep: Tensor, fields: int = 5) -> Tensor:
     """The kept rows, each followed by its score. ``torch.cat`` refuses float16 under autocast."""
     boxes = boxes.reshape(0, fields) if boxes.ndim == 1 else boxes  # no boxes
-    if is_exporting():
+    if boxes.dtype == scores.dtype == torch.float32 or is_exporting():
         return torch.cat([boxes[keep], scores[:, None]], 1)
     rows = boxes.new_empty(
         keep.shape[0], boxes.shape[1] + 1, dtype=torch.promote_types(boxes.dtype, scores.dtype)
