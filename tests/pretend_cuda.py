@@ -77,6 +77,7 @@ COPIES = {aten.copy_, aten._to_copy}
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 UNWRITTEN = {aten.empty, aten.empty_strided, aten.empty_like, aten.new_empty}
 UNWRITTEN |= {aten.new_empty_strided, aten.empty_permuted}
+PRODUCTS = {aten.convolution, aten.convolution_backward, aten.mm, aten.addmm, aten.bmm}
 own_storage = torch.Tensor.untyped_storage
 
 
@@ -173,6 +174,10 @@ def run_on_host(func, args, kwargs):
         return func(*args[:3], args[0].dtype).to(args[3])
     if func is aten._efficientzerotensor.default:  # which has no memory
         return aten.zeros(*args, **kwargs)
+    # Tensor cores sum halves in float32, and a CPU without its own would take minutes over them.
+    if func.overloadpacket in PRODUCTS and args[0].element_size() == 2 and not kwargs:
+        wide = func(*tree_map_only(torch.Tensor, torch.Tensor.float, args))
+        return tree_map_only(torch.Tensor, lambda result: result.to(args[0].dtype), wide)
     results = func(*args, **kwargs)
     if func.overloadpacket in UNWRITTEN:
         results.untyped_storage().fill_(255)

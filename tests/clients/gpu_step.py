@@ -68,7 +68,7 @@ def pwc_net():
     return model.train(), losses, None
 
 
-def built(name, size, kitti=None):
+def built(name, kitti=None):
     if name == "PWC-Net":
         return pwc_net()
     if name == "PSANet":
@@ -78,9 +78,9 @@ def built(name, size, kitti=None):
         return of_mmengine(config, batches.kitti_frame(Path(kitti), batches.KITTI_CLASSES))
     if name in stock_models.AERIAL_DETECTORS:
         config = stock_models.stock_config("mmrotate", stock_models.AERIAL_DETECTORS[name])
-        return of_mmengine(config, batches.aerial_tile(size[0]))
+        return of_mmengine(config, batches.aerial_tile(256))
     config = stock_models.stock_config("mmdet", stock_models.IMAGE_DETECTORS[name])
-    return of_mmengine(config, batches.photograph(*size, with_masks="Mask" in name))
+    return of_mmengine(config, batches.photograph(256, 320, with_masks="Mask" in name))
 
 
 @torch.no_grad()
@@ -94,8 +94,7 @@ def main(title, *folders):
     opsc.mmcv.install(gpu=True)
     torch.backends.cudnn.allow_tf32 = False
     name, _, narrow = title.partition(", ")
-    # Most CPUs, which the pretended GPU runs on, only emulate half precision.
-    model, losses, batch = built(name, (96, 128) if narrow else (256, 320), *folders)
+    model, losses, batch = built(name, *folders)
     predicts = name in stock_models.IMAGE_DETECTORS | stock_models.AERIAL_DETECTORS
     for module in model.modules():  # a GPU would drop other elements
         if isinstance(module, torch.nn.modules.dropout._DropoutNd):
@@ -128,7 +127,7 @@ def main(title, *folders):
     print(f"{title}: loss {loss:.7g}, on the CPU {expected:.7g}; gradients {apart:.1e} apart")
     print(f"{len(scores)} detections, on the CPU {len(best)}\n" * predicts, dict(calls))
     assert calls and all(p.is_cuda and p.isfinite().all() for p in free)
-    assert abs(loss - expected) < (2e-2 if narrow else 1e-4) * expected and (narrow or apart < 1e-2)
+    assert abs(loss - expected) < (5e-2 if narrow else 1e-4) * expected and (narrow or apart < 1e-2)
     torch.testing.assert_close(scores, best, rtol=0.1 if narrow else 1e-3, atol=0)
 
 

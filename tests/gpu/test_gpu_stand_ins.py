@@ -49,6 +49,14 @@ def load(load_on_cpu, monkeypatch):  # noqa: F811
     return run
 
 
+def test_attentions_backward_marks_a_bad_level_with_nan(load):
+    value, places = torch.ones(1, 4, 1, 2), torch.full((1, 1, 1, 1, 1, 2), 0.5)
+    levels = torch.tensor([[3, 2]]), torch.tensor([0])
+    backward = load("MultiScaleDeformableAttention").ms_deform_attn_backward
+    _, *by_points = backward(value, *levels, places, places[..., 0], torch.ones(1, 1, 2), 64)
+    assert all(gradient.isnan().all() for gradient in by_points)
+
+
 def test_the_list_of_kept_boxes_may_be_on_the_host(load_on_cpu):  # noqa: F811
     boxes, keep = torch.tensor([[x, 0, 0, 2, 2, 2, 0] for x in (0, 0.1, 9)]), torch.zeros(3).long()
     module = load_on_cpu("iou3d_nms_cuda")

@@ -72,7 +72,7 @@ INLINE void set_point_field(const attention_job *job, const tensor *t, isize off
 INLINE void write_point_gradients(const attention_job *job, isize index, const point *p,
                                   real4 dots) {
     const blended found = blend_corners(dots, p->y.fraction, p->x.fraction, p->weight);
-    set_point_field(job, &job->args.grad_weights, index, found.value);
+    set_point_field(job, &job->args.grad_weights, index, p->on.first < 0 ? NAN : found.value);
     set_point_field(job, &job->args.grad_locations, 2 * index, found.by_x * (real)p->on.width);
     set_point_field(job, &job->args.grad_locations, 2 * index + 1, found.by_y * (real)p->on.height);
 }

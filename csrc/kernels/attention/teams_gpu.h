@@ -150,7 +150,7 @@ INLINE real4 read_quad(uintptr_t address) {
 #ifdef __NVPTX__
     const stored4 quad = *(const __attribute__((address_space(1))) stored4 *)address;
 #else
-    const stored4 quad = *(const stored4 *)address;
+    const stored4 quad = *(const stored4 *)address; // NOLINT(performance-no-int-to-ptr)
 #endif
     return widen4(quad);
 }

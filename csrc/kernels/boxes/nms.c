@@ -92,9 +92,9 @@ static void find_cores(const nms_args *args, bounds *cores, double *sizes) {
         for (int lane = 0; lane < DLANES; lane++)
             rows[lane] = imin(first + lane, count - 1);
         upright_lanes b = gather_upright(as_matrix(&args->boxes), rows, args->offset);
-        const dvec sides[2] = {b.high[0] - b.low[0], b.high[1] - b.low[1]};
-        const dvec size =
-            REAL_BITS == 32 ? dvec_sqrt(b.area) : dvec_sqrt(sides[0]) * dvec_sqrt(sides[1]);
+        const dvec size = REAL_BITS == 32
+                              ? dvec_sqrt(b.area)
+                              : dvec_sqrt(b.high[0] - b.low[0]) * dvec_sqrt(b.high[1] - b.low[1]);
         shrink_to_core(&b, args->threshold);
         UNROLL
         for (int lane = 0; lane < DLANES; lane++) {

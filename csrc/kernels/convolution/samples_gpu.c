@@ -148,8 +148,8 @@ INLINE void sample_tile(const deform_chunk *args, const bool finds_slopes, const
     const column_layout *l = &args->layout;
     const duty d = duty_of(l, width);
     const unsigned seat = (unsigned)thread_index() / SLAB, step = l->group_channels.value;
-    const int row = d.tile_y * TILE_HEIGHT + seat / TILE_WIDTH,
-              column = d.tile_x * TILE_WIDTH + seat % TILE_WIDTH;
+    const int row = d.tile_y * TILE_HEIGHT + (int)(seat / TILE_WIDTH),
+              column = d.tile_x * TILE_WIDTH + (int)(seat % TILE_WIDTH);
     const bool has_position =
         d.has_team && row < (int)args->offset.shape[2] && column < (int)args->offset.shape[3];
     const bool has_samples = has_position && d.has_channels;

@@ -31,14 +31,14 @@ typedef struct {
     bool leads;
 } share;
 
-INLINE share share_of_thread(const focal_job *job) {
+INLINE share share_of_thread(const focal_job *job, bool backward) {
     const focal_loss_args *args = &job->args;
     const isize own_row = ((isize)block_x() * THREADS + thread_index()) >> job->team_bits;
     const isize row = imin(own_row, args->input.shape[0] - 1);
     const int team = 1 << job->team_bits, member = thread_index() & (team - 1);
     share own = {sample_at(args, row),
                  tensor_at(&args->output, row, 0, 0, 0),
-                 args->grad_input.data ? tensor_at(&args->grad_input, row, 0, 0, 0) : NULL,
+                 backward ? tensor_at(&args->grad_input, row, 0, 0, 0) : NULL,
                  member,
                  team,
                  member == 0 && row == own_row};
@@ -48,8 +48,8 @@ INLINE share share_of_thread(const focal_job *job) {
 
 INLINE void share_sigmoids(const focal_job *job, const bool backward) {
     const focal_loss_args *args = &job->args;
-    const share own = share_of_thread(job);
-    const real positive = (backward ? -1 : 1) * (real)args->alpha * own.s.weight;
+    const share own = share_of_thread(job, backward);
+    const real positive = (real)(backward ? -args->alpha : args->alpha) * own.s.weight;
     const real negative = (real)(1 - args->alpha) * own.s.weight;
     const isize step = args->by_row ? 0 : args->output.stride[1];
     real sum = 0;
@@ -90,7 +90,7 @@ INLINE real odds_of(const sample *s, isize c, real largest) {
 }
 
 GPU_KERNEL(softmax_rows, focal_job, THREADS, 4) {
-    const share own = share_of_thread(job);
+    const share own = share_of_thread(job, job->args.grad_input.data);
     const sample *s = &own.s;
     real own_largest = -INFINITY, sum = 0;
     for (isize c = own.member; c < s->classes; c += own.team)

@@ -56,12 +56,12 @@ INLINE duty duty_of(const column_layout *l, const int width) {
     unsigned block = (unsigned)block_x();
     unsigned thread = take_remainder(&block, l->slabs) * SLAB + (unsigned)thread_index() % SLAB;
     const int within = take_remainder(&thread, l->group_threads);
-    duty d = {.deform_group = thread,
+    duty d = {.deform_group = (int)thread,
               .share = within >> __builtin_ctz(l->team),
-              .channel = thread * l->deform_channels + within * width};
+              .channel = (int)thread * l->deform_channels + within * width};
     d.tile_x = take_remainder(&block, l->tiles_across);
     d.tile_y = take_remainder(&block, l->tiles_down);
-    d.n = block;
+    d.n = (int)block;
     d.has_team = d.deform_group < l->deform_groups;
     d.has_channels = d.has_team && within * width < l->deform_channels;
     unsigned group = d.channel;

@@ -56,7 +56,8 @@ INLINE void spread_tile(const spread_job *job, const int width) {
     const duty d = duty_of(l, width);
     const unsigned thread = (unsigned)thread_index(), seat_y = thread / SLAB / CELLS_ACROSS,
                    seat_x = thread / SLAB % CELLS_ACROSS;
-    const int y = d.tile_y * (CELLS_DOWN - 1) + seat_y, x = d.tile_x * (CELLS_ACROSS - 1) + seat_x;
+    const int y = d.tile_y * (CELLS_DOWN - 1) + (int)seat_y,
+              x = d.tile_x * (CELLS_ACROSS - 1) + (int)seat_x;
     const int height = job->table.height, across = job->table.width;
     const unsigned plane = d.n * (unsigned)l->deform_groups + d.deform_group;
     const bool has_cell = d.has_channels && y <= height && x <= across;
