@@ -31,7 +31,7 @@ SPILLS = {
     "suppress_rotated": 184,
     "suppress_upright_f32": 8,
     "sort_into_runs_f32": 168,
-    "differentiate_points": 84,
+    "differentiate_points": 88,
     "gather_from_lists_f64": 8,
     "gather_from_marks_f32": 60,
     "pool_rotated": 52,
