@@ -10,7 +10,8 @@ from typing import Any
 
 import gpu_models
 import torch
-from gpu_workloads import Work, workloads
+from gpu_work import Work
+from gpu_workloads import workloads
 from harness import Run
 from scenes import Lidar, normal
 
@@ -72,11 +73,13 @@ def passes_in_torch(work: Work, function: Callable[..., Any]) -> list[Run]:
 
 
 def passes_in_cupy(work: Work, cupy: Any) -> list[Run]:
-    arrays = [*map(cupy.asarray, work.arrays)]
+    arrays = [*map(cupy.asarray, work.own_arrays or work.arrays)]
     passes: list[Run] = [partial(work.function, *arrays)]
     if work.leaves:
         output, pullback = opsc.vjp(work.function, *arrays)
-        passes.append(partial(pullback, cupy.asarray(normal(*output.shape).astype(output.dtype))))
+        floats = [a for a in (output if type(output) is tuple else [output]) if a.dtype.kind == "f"]
+        grads = [cupy.asarray(normal(*a.shape).astype(a.dtype)) for a in floats]
+        passes.append(partial(pullback, grads if grads[1:] else grads[0]))
     return passes
 
 
@@ -108,7 +111,7 @@ def rows_of(work: Work, bandwidth: float, rate: float) -> Iterator[list[str]]:
     for step, run in enumerate(ours):
         results = run()
         for name, passes in peers.items():
-            if (share := share_apart(results, passes[step]())) > 0.01:
+            if work.is_ordered and (share := share_apart(results, passes[step]())) > 0.01:
                 print(f"{name} differs on {share:.0%} of the elements of {work.name}")
         written = sum(result.nbytes for result in results)
         floor = max((read + written) / bandwidth, (1 + step) * work.multiply_adds / rate)
@@ -136,4 +139,4 @@ def main(filters: list[str], lidar: Lidar) -> None:
             for row in rows_of(make(), bandwidth, rate):
                 print(f"| {' | '.join(row)} |", flush=True)
     if any(part in "models" for part in filters or [""]) and importlib.util.find_spec("mmdet"):
-        gpu_models.main()
+        gpu_models.main(lidar)

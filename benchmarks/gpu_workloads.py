@@ -1,13 +1,15 @@
-"""The calls that gpu.py times, each with its peers."""
+"""The calls on images and boxes that gpu.py times, and the list of all."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import gpu_clouds
 import numpy as np
 import scenes
+from gpu_work import Prepare, Work, like_mmcv, times
 from scenes import Lidar, normal
 
 import opsc
@@ -15,27 +17,6 @@ import opsc
 FINEST = 2, 256, 200, 304  # of the feature pyramid of two 800x1216 images
 LEVELS = [(100, 152), (50, 76), (25, 38), (13, 19)]
 ROTATED_OVERLAPS = "box_iou_rotated", "boxes_iou3d", "boxes_overlap_bev"
-Prepare = Callable[[Any], Callable[..., Any]]  # takes a module, and gives a function of tensors
-
-
-@dataclass
-class Work:
-    name: str
-    function: Callable[..., Any]  # opsc's own, with its options
-    arrays: list[Any]
-    in_torch: Prepare
-    peers: dict[str, Prepare]  # by module
-    multiply_adds: float = 0
-    leaves: list[int] = field(default_factory=list)  # the arrays that get a gradient
-    reads_all: bool = True  # False if a pass may skip most of its inputs
-
-
-def times(shape: tuple[int, ...]) -> str:
-    return "x".join(map(str, shape))
-
-
-def like_mmcv(name: str, function: Any, arrays: list[Any], prepare: Prepare, **more: Any) -> Work:
-    return Work(name, function, arrays, prepare, {"mmcv.ops": prepare}, **more)
 
 
 def correlation(shape: tuple[int, ...], reach: int, step: int = 1, kernel: int = 1) -> Work:
@@ -336,6 +317,7 @@ def workloads(lidar: Lidar) -> dict[str, list[Callable[[], Work]]]:
             partial(sampling, "flow_warp", (8, 32, 96, 112)),
             partial(sampling, "sample_bilinear", (8, 3, 384, 512)),
         ],
+        **gpu_clouds.workloads(lidar),
         "staged": [partial(roi_align, 1000, 7, FINEST, "max")],
         "tiny": [
             partial(correlation, (1, 8, 8, 8), 1),
@@ -350,5 +332,6 @@ def workloads(lidar: Lidar) -> dict[str, list[Callable[[], Work]]]:
             partial(convolution, (1, 8, 8, 8)),
             partial(focal_loss, "sigmoid_focal_loss", 8, 4),
             partial(sampling, "flow_warp", (1, 3, 8, 8)),
+            *gpu_clouds.tiny_workloads(lidar),
         ],
     }

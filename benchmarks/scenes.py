@@ -71,6 +71,7 @@ class Lidar:
             labelled = np.load(kitti / "000134_boxes_lidar.npy").astype(np.float32)
         else:
             self.frame, self.sweep, labelled = cloud(19_000, 35), cloud(120_000, 70), cars(15, 35)
+        self.labelled = labelled
         self.rois = jittered(labelled, 128)
         self.sweep_rois = jittered(cars_around(self.sweep, 15), 128)
 

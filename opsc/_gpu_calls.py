@@ -60,6 +60,41 @@ def _losses(random: Random) -> Calls:
     yield [random.standard_normal((9, 300)), random.integers(300, size=9), random.random(300)], {}
 
 
+def _samplings(random: Random) -> Calls:
+    yield [random.standard_normal((2, 2100, 3)), 70], {}
+
+
+def _searches(random: Random) -> Calls:
+    for k in (3, 40):
+        yield [*[random.standard_normal((2, count, 3)) for count in (2100, 30)], k], {}
+
+
+def _balls(random: Random) -> Calls:
+    for slots in (40, None):
+        yield [*[random.standard_normal((2, count, 3)) for count in (2100, 30)], 0.7, slots], {}
+
+
+def _groupings(random: Random) -> Calls:
+    for points in (50, 9000):
+        yield [random.standard_normal((5, points)), random.integers(points, size=(200, 32))], {}
+
+
+def _voxelizations(random: Random) -> Calls:
+    yield [random.random((3000, 4)), 0.125, (0, 0, 0, 1, 1, 1), 5, 400], {}
+
+
+def _scatterings(random: Random) -> Calls:
+    yield [random.standard_normal((3000, 4)), random.integers(9, size=(3000, 3))], {}
+
+
+def _sparse_convolutions(random: Random) -> Calls:
+    table = np.maximum([random.permutation(300) - 150 for _ in range(9)], -1)
+    for channels in (5, 32, 72):
+        shapes = (150, channels), (9, channels, channels)
+        features, weight = (random.standard_normal(shape) for shape in shapes)
+        yield [features, table, weight], {}
+
+
 _MAKERS: dict[str, Callable[[Random], Calls]] = {
     "correlation": _correlations,
     "psa_mask": _psa_masks,
@@ -69,6 +104,13 @@ _MAKERS: dict[str, Callable[[Random], Calls]] = {
     "multi_scale_deformable_attn": _attentions,
     "modulated_deform_conv2d": _convolutions,
     "sigmoid_focal_loss": _losses,
+    "furthest_point_sample": _samplings,
+    "knn": _searches,
+    "ball_query": _balls,
+    "grouping_operation": _groupings,
+    "voxelization": _voxelizations,
+    "dynamic_scatter": _scatterings,
+    "sparse_conv": _sparse_convolutions,
 }
 
 

@@ -2,12 +2,15 @@
 
 import importlib
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import opsc
 import opsc.testing
+from opsc import ext
 from opsc._core.call import Call
 from opsc._core.checks import Array, Dtype
 from opsc._core.cupy_device import cupy_device
@@ -38,9 +41,11 @@ def _devices() -> list[Device]:
 def _both_passes(op: Operator, arrays: list[Any]) -> list[Array]:
     call = Call(op, *arrays)
     results = call.outputs()
-    if op.differentiable_inputs:
-        grad = np.random.default_rng(1).standard_normal(results[0].shape)
-        results += call.gradients([grad if call.device is None else to_device(grad, call.device)])
+    normal = np.random.default_rng(1).standard_normal
+    grads = [normal(results[position].shape) for position in op.differentiable_outputs]
+    results += call.gradients(
+        [g if call.device is None else to_device(g, call.device) for g in grads]
+    )
     return [to_host(result) for result in results if result is not None]
 
 
@@ -63,6 +68,29 @@ def _uploaded(value: Any, dtype: Dtype, device: Device) -> Any:
         return device.view(turned.owner.swapaxes(1, 3))
     array = to_device(np.asarray(value), device)
     return array.astype(dtype) if array.dtype.kind == "f" else array
+
+
+def _with_tables(move: Callable[[Array], Any], dtype: Dtype) -> list[Array]:
+    """The extension's pooling, whose gradient has kernels of its own."""
+    normal = np.random.default_rng(0).standard_normal
+    results: list[Array] = []
+    cloud = np.array([[0, 0, -1, 3, 2, 2, 1], [1, 0, 0, 2, 2, 2, 0]]), *normal((2, 300, 3))
+    for mode in (0, 1):
+        argmax, lists = (move(np.empty((2, 2, 2, 2, n), np.int32)) for n in (3, 9))
+        pooled, gradient = (move(np.empty(shape, dtype)) for shape in (argmax.shape, (300, 3)))
+        inputs = [move(array.astype(dtype)) for array in cloud]
+        ext.roiaware_pool3d_forward(inputs[0], inputs[1], inputs[2], argmax, lists, pooled, mode)
+        ext.roiaware_pool3d_backward(lists, argmax, pooled, gradient, mode)
+        results += map(to_host, (argmax, lists, gradient))
+    return results
+
+
+def _check_tables(device: Device) -> tuple[bool, str]:
+    for dtype, tolerance in _TOLERANCES.items():
+        found = _with_tables(lambda array: to_device(array, device), dtype)
+        if (gap := max(map(_difference, found, _with_tables(np.asarray, dtype)))) > tolerance:
+            return False, f"WRONG: it differs from the CPU by {gap:.1e} on {dtype}"
+    return True, "both modes agree with the CPU"
 
 
 def _check(entry: Description, device: Device) -> tuple[bool, str]:
@@ -93,12 +121,14 @@ def examine() -> int:
         return 1
     for device in devices:
         print(f"\nOn {device}:")
-        for entry in [entry for entry in all_descriptions() if entry.operator.runs_on_gpu]:
+        entries = [entry for entry in all_descriptions() if entry.operator.runs_on_gpu]
+        checks: dict[str, Any] = {entry.name: partial(_check, entry) for entry in entries}
+        for name, check in {**checks, "pooling with mmcv's tables": _check_tables}.items():
             try:
-                is_right, finding = _check(entry, device)
+                is_right, finding = check(device)
             except RuntimeError as error:
                 is_right, finding = False, f"FAILED: {error}"
-            print(f"    {entry.name}: {finding}", flush=True)
+            print(f"    {name}: {finding}", flush=True)
             faults += not is_right
     print(f"\n{faults} of the checks failed." if faults else "\nEvery GPU kernel works.")
     return int(bool(faults))

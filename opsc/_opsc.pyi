@@ -29,5 +29,8 @@ VIEW_AS_GIVEN: int
 VIEW_MIRRORED: int
 VIEW_FROM_ABOVE: int
 VIEW_UNTURNED: int
+KEEP_NEGATIVE: int
+DROP_NEGATIVE: int
+DROP_MARKED: int
 
 def __getattr__(name: str) -> Callable[..., Any]: ...

@@ -6,8 +6,6 @@ after every size, dtype and stored index has been checked.
 
 from __future__ import annotations
 
-import math as _math
-
 import numpy as _np
 from numpy.typing import ArrayLike as _ArrayLike
 
@@ -15,13 +13,11 @@ from opsc._core import checks as _checks
 from opsc._core.arrays import fill as _fill
 from opsc._core.call import Call as _Call
 from opsc._core.checks import Array as _Array
-from opsc._core.description import float_dtype as _float_dtype
-from opsc._core.staging import staged as _staged
 from opsc._ops.attention import psa_mask as _psa
 from opsc._ops.boxes.sort_vertices import sort_vertices as _sort_vertices
 from opsc._ops.matching.correlation import Correlation as _Correlation
 from opsc._ops.points import roiaware as _roiaware
-from opsc._ops.points.hits import Hits as _Hits
+from opsc._ops.points import voxel_tables as _tables
 
 __all__ = [
     "correlation_backward",
@@ -289,29 +285,9 @@ def _pool_into(
     table = _voxel_table(pts_idx_of_voxels)
     average = _checks.choice("pool_method", pool_method, _roiaware.AVERAGES)
     op = kind(table.shape[1:4], table.shape[4] - 1, average, z_at_centre)
-    call = _Call(op, *inputs)
-    pooled = call.forward()
-    winners, filled = _np.full(pooled.shape, -1, _INT32), []
-    for boxes, hits in op.batches(call.inputs[0], call.inputs[1], call.saved or ()):
-        roi, *voxel = _np.unravel_index(hits.cells, (max(len(pooled), 1), *op.grid))
-        voxels = (boxes.start + roi, *voxel)
-        winners[voxels] = hits.argmax(call.inputs[2])
-        counts = _np.diff(hits.starts)
-        rows = _np.zeros((len(counts), 1 + counts.max(initial=0)), _INT32)
-        rows[:, 0] = counts
-        rows[:, 1:][_np.arange(rows.shape[1] - 1) < counts[:, None]] = hits.points
-        filled.append((voxels, rows))
-
-    # The table is by far the largest array, so it is written in place.
-    table_shape = (*pooled.shape[:4], table.shape[4])
-    _checks.check_writable("pts_idx_of_voxels", pts_idx_of_voxels, table_shape, _INT32)
-    _fill(argmax=(argmax, winners), pooled_features=(pooled_features, pooled))
-    table[...] = 0
-    for voxels, rows in filled:
-        table[..., : rows.shape[1]][voxels] = rows
+    _tables.pool_into(op, _Call(op, *inputs), argmax, pts_idx_of_voxels, pooled_features)
 
 
-@_staged("argmax", "pts_idx_of_voxels", "pooled_features")
 def roiaware_pool3d_forward(
     rois: _ArrayLike,
     pts: _ArrayLike,
@@ -352,7 +328,6 @@ def roiaware_pool3d_forward(
     _pool_into(_roiaware.RoiawarePool3d, False, (rois, pts, pts_feature), *buffers, pool_method)
 
 
-@_staged("grad_in")
 def roiaware_pool3d_backward(
     pts_idx_of_voxels: _ArrayLike,
     argmax: _ArrayLike,
@@ -386,30 +361,14 @@ def roiaware_pool3d_backward(
     array([0.5, 0.5])
     """
     table, winners = _voxel_table(pts_idx_of_voxels), _typed("argmax", argmax, _np.int32)
-    grad = _checks.as_array("grad_out", grad_out)
+    grad = _checks.as_operand("grad_out", grad_out)
     _checks.check_shape("grad_out", grad.shape, *table.shape[:4], "C")
     _checks.check_shape("argmax", winners.shape, *grad.shape)
-    _checks.check_shape("grad_in", _checks.as_array("grad_in", grad_in).shape, "P", grad.shape[4])
-    last_point = len(grad_in) - 1
-
-    if _checks.choice("pool_method", pool_method, _roiaware.AVERAGES):
-        _checks.check_indices("pts_idx_of_voxels", table[..., 0], 0, table.shape[4] - 1, "counts")
-        occupied, chosen = table[..., 0] > 0, None
-        rows = table[occupied]
-        rows, used = rows[:, 1:], _np.arange(table.shape[4] - 1) < rows[:, :1]
-        _checks.check_indices("pts_idx_of_voxels", rows[used], 0, last_point)
-    else:
-        _checks.check_indices("argmax", winners, -1, last_point)
-        occupied = winners.max(axis=4, initial=-1) >= 0
-        chosen = winners[occupied]
-        rows = _np.sort(chosen, axis=1)
-        used = _np.diff(rows, axis=1, prepend=-1) > 0  # each winner once
-
-    hits = _Hits.from_rows(_np.flatnonzero(occupied), rows, used)
-    dtype = _float_dtype(grad.dtype)
-    grad = _checks.for_kernel(grad, _np.promote_types(dtype, _np.float32))
-    by_roi = grad.reshape(len(grad), _math.prod(grad.shape[1:4]), grad.shape[4])
-    _fill(grad_in=(grad_in, hits.gradient(by_roi, len(grad_in), chosen).astype(dtype, copy=False)))
+    shape = _checks.as_operand("grad_in", grad_in).shape
+    _checks.check_shape("grad_in", shape, "P", grad.shape[4])
+    _checks.common_device({"pts_idx_of_voxels": table, "argmax": winners, "grad_out": grad})
+    average = _checks.choice("pool_method", pool_method, _roiaware.AVERAGES)
+    _fill(grad_in=(grad_in, _tables.listed_gradient(table, winners, grad, average, shape[0])))
 
 
 def diff_iou_rotated_sort_vertices_forward(

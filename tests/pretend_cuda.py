@@ -358,7 +358,14 @@ def properties(device=None):
     return types.SimpleNamespace(name="Emulated GPU", major=major, minor=minor, total_memory=2**33)
 
 
+def legacy_constructor(on_cpu):
+    """A class, as it is also used in annotations."""
+    return type(on_cpu.__name__, (), {"__new__": lambda cls, *args: on_cpu(*args).cuda()})
+
+
 vars(torch.cuda).update(
+    FloatTensor=legacy_constructor(torch.FloatTensor),
+    IntTensor=legacy_constructor(torch.IntTensor),
     _lazy_init=lambda: None,
     is_available=lambda: True,
     is_bf16_supported=lambda including_emulation=True: True,

@@ -36,6 +36,10 @@ SPILLS = {
     "gather_from_marks_f32": 60,
     "pool_rotated": 52,
     "spread_packets": 28,
+    "convolve_32_f32": 52,
+    "convolve_64_f32": 24,
+    "sample_clouds_f32": 24,
+    "sum_plain_terms_f32": 8,
 }
 # Of a thread's own arrays. A kernel that chooses between two addresses in its job gets a copy of
 # that job for each thread, which shows here.

@@ -55,11 +55,11 @@ def _dtypes(source: Path) -> list[str]:
 
 
 def modules() -> Iterator[Module]:
-    """A source, or a GPU header of its family, rules out float64 and asks for Ampere's copies."""
+    """A source, or a GPU header of its family, rules out float64 and asks for Ampere's own."""
     for source in sorted(CSRC.glob("**/*_gpu.c")):
-        copies = "gpu/copies.h" in _with_gpu_headers(source)
+        gains = re.search(r"gpu/(copies|extremes)\.h", _with_gpu_headers(source))
         for dtype in _dtypes(source):
-            yield Module(source, dtype, (TURING, AMPERE) if copies else (TURING,))
+            yield Module(source, dtype, (TURING, AMPERE) if gains else (TURING,))
 
 
 def ptx_command(module: Module, architecture: int) -> list[str]:

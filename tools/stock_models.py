@@ -35,6 +35,12 @@ SPARSE_NETWORKS = {
     "Voxel CenterPoint": "centerpoint/centerpoint_voxel01_second_secfpn_8xb4-cyclic-20e_nus-3d.py",
     "Cylinder3D": "cylinder3d/cylinder3d_4xb4-3x_semantickitti.py",
 }
+KITTI_DETECTORS = {
+    "Part-A2": SPARSE_NETWORKS["Part-A2"],
+    "PV-RCNN": SPARSE_NETWORKS["PV-RCNN"],
+    "PointRCNN": POINT_NETWORKS["PointRCNN"],
+    "PointPillars": "pointpillars/pointpillars_hv_secfpn_8xb6-160e_kitti-3d-3class.py",
+}
 AERIAL_DETECTORS = {
     "Oriented R-CNN": "oriented_rcnn/oriented-rcnn-le90_r50_fpn_1x_dota.py",
     "RoI Transformer": "roi_trans/roi-trans-le90_r50_fpn_1x_dota.py",

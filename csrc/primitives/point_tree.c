@@ -163,14 +163,17 @@ static forest plant_forest(const tensor *points, const tensor *ends, range cloud
     return f;
 }
 
-status KERNEL(visit_forests)(const tensor *points, const tensor *ends, forest_visitor *visit,
+status KERNEL(visit_forests)(const tensor *points, const cloud_sizes *sizes, forest_visitor *visit,
                              const void *args, scratch *memory) {
+    const tensor ends = list_cloud_ends(sizes, points->shape[0], memory);
+    if (memory->exhausted)
+        return STATUS_NO_MEMORY;
     const void *mark = scratch_mark(memory);
     status result = STATUS_OK;
-    for (isize first = 0, row = 0; first < ends->shape[0] && result == STATUS_OK;
+    for (isize first = 0, row = 0; first < sizes->count && result == STATUS_OK;
          first += CLOUDS_AT_ONCE) {
-        const range clouds = clip_range(first, first + CLOUDS_AT_ONCE, ends->shape[0]);
-        const forest trees = plant_forest(points, ends, clouds, &row, memory);
+        const range clouds = clip_range(first, first + CLOUDS_AT_ONCE, sizes->count);
+        const forest trees = plant_forest(points, &ends, clouds, &row, memory);
         result = memory->exhausted ? STATUS_NO_MEMORY : visit(args, &trees, memory);
         scratch_rewind(memory, mark, NULL);
     }

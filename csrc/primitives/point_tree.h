@@ -6,6 +6,7 @@
 // larger.
 #pragma once
 
+#include "primitives/clouds.h"
 #include "runtime/dispatch.h"
 #include "runtime/strided.h"
 
@@ -50,10 +51,9 @@ typedef struct {
 
 typedef status forest_visitor(const void *args, const forest *trees, scratch *memory);
 
-// Clouds are runs of the rows of one array, of fewer than 2^31: cloud c ends at int64 ends[c]. Any
-// ends are safe. Many clouds are visited some at a time, and the visitor's scratch is freed
-// between.
-status KERNEL(visit_forests)(const tensor *points, const tensor *ends, forest_visitor *visit,
+// Of fewer than 2^31 rows. Many clouds are visited some at a time, and the visitor's scratch is
+// freed between.
+status KERNEL(visit_forests)(const tensor *points, const cloud_sizes *sizes, forest_visitor *visit,
                              const void *args, scratch *memory);
 
 // The point that a search is about.

@@ -262,6 +262,13 @@ void return_integer(call *call, isize value) {
     call->failed = !call->result;
 }
 
+void return_integers(call *call, isize first, isize second) {
+    if (call->failed)
+        return;
+    call->result = Py_BuildValue("nn", first, second);
+    call->failed = !call->result;
+}
+
 PyObject *end_call(call *call) {
     scratch_release(&call->memory);
     Py_XDECREF(call->borrowed);

@@ -104,6 +104,7 @@ void leave_launcher(call *call, status result);
 // Appends a copy of `data`, which is INT32 or INT64, to the list that the call returns.
 void return_array(call *call, element_type type, const void *data, isize count);
 void return_integer(call *call, isize value);
+void return_integers(call *call, isize first, isize second);
 
 // Releases the scratch memory. Returns the result, or NULL if the call has failed.
 PyObject *end_call(call *call);
@@ -121,5 +122,5 @@ PyObject *end_call(call *call);
 #define METHOD(name) {#name, name, METH_VARARGS, NULL}
 
 extern PyMethodDef runtime_methods[], attention_methods[], matching_methods[], boxes_methods[],
-    regions_methods[], convolution_methods[], losses_methods[], points_methods[],
+    regions_methods[], convolution_methods[], losses_methods[], points_methods[], voxels_methods[],
     neighbours_methods[], sparse_methods[], polygons_methods[], upright_methods[];

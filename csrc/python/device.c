@@ -6,16 +6,19 @@ enum { SCRATCH_ALIGNMENT = 256 }; // as matrix libraries prefer
 static _Alignas(CACHE_LINE) char nowhere;
 
 // Interned, so that looking them up is quick.
-static PyObject *layout_name, *ordinal_name, *scratch_name, *stream_name, *multiply_name;
+static PyObject *layout_name, *ordinal_name, *scratch_name, *result_name, *stream_name,
+    *multiply_name;
 
 bool device_init(void) {
     gpu_init();
     layout_name = PyUnicode_InternFromString("layout");
     ordinal_name = PyUnicode_InternFromString("ordinal");
     scratch_name = PyUnicode_InternFromString("scratch");
+    result_name = PyUnicode_InternFromString("result");
     stream_name = PyUnicode_InternFromString("stream");
     multiply_name = PyUnicode_InternFromString("multiply");
-    return layout_name && ordinal_name && scratch_name && stream_name && multiply_name;
+    return layout_name && ordinal_name && scratch_name && result_name && stream_name &&
+           multiply_name;
 }
 
 // Returns how many there are, or -1.
@@ -57,29 +60,34 @@ static call *call_of(gpu *device) {
     return (call *)((char *)device - offsetof(call, on_gpu));
 }
 
-// The allocator's own exception stands, as PyTorch's users catch its OutOfMemoryError.
-static void borrow(call *call, isize bytes) {
+// Appends the array that a method of the device allocates to a list. The allocator's own exception
+// stands, as PyTorch's users catch its OutOfMemoryError.
+static tensor allocate(call *call, PyObject *method, isize count, PyObject **list) {
     PyEval_RestoreThread(call->suspended);
-    if (!call->borrowed)
-        call->borrowed = PyList_New(0);
-    PyObject *size = call->borrowed ? PyLong_FromSsize_t(bytes) : NULL;
-    PyObject *array =
-        size ? PyObject_CallMethodObjArgs(call->device, scratch_name, size, NULL) : NULL;
-    call->failed = call->on_gpu.has_raised = !array || PyList_Append(call->borrowed, array) < 0;
-    if (!call->failed) {
-        const tensor given = layout_on_device(call, array).view;
-        call->spare = given.data, call->spare_bytes = given.shape[0];
-    }
+    if (!*list)
+        *list = PyList_New(0);
+    PyObject *size = *list ? PyLong_FromSsize_t(count) : NULL;
+    PyObject *array = size ? PyObject_CallMethodObjArgs(call->device, method, size, NULL) : NULL;
+    call->failed = call->on_gpu.has_raised = !array || PyList_Append(*list, array) < 0;
+    const tensor given = call->failed ? (tensor){0} : layout_on_device(call, array).view;
     Py_XDECREF(array);
     Py_XDECREF(size);
     call->suspended = PyEval_SaveThread();
+    return given;
+}
+
+static int32_t *give_from_device(gpu *device, isize count) {
+    call *call = call_of(device);
+    return gpu_is_well(device) ? allocate(call, result_name, count, &call->result).data : NULL;
 }
 
 // The device gives more than is asked for, so a small call goes back to Python only once.
 static void *take_from_device(gpu *device, isize bytes) {
     call *call = call_of(device);
-    if (gpu_is_well(device) && imax(bytes, 1) > call->spare_bytes)
-        borrow(call, bytes);
+    if (gpu_is_well(device) && imax(bytes, 1) > call->spare_bytes) {
+        const tensor given = allocate(call, scratch_name, bytes, &call->borrowed);
+        call->spare = given.data, call->spare_bytes = given.shape[0];
+    }
     if (!gpu_is_well(device))
         return NULL;
     const isize step = imin(round_up(bytes, SCRATCH_ALIGNMENT), call->spare_bytes);
@@ -115,8 +123,8 @@ bool prepare_device(call *call) {
     PyObject *stream = ordinal ? PyObject_CallMethodObjArgs(call->device, stream_name, NULL) : NULL;
     const isize number = stream ? PyLong_AsSsize_t(ordinal) : -1;
     if (number >= 0 && number < MOST_GPUS)
-        call->on_gpu =
-            (gpu){(int)number, PyLong_AsVoidPtr(stream), take_from_device, multiply_on_device};
+        call->on_gpu = (gpu){(int)number, PyLong_AsVoidPtr(stream), take_from_device,
+                             give_from_device, multiply_on_device};
     Py_XDECREF(stream);
     Py_XDECREF(ordinal);
     call->failed = PyErr_Occurred() != NULL;

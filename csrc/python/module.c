@@ -6,6 +6,7 @@
 #include "kernels/boxes/nms.h"
 #include "kernels/boxes/pairwise_iou.h"
 #include "kernels/points/pool.h"
+#include "kernels/points/sort_by_voxel.h"
 #include "kernels/points/voxelize.h"
 #include "kernels/regions/roi_pool.h"
 #include "runtime/parallel.h"
@@ -26,7 +27,8 @@ static const struct {
     CONSTANT(MEASURE_IOU),      CONSTANT(MEASURE_IOF),         CONSTANT(LOSS_LINEAR),
     CONSTANT(LOSS_LOG),         CONSTANT(LOSS_SQUARE),         CONSTANT(LOSS_GIOU),
     CONSTANT(LOSS_DIOU),        CONSTANT(VIEW_AS_GIVEN),       CONSTANT(VIEW_MIRRORED),
-    CONSTANT(VIEW_FROM_ABOVE),  CONSTANT(VIEW_UNTURNED),
+    CONSTANT(VIEW_FROM_ABOVE),  CONSTANT(VIEW_UNTURNED),       CONSTANT(KEEP_NEGATIVE),
+    CONSTANT(DROP_NEGATIVE),    CONSTANT(DROP_MARKED),
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "opsc._opsc", .m_size = -1};
@@ -37,19 +39,13 @@ PyMODINIT_FUNC PyInit__opsc(void) {
         return PyErr_Format(PyExc_ImportError, "opsc could not set up its thread pool");
     if (!device_init())
         return NULL;
-    PyMethodDef *families[] = {runtime_methods,
-                               attention_methods,
-                               matching_methods,
-                               boxes_methods,
-                               regions_methods,
-                               convolution_methods,
-                               losses_methods,
-                               points_methods,
-                               neighbours_methods,
-                               sparse_methods,
-                               polygons_methods,
-                               upright_methods,
-                               NULL};
+    PyMethodDef *families[] = {runtime_methods,  attention_methods,
+                               matching_methods, boxes_methods,
+                               regions_methods,  convolution_methods,
+                               losses_methods,   points_methods,
+                               voxels_methods,   neighbours_methods,
+                               sparse_methods,   polygons_methods,
+                               upright_methods,  NULL};
     PyObject *module = PyModule_Create(&definition);
     for (PyMethodDef **family = families; module && *family; family++)
         if (PyModule_AddFunctions(module, *family) < 0)

@@ -3,16 +3,34 @@
 #include "kernels/neighbours/assign_score.h"
 #include "kernels/neighbours/furthest.h"
 #include "kernels/neighbours/grouping.h"
+#include "kernels/neighbours/pulls.h"
 #include "kernels/neighbours/search.h"
+#include "kernels/neighbours/stack_rows.h"
 #include "kernels/neighbours/voxel_query.h"
+
+// Their number, and then their sizes or None.
+static cloud_sizes take_cloud_sizes(call *call, isize rows) {
+    cloud_sizes clouds = {take_integer(call, "clouds", 0, PTRDIFF_MAX),
+                          take_optional_input(call, "sizes", INT64, "b")};
+    require(call,
+            clouds.sizes.data ? clouds.sizes.shape[0] == clouds.count
+                              : is_product(rows, clouds.count, rows / imax(clouds.count, 1)),
+            "a size for each cloud, or rows for equal ones");
+    require_int32_count(call, clouds.count);
+    return clouds;
+}
 
 WRAPPER(furthest_points) {
     furthest_args args = {0};
     args.points = take_input(call, "points", REAL, "nd");
-    args.ends = take_input(call, "ends", INT64, "b");
+    args.clouds = take_cloud_sizes(call, args.points.shape[0]);
     args.picks = take_output(call, "picks", INT32, "bm");
     require_int32_count(call, args.points.shape[0]);
-    RUN_KERNEL(call, furthest_points, &args);
+    require(call,
+            args.picks.shape[0] == args.clouds.count && !args.clouds.sizes.data &&
+                args.points.shape[1] > 0,
+            "equal clouds with coordinates, and picks for each");
+    RUN_ON_EITHER(call, furthest_points, &args);
 }
 
 WRAPPER(furthest_by_distances) {
@@ -25,19 +43,25 @@ WRAPPER(furthest_by_distances) {
 static search_args take_clouds(call *call) {
     search_args args = {0};
     args.points = take_input(call, "points", REAL, "nd");
+    args.point_clouds = take_cloud_sizes(call, args.points.shape[0]);
     args.queries = take_input(call, "queries", REAL, "md");
-    args.point_ends = take_input(call, "point_ends", INT64, "b");
-    args.query_ends = take_input(call, "query_ends", INT64, "b");
+    args.query_clouds = take_cloud_sizes(call, args.queries.shape[0]);
     require_int32_count(call, args.points.shape[0]);
-    require(call, args.query_ends.shape[0] > 0 || args.queries.shape[0] == 0, "a cloud to ask");
+    require(call, args.point_clouds.count == args.query_clouds.count && args.points.shape[1] > 0,
+            "as many clouds of each, with coordinates");
+    require(call, args.query_clouds.count > 0 || args.queries.shape[0] == 0, "a cloud to ask");
+    if (args.point_clouds.sizes.data)
+        check_even_if_empty(call);
     return args;
 }
 
 WRAPPER(find_nearest) {
     search_args args = take_clouds(call);
+    args.takes_roots = take_flag(call, "takes_roots");
     args.squares = take_output(call, "squares", REAL, "mk");
     args.indices = take_output(call, "indices", INT32, "mk");
-    RUN_KERNEL(call, find_nearest, &args);
+    args.matches = take_optional_output(call, "matches", INT32, "mk");
+    RUN_ON_EITHER(call, find_nearest, &args);
 }
 
 WRAPPER(find_in_balls) {
@@ -48,7 +72,37 @@ WRAPPER(find_in_balls) {
     args.counts = take_output(call, "counts", INT32, "m");
     args.cap = args.indices.data ? args.indices.shape[1] : INT32_MAX;
     require(call, args.cap > 0, "room for an index");
-    RUN_KERNEL(call, find_in_balls, &args);
+    args.was_counted = take_flag(call, "was_counted");
+    isize fullest = 0;
+    args.fullest = &fullest;
+    RUN_ON_EITHER(call, find_in_balls, &args);
+    return_integer(call, fullest);
+}
+
+WRAPPER(find_pulls) {
+    pulls_args args = {0};
+    args.points = take_input(call, "points", REAL, "bnd");
+    args.queries = take_input(call, "queries", REAL, "bmd");
+    args.matches = take_input(call, "matches", INT32, "bmk");
+    args.upstream = take_input(call, "upstream", REAL, "bmk");
+    args.squares = take_optional_input(call, "squares", REAL, "bmk");
+    args.addend = take_optional_input(call, "addend", REAL, "bmd");
+    args.on_points = take_optional_output(call, "on_points", REAL, "bmkd");
+    args.on_queries = take_optional_output(call, "on_queries", REAL, "bmd");
+    RUN_ON_EITHER(call, find_pulls, &args);
+}
+
+WRAPPER(stack_rows) {
+    stack_rows_args args = {0};
+    args.features = take_integer(call, "features", 0, PTRDIFF_MAX);
+    args.of_features = take_cloud_sizes(call, args.features);
+    args.indices = take_input(call, "indices", INT64, "ms");
+    args.of_indices = take_cloud_sizes(call, args.indices.shape[0]);
+    args.checks = take_flag(call, "checks");
+    args.rows = take_output(call, "rows", INT64, "ms");
+    require(call, args.of_features.count == args.of_indices.count, "as many clouds of each");
+    check_even_if_empty(call);
+    RUN_ON_EITHER(call, stack_rows, &args);
 }
 
 WRAPPER(voxel_query) {
@@ -63,7 +117,7 @@ WRAPPER(voxel_query) {
     args.indices = take_output(call, "indices", INT32, "mk");
     args.counts = take_output(call, "counts", INT32, "m");
     require_int32_count(call, args.indices.shape[1]);
-    RUN_KERNEL(call, voxel_query, &args);
+    RUN_ON_EITHER(call, voxel_query, &args);
 }
 
 static void swap_axes_1_and_2(tensor *t) {
@@ -74,10 +128,16 @@ static void swap_axes_1_and_2(tensor *t) {
     }
 }
 
+static void take_indices(call *call, grouping_args *args) {
+    args->indices = take_input(call, "indices", ANY_TYPE, "bmsk");
+    args->has_int32_indices = call->device && was_of_type(call, INT32);
+    require(call, args->has_int32_indices || was_of_type(call, INT64), "int64 indices");
+}
+
 static grouping_args take_grouping(call *call, bool is_forward) {
     grouping_args args = {0};
-    const bool stacked = take_flag(call, "stacked");
-    args.indices = take_input(call, "indices", INT64, "bmsk");
+    const bool stacked = args.is_stacked = take_flag(call, "stacked");
+    take_indices(call, &args);
     args.weights = take_optional_input(call, "weights", REAL, "bmsk");
     args.features =
         (is_forward ? take_input : take_output)(call, "features", REAL, stacked ? "bnc" : "bcn");
@@ -93,12 +153,22 @@ static grouping_args take_grouping(call *call, bool is_forward) {
 
 WRAPPER(grouping_forward) {
     const grouping_args args = take_grouping(call, true);
-    RUN_KERNEL(call, grouping_forward, &args);
+    check_even_if_empty(call);
+    RUN_ON_EITHER(call, grouping_forward, &args);
 }
 
 WRAPPER(grouping_backward) {
     const grouping_args args = take_grouping(call, false);
-    RUN_KERNEL(call, grouping_backward, &args);
+    RUN_ON_EITHER(call, grouping_backward, &args);
+}
+
+WRAPPER(weight_slopes) {
+    grouping_args args = {0};
+    take_indices(call, &args);
+    args.features = take_input(call, "features", REAL, "bcn");
+    args.grouped = take_input(call, "grouped", REAL, "bcms");
+    args.weights = take_output(call, "slopes", REAL, "bmsk");
+    RUN_ON_EITHER(call, weight_slopes, &args);
 }
 
 static assign_score_args take_scores(call *call) {
@@ -128,9 +198,17 @@ WRAPPER(assign_score_backward) {
 }
 
 PyMethodDef neighbours_methods[] = {
-    METHOD(furthest_points),      METHOD(furthest_by_distances),
-    METHOD(find_nearest),         METHOD(find_in_balls),
-    METHOD(grouping_forward),     METHOD(grouping_backward),
-    METHOD(assign_score_forward), METHOD(assign_score_backward),
-    METHOD(voxel_query),          {0},
+    METHOD(furthest_points),
+    METHOD(furthest_by_distances),
+    METHOD(find_nearest),
+    METHOD(find_in_balls),
+    METHOD(grouping_forward),
+    METHOD(grouping_backward),
+    METHOD(assign_score_forward),
+    METHOD(assign_score_backward),
+    METHOD(find_pulls),
+    METHOD(stack_rows),
+    METHOD(weight_slopes),
+    METHOD(voxel_query),
+    {0},
 };

@@ -1,13 +1,10 @@
-// Wrappers for the point-cloud kernels.
+// Wrappers for the kernels of points in boxes.
 #include "python/call.h"
-#include "kernels/points/assign_slots.h"
-#include "kernels/points/gather_points.h"
 #include "kernels/points/hits.h"
 #include "kernels/points/points_in_boxes.h"
 #include "kernels/points/pool.h"
 #include "kernels/points/roiaware.h"
-#include "kernels/points/sort_by_voxel.h"
-#include "kernels/points/voxelize.h"
+#include "kernels/points/roipoint.h"
 
 WRAPPER(points_in_boxes) {
     points_in_boxes_args args = {0};
@@ -17,7 +14,7 @@ WRAPPER(points_in_boxes) {
     args.all = take_flag(call, "all");
     args.output = take_output(call, "output", args.all ? BOOL : INT32, args.all ? "bpr" : "bp");
     require_int32_count(call, args.boxes.shape[1]);
-    RUN_KERNEL(call, points_in_boxes, &args);
+    RUN_ON_EITHER(call, points_in_boxes, &args);
 }
 
 WRAPPER(find_hits) {
@@ -82,9 +79,9 @@ WRAPPER(pool_argmax) {
 WRAPPER(pool_backward) {
     pool_args args = take_hits(call);
     args.pooled = take_input(call, "grad_output", REAL, "rvc");
-    args.reduction = take_none(call) ? REDUCE_MEAN : REDUCE_MAXIMUM;
-    if (args.reduction == REDUCE_MAXIMUM)
-        args.argmax = take_input(call, "argmax", INT32, "kc");
+    args.reduction = (reduction)take_integer(call, "reduction", REDUCE_MAXIMUM, REDUCE_SUM);
+    args.argmax = (args.reduction == REDUCE_MAXIMUM ? take_input : take_optional_input)(
+        call, "argmax", INT32, "kc");
     args.features = take_output(call, "grad_features", REAL, "pc");
     require_indexable(call, &args, args.pooled.shape[0] * args.pooled.shape[1]);
     RUN_KERNEL(call, pool_backward, &args);
@@ -101,6 +98,7 @@ static roiaware_args take_roiaware(call *call, bool backward) {
     args.cap = take_integer(call, "cap", 0, INT32_MAX);
     args.is_mean = take_flag(call, "is_mean");
     args.z_at_centre = take_flag(call, "z_at_centre");
+    args.rim = take_double(call, "rim");
 
     const isize *shape = args.pooled.shape, volume = shape[1] * shape[2] * shape[3];
     const isize holders = HOLDER_WORDS * args.points.shape[0], cells = shape[0] * volume;
@@ -121,7 +119,11 @@ static roiaware_args take_roiaware(call *call, bool backward) {
 }
 
 WRAPPER(gpu_roiaware_forward) {
-    const roiaware_args args = take_roiaware(call, false);
+    roiaware_args args = take_roiaware(call, false);
+    const tensor lists = take_optional_output(call, "lists", INT32, "rxyzs");
+    require(call, !lists.data || lists.shape[4] == 1 + args.cap,
+            "a slot for each point and the count");
+    args.lists = lists.data;
     RUN_LAUNCHER(call, roiaware_forward, &args);
 }
 
@@ -130,76 +132,51 @@ WRAPPER(gpu_roiaware_backward) {
     RUN_LAUNCHER(call, roiaware_backward, &args);
 }
 
-WRAPPER(gather_points) {
-    gather_points_args args = {0};
-    args.points = take_input(call, "points", REAL, "p3");
-    args.features = take_input(call, "features", REAL, "pc");
-    args.indices = take_input(call, "indices", INT64, "s");
-    args.output = take_output(call, "output", REAL, "sd");
-    require(call, args.output.shape[1] == 3 + args.features.shape[1], "3 + C output channels");
-    RUN_KERNEL(call, gather_points, &args);
+WRAPPER(gpu_listed_gradient) {
+    listed_gradient_args args = {0};
+    args.lists = take_input(call, "lists", INT32, "rvs");
+    args.winners = take_input(call, "winners", INT32, "rvc");
+    args.pooled = take_input(call, "pooled", REAL, "rvc");
+    args.is_mean = take_flag(call, "is_mean");
+    args.features = take_output(call, "features", REAL, "pc");
+    require_int32_count(call, imax(args.pooled.shape[1], args.features.shape[0]));
+    require(call, args.lists.shape[2] > 0, "a slot for each voxel's count");
+    check_even_if_empty(call);
+    RUN_LAUNCHER(call, listed_gradient, &args);
 }
 
-WRAPPER(locate_voxels) {
-    locate_voxels_args args = {0};
-    args.points = take_input(call, "points", REAL, "p3");
-    args.coordinates = take_output(call, "coordinates", INT32, "p3");
-    for (int axis = 0; axis < 3; axis++) {
-        args.origin[axis] = take_double(call, "origin");
-        args.end[axis] = take_double(call, "end");
-        args.size[axis] = take_double(call, "size");
-        args.grid[axis] = take_integer(call, "grid", 0, MAX_GRID_CELLS);
-    }
-    RUN_KERNEL(call, locate_voxels, &args);
+WRAPPER(gpu_sample_boxes) {
+    sample_boxes_args args = {0};
+    args.points = take_input(call, "points", REAL, "bp3");
+    args.boxes = take_input(call, "boxes", REAL, "br7");
+    args.z_at_centre = take_flag(call, "z_at_centre");
+    args.slots = take_output(call, "slots", INT32, "brs");
+    require_int32_count(call, args.points.shape[1]);
+    RUN_LAUNCHER(call, sample_boxes, &args);
 }
 
-WRAPPER(assign_slots) {
-    isize used = 0;
-    assign_slots_args args = {.used = &used};
-    args.coordinates = take_input(call, "coordinates", INT32, "p3");
-    args.max_points = take_integer(call, "max_points", 0, INT32_MAX);
-    args.slots = take_output(call, "slots", INT64, "p");
-    args.voxels = take_output(call, "voxels", INT32, "v3");
-    args.counts = take_output(call, "counts", INT32, "v");
-    require_int32_count(call, args.counts.shape[0]);
-    RUN_KERNEL(call, assign_slots, &args);
-    return_integer(call, used);
+WRAPPER(repeat_hits) {
+    const pool_args hits = take_hits(call);
+    const repeat_hits_args args = {hits.cells, hits.starts, hits.points,
+                                   take_output(call, "slots", INT64, "rn")};
+    RUN_KERNEL(call, repeat_hits, &args);
 }
 
-WRAPPER(fill_slots) {
-    fill_slots_args args = {0};
-    args.points = take_input(call, "points", REAL, "pc");
-    args.slots = take_input(call, "slots", INT64, "p");
-    args.output = take_output(call, "output", REAL, "sc");
-    RUN_KERNEL(call, fill_slots, &args);
-}
-
-WRAPPER(sort_by_voxel) {
-    isize voxels = 0;
-    sort_by_voxel_args args = {.voxels = &voxels};
-    args.coordinates = take_input(call, "coordinates", INT32, "pd");
-    args.keep_negative = take_flag(call, "keep_negative");
-    args.voxel_of_point = take_output(call, "voxel_of_point", INT32, "p");
-    args.starts = take_output(call, "starts", INT64, "s");
-    args.points = take_output(call, "points", INT64, "p");
-    require(call, args.starts.shape[0] == args.points.shape[0] + 1, "one more start than points");
-    require_int32_count(call, args.points.shape[0]);
-    RUN_KERNEL(call, sort_by_voxel, &args);
-    return_integer(call, voxels);
+WRAPPER(gather_slots) {
+    gather_slots_args args = {0};
+    args.points = take_input(call, "points", REAL, "bp3");
+    args.features = take_input(call, "features", REAL, "bpc");
+    args.slots = take_input(call, "slots", call->device ? INT32 : INT64, "brs");
+    args.output = take_output(call, "output", REAL, "brsd");
+    args.is_empty = take_output(call, "is_empty", INT32, "br");
+    require(call, args.output.shape[2] > 0 && args.output.shape[3] == 3 + args.features.shape[2],
+            "slots, with 3 + C channels");
+    RUN_ON_EITHER(call, gather_slots, &args);
 }
 
 PyMethodDef points_methods[] = {
-    METHOD(points_in_boxes),
-    METHOD(find_hits),
-    METHOD(pool_forward),
-    METHOD(pool_argmax),
-    METHOD(pool_backward),
-    METHOD(gpu_roiaware_forward),
-    METHOD(gpu_roiaware_backward),
-    METHOD(gather_points),
-    METHOD(locate_voxels),
-    METHOD(assign_slots),
-    METHOD(fill_slots),
-    METHOD(sort_by_voxel),
-    {0},
+    METHOD(points_in_boxes),       METHOD(find_hits),           METHOD(pool_forward),
+    METHOD(pool_argmax),           METHOD(pool_backward),       METHOD(gpu_roiaware_forward),
+    METHOD(gpu_roiaware_backward), METHOD(gpu_listed_gradient), METHOD(gpu_sample_boxes),
+    METHOD(repeat_hits),           METHOD(gather_slots),        {0},
 };

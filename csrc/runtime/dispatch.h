@@ -8,7 +8,8 @@
 //     UP_TO_512_BITS  and for AVX-512 too
 //
 // A GPU is one more variant, with a source of its own. DECLARE_LAUNCHER says that a kernel has it,
-// and for which dtypes: FLOATS, or HALVES_TOO for one that also stores float16 and bfloat16.
+// and for which dtypes: INTEGERS, FLOATS, or HALVES_TOO for one that also stores float16 and
+// bfloat16.
 #pragma once
 
 #include "runtime/scratch.h"
@@ -28,6 +29,7 @@ typedef enum { REAL_FLOAT32, REAL_FLOAT64, REAL_FLOAT16, REAL_BFLOAT16 } real_ty
 // The copy that serves each instruction set, as float32 and then float64.
 #define BOTH(f, isa) f##_f32_##isa, f##_f64_##isa
 #define FLOATS(f) BOTH(f, gpu)
+#define INTEGERS(f) f##_f32_gpu, f##_f32_gpu
 #define HALVES_TOO(f) FLOATS(f), f##_f16_gpu, f##_bf16_gpu
 #ifdef __APPLE__ // which has no driver, so a call fails before it needs one
 #define ON_GPU(copies) NULL

@@ -4,14 +4,15 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from opsc._core.checks import Array, Dtype, Shape, check_writable, common_device
+from opsc._core.checks import Array, Shape, check_writable, common_device
 from opsc._core.device import DeviceArray
 
 
-def empty(like: Any, shape: Shape, dtype: Dtype | None = None) -> Any:
+def empty(like: Any, shape: Shape, dtype: DTypeLike | None = None) -> Any:
     """Uninitialised and C-contiguous, where `like` is, and by default of its dtype."""
-    dtype = like.dtype if dtype is None else dtype
+    dtype = like.dtype if dtype is None else np.dtype(dtype)
     return like.device.empty(shape, dtype) if type(like) is DeviceArray else np.empty(shape, dtype)
 
 
@@ -19,6 +20,11 @@ def broadcast(array: Any, shape: Shape) -> Any:
     if type(array) is DeviceArray:
         return array.broadcast_to(shape)
     return np.broadcast_to(array, shape)
+
+
+def trimmed(array: Any, rows: int) -> Any:
+    """Its first rows. On a GPU they stay a view, which saves a launch."""
+    return array[:rows] if type(array) is DeviceArray else array[:rows].copy()
 
 
 def merged(array: Array | None, axis: int) -> Any:

@@ -1,6 +1,7 @@
 """Runs an operator on arrays: conversion, rounding, staging, ``out=`` and the backward pass."""
 
 import functools
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from opsc._core.checks import (
     check_writable,
     common_device,
     for_kernel,
+    narrowed,
 )
 from opsc._core.description import (
     Arrays,
@@ -32,7 +34,6 @@ from opsc._core.description import (
     make_plan,
 )
 from opsc._core.device import Device, DeviceArray, as_given, to_device, to_host
-from opsc._core.staging import require_staging
 
 _ON_HOST, _ON_DEVICE = {np.ndarray}, {DeviceArray}  # the usual calls, which need no conversion
 
@@ -44,6 +45,13 @@ def _plan(op: Operator, on_gpu: bool, *inputs: tuple[Shape, Dtype, str] | None) 
         if given is not None:
             check_real(name, given[1])
     return make_plan(op, *[given and given[:2] for given in inputs], on_gpu=on_gpu)
+
+
+def _require_staging(name: str) -> None:
+    if os.environ.get("OPSC_HOST_FALLBACK", "").strip() == "0":
+        raise RuntimeError(
+            f"{name} has no GPU kernel, and OPSC_HOST_FALLBACK=0 forbids running it on the host"
+        )
 
 
 def _rounded(array: Array, dtype: Dtype) -> Array:
@@ -81,9 +89,13 @@ class Call:
     def __init__(self, op: Operator, *values: Any) -> None:
         self.given: Sequence[Any] = values
         self.device: Device | None = None
-        kinds = set(map(type, values))
-        if kinds == _ON_DEVICE and len({value.device for value in values}) == 1:
-            self.device = values[0].device
+        present, kinds = values, set(map(type, values))
+        if type(None) in kinds:
+            specs = op.inputs.values()
+            present = tuple([v for v, s in zip(values, specs) if v is not None or not s.optional])
+            kinds = set(map(type, present))
+        if kinds == _ON_DEVICE and len({value.device for value in present}) == 1:
+            self.device = present[0].device
         elif kinds != _ON_HOST:
             self.given = [
                 None if value is None and spec.optional else as_operand(name, value)
@@ -97,14 +109,14 @@ class Call:
         self.plan = _plan(op, self.is_native, *layouts)
         self.inputs: list[Any] = list(self.given)
         if self.device is not None and not self.is_native:
-            require_staging(op.name)
+            _require_staging(op.name)
         if self.device is not None and not (self.is_native and kinds == _ON_DEVICE):
             self.inputs = [*map(self._for_operator, self.given)]
         for i in op.index_inputs:
             if not self.is_native:
                 self.inputs[i] = self._checked_index(i)
-            elif self.inputs[i] is not None and self.inputs[i].dtype == np.uint64:
-                self._checked_index(i)  # the kernel checks the others, which no cast can wrap
+            elif self.inputs[i] is not None:
+                self.inputs[i] = self._castable_index(i)
         for i, dtype in enumerate(self.plan.input_dtypes):
             array = self.inputs[i]
             if array is not None and not (
@@ -150,6 +162,17 @@ class Call:
             check_indices(name, indices, spec.lowest, shape[spec.axis] - 1 + spec.beyond)
         else:
             check_indices(name, indices, spec.lowest, COUNT_LIMIT, "integers")
+        return indices
+
+    def _castable_index(self, position: int) -> Array:
+        """On a GPU the kernel checks the values, unless a cast could wrap them first."""
+        indices, dtype = self.inputs[position], self.plan.input_dtypes[position]
+        if indices.dtype == np.uint64:
+            self._checked_index(position)
+        elif indices.dtype != dtype == np.int32:
+            spec: Any
+            name, spec = list(self.op.inputs.items())[position]
+            return narrowed(name, indices, spec.lowest, COUNT_LIMIT, "integers")
         return indices
 
     @property
@@ -225,6 +248,8 @@ class Call:
         shape: Any = self.plan.shapes[position]
         if self.op.static_shapes:
             return shape
+        if hasattr(self.op, "output_shape_from"):
+            return self.op.output_shape_from(self.inputs, self._recovered())
         sizes = {
             size.name: actual
             for declared, array in zip(self.plan.shapes[len(self.op.outputs) :], self._recovered())

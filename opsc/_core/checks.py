@@ -15,7 +15,7 @@ import numpy as np
 
 from opsc import _opsc
 from opsc._core.cupy_device import as_device_array
-from opsc._core.device import BFLOAT16, Device, DeviceArray, device_of
+from opsc._core.device import BFLOAT16, Device, DeviceArray, device_of, to_host
 from opsc._core.messages import bounded, clipped, shown
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 OPTION_LIMIT = _opsc.OPTION_LIMIT
 COUNT_LIMIT = 2**31 - 1
+_INT32 = np.dtype(np.int32)
 _LARGEST_FLOAT = sys.float_info.max
 _SYNONYMS: dict[object, str] = {"avg": "mean", "mean": "avg"}
 _ADAPTERS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "autograd": "autograd"}
@@ -140,6 +141,18 @@ def check_indices(name: str, values: Array, low: int, high: int, what: str = "in
             raise ValueError(f"{name} must hold {bounded(what, low, high)}, got {extreme}")
 
 
+def narrowed(name: str, values: Any, low: int, high: int, what: str = "indices") -> Any:
+    """As int32, once they are known to fit. On a GPU that takes a kernel, and a wait."""
+    if type(values) is DeviceArray and values.dtype != np.uint64 and values.size:
+        narrow = values.device.empty(values.shape, _INT32)
+        wide = values.astype(np.int64, copy=False).reshape(-1)
+        with contextlib.suppress(ValueError):  # for which the host finds the reason
+            _opsc.gpu_narrow_integers(wide, low, high, narrow.reshape(-1))
+            return narrow
+    check_indices(name, to_host(values), low, high, what)
+    return for_kernel(values, _INT32)
+
+
 @contextlib.contextmanager
 def checked_by_kernel(
     name: str, values: Array, low: int, high: int, what: str = "indices"
@@ -151,11 +164,11 @@ def checked_by_kernel(
     if values.dtype.kind not in "iu" and values.size:
         raise TypeError(f"{name} must hold integers, got {values.dtype}")
     if values.dtype != np.int32 or high < 0:  # a cast could wrap, and no kernel runs for no rows
-        check_indices(name, values, low, high, what)
+        values = narrowed(name, values, low, high, what)
     try:
-        yield for_kernel(values, np.dtype(np.int32))
+        yield for_kernel(values, _INT32)
     except ValueError:
-        check_indices(name, values, low, high, what)
+        check_indices(name, to_host(values), low, high, what)
         raise
 
 

@@ -44,6 +44,7 @@ class Index(Spec):
     lowest: int = 0
     beyond: int = 0  # how many values past the axis's last index are allowed too
     dtype: type = np.int64
+    int32_on_gpu: bool = False  # whether int32 arrives there as it is
 
 
 @dataclass(eq=False, repr=False)
@@ -104,6 +105,9 @@ class Operator:
     # Optional, for a maximum. Takes the converted inputs and the saved arrays, and returns those
     # with the winners among them, so that the backward pass need not read the input again.
     with_winners: ClassVar[Callable[..., Arrays]]
+    # Optional, if the saved arrays do not have the Unknown sizes of the output that has a gradient.
+    # Takes the converted inputs and those arrays.
+    output_shape_from: ClassVar[Callable[..., Shape]]
     # Optional, for an operator whose NAME_backward takes no inputs. Takes the output's gradient,
     # and returns arrays of the inputs' shapes and dtypes.
     stand_ins: ClassVar[Callable[..., Arrays]]
@@ -230,9 +234,10 @@ def make_plan(op: Operator, *inputs: tuple[Shape, Dtype] | None, on_gpu: bool = 
         shape, dtype = given
         is_empty_list = bool(spec.row and shape and shape[-1] == 0)
         shapes.append((*shape, *op.empty_row(name, given_shapes)) if is_empty_list else shape)
-        dtypes.append(
-            np.dtype(spec.dtype) if isinstance(spec, Index) else converted.get(type(spec), dtype)
-        )
+        if isinstance(spec, Index) and not (on_gpu and spec.int32_on_gpu and dtype == np.int32):
+            dtypes.append(np.dtype(spec.dtype))
+        else:
+            dtypes.append(converted.get(type(spec), dtype))
         if isinstance(spec, Index) and dtype.kind not in "iu" and 0 not in shape:
             raise TypeError(f"{name} must hold integers, got {dtype}")
 

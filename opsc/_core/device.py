@@ -79,8 +79,12 @@ class Device(abc.ABC):
         """The compiled module calls this."""
         return self.empty((max(size, self.least_scratch, 1),), _BYTE)
 
+    def result(self, count: int) -> DeviceArray:
+        """It calls this for an array whose size only a kernel can tell."""
+        return self.empty((count,), np.dtype(np.int32))
+
     def multiply(self, scratch: list[DeviceArray], request: tuple[Any, ...]) -> None:
-        """It calls this too: with a dtype, and each stack's address, shape and strides."""
+        """And this with a dtype, and each stack's address, shape and strides."""
         dtype, owners = _REALS[request[0]], []
         for address, shape, strides in request[1:]:
             memory = next(m for m in scratch if 0 <= address - m.address < m.shape[0])
@@ -180,6 +184,9 @@ class DeviceArray:
         view._source = self
         del view.owner
         return view
+
+    def swapaxes(self, first: int, second: int) -> DeviceArray:
+        return self.device.view(self.owner.swapaxes(first, second))
 
     def broadcast_to(self, shape: Shape) -> DeviceArray:
         if shape == self.shape:

@@ -12,11 +12,10 @@ import numpy as np
 from opsc._core.call import Call
 from opsc._core.checks import Array, as_array, common_device
 from opsc._core.cupy_device import as_device_array
-from opsc._core.device import Device, to_host
+from opsc._core.device import Device, as_given, to_device, to_host
 from opsc._core.gradients import unwrap
 from opsc._core.messages import clipped
 from opsc._core.registry import AnyFunction, Description
-from opsc._core.staging import uploaded
 from opsc._core.tangents import MissingGradient
 
 _NO_GRADIENTS = (
@@ -55,7 +54,12 @@ def _downloaded(value: Any) -> Any:
 
 
 def _placed(values: Any, device: Device | None) -> Any:
-    return values if device is None else uploaded(values, device)
+    """With each array in them as the framework's own."""
+    if device is not None and isinstance(values, tuple | list):
+        return type(values)(_placed(part, device) for part in values)
+    if device is not None and isinstance(values, np.ndarray):
+        return as_given(to_device(values, device))
+    return values
 
 
 def _in_float64(name: str, value: object) -> Any:

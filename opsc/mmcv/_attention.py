@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 import opsc.torch
-from opsc._core.checks import check_shape
 from opsc.torch._attention import attend, gradients
+from opsc.torch._buffers import fill_tensors
 
 
 def deformable_attention(
@@ -61,11 +61,8 @@ def ms_deform_attn_backward(
 ) -> None:
     levels = value_spatial_shapes, value_level_start_index
     results = gradients(grad_output, value, *levels, sampling_locations, attention_weights)
-    buffers = grad_value, grad_sampling_loc, grad_attn_weight
-    names = "grad_value", "grad_sampling_loc", "grad_attn_weight"
-    for name, buffer, result in zip(names, buffers, results):
-        check_shape(name, buffer.shape, *result.shape)
-        if buffer.dtype != result.dtype:
-            raise TypeError(f"{name} must have dtype {result.dtype}, got {buffer.dtype}")
-    for buffer, result in zip(buffers, results):
-        buffer.detach().copy_(result)
+    fill_tensors(
+        grad_value=(grad_value, results[0]),
+        grad_sampling_loc=(grad_sampling_loc, results[1]),
+        grad_attn_weight=(grad_attn_weight, results[2]),
+    )

@@ -23,8 +23,8 @@ def max_pool(theirs: Callable[..., Any], self: Any, input: Any) -> Any:
 
 @without_autocast
 def dense(self: Any, channels_first: bool = True) -> Any:
-    if not (self.features.is_floating_point() and self.features.is_cpu):
-        raise TypeError("the kernel takes floats on the CPU")
+    if not (self.features.is_floating_point() and serves(self.features)):
+        raise TypeError("the kernel takes floats, on a device that opsc serves")
     sites = self.indices.long() if self.indices.is_floating_point() else self.indices
     return _sparse.dense_of(
         self.features, sites, self.spatial_shape, self.batch_size, channels_first

@@ -22,7 +22,7 @@ from opsc.torch._buffers import on_tensors
 
 
 def _of_ext(function: Function, *fills: str) -> Function:
-    return on_tensors(*fills, takes_gpu=True)(function)
+    return on_tensors(*fills)(function)
 
 
 REPLACEMENTS: dict[str, dict[str, Replacement]] = {

@@ -69,13 +69,13 @@ def apply(op: Operator, tensors: list[Any]) -> Any:
 
 
 @torch.no_grad()
-def gradients(op: Operator, grad: Any, tensors: list[Any]) -> list[Tensor]:
-    """For an extension's backward function: those that the operator has, in the inputs' dtypes."""
+def gradients(op: Operator, grad: Any, tensors: list[Any], *names: str) -> list[Tensor]:
+    """For an extension's backward function: those of the named inputs, or all, in their dtypes."""
     specs = [*op.inputs.items(), ("grad_output", Spec())]
     *inputs, upstream = [_prepared(op, *s, t) for s, t in zip(specs, [*tensors, grad])]
-    needed = [spec.grad for spec in op.inputs.values()]
+    needed = [name in names if names else spec.grad for name, spec in op.inputs.items()]
     if is_eager([*inputs, upstream]):
         results = [*map(as_tensor, call_on(op, inputs).gradients([as_array(upstream)], needed))]
     else:
         results = _library.gradients(op, [upstream], None, needed, inputs)
-    return [results[i].to(tensors[i].dtype) for i in op.differentiable_inputs]
+    return [r.to(given.dtype) for r, given, wanted in zip(results, tensors, needed) if wanted]

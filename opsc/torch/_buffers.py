@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from opsc._core.staging import staged
-from opsc.torch._device import HALVES, as_device_array
+from opsc._core.checks import check_shape
+from opsc.torch._device import HALVES, TO_NUMPY, as_device_array
 from opsc.torch._tensors import as_tensor, check_device, has_memory, on_torchs_threads
+from opsc.torch._versions import without_autocast
 
 
 def _as_array(name: str, value: object) -> object:
@@ -28,6 +29,7 @@ def _as_array(name: str, value: object) -> object:
 
 
 def _as_tensors(result: Any, first: Any) -> Any:
+    """Floats follow a first argument in half precision."""
     if isinstance(result, tuple | list):
         return [_as_tensors(part, first) for part in result]
     if not isinstance(result, np.ndarray | Tensor):
@@ -37,23 +39,17 @@ def _as_tensors(result: Any, first: Any) -> Any:
     return tensor.to(first.dtype) if is_narrow else tensor
 
 
-def on_tensors(
-    *fills: str, takes_gpu: bool = False
-) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """`fills` names every tensor that the function writes to. Half precision goes as float32.
-
-    Unless the function `takes_gpu` arrays itself, CUDA tensors are staged through the host.
-    """
+def on_tensors(*fills: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`fills` names every tensor that the function writes to. Half precision goes as float32."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         signature = inspect.signature(function)
-        anywhere = function if takes_gpu else staged(*fills)(function)
 
         @functools.wraps(function)
-        def entry_point(*args: object, **kwargs: object) -> Any:
+        def on_arrays(*args: object, **kwargs: object) -> Any:
             given = signature.bind(*args, **kwargs).arguments
             arrays: dict[str, Any] = {name: _as_array(name, value) for name, value in given.items()}
-            result = on_torchs_threads(functools.partial(anywhere, **arrays))
+            result = on_torchs_threads(functools.partial(function, **arrays))
             for name in fills:
                 if isinstance(buffer := given[name], Tensor):
                     filled = as_tensor(arrays[name])
@@ -61,6 +57,29 @@ def on_tensors(
                         buffer.detach().copy_(filled)
             return _as_tensors(result, next(iter(given.values())))
 
-        return entry_point
+        return on_arrays
 
     return decorate
+
+
+def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For one that is written on tensors. Like a compiled one, it ignores autograd and autocast."""
+
+    @functools.wraps(function)
+    def run(*args: object, **kwargs: object) -> Any:
+        return _as_tensors(function(*args, **kwargs), next(iter((*args, *kwargs.values()))))
+
+    return without_autocast(torch.no_grad()(run))
+
+
+def fill_tensors(**buffers_and_results: tuple[Tensor, Tensor]) -> None:
+    """Copies each result into the caller's tensor, once all of those are known to fit."""
+    for name, (buffer, result) in buffers_and_results.items():
+        if not isinstance(buffer, Tensor):
+            raise TypeError(f"{name} must be a tensor, got {type(buffer).__name__}")
+        dtypes = [torch.float32 if t.dtype in HALVES else t.dtype for t in (buffer, result)]
+        if dtypes[0] != dtypes[1]:
+            raise TypeError(f"{name} must have dtype {TO_NUMPY[dtypes[1]]}, got {buffer.dtype}")
+        check_shape(name, buffer.shape, *result.shape)
+    for buffer, result in buffers_and_results.values():
+        buffer.detach().copy_(result)

@@ -214,7 +214,7 @@ class Registration:
             for i in self.order
         ]
         if op.saved:
-            size = plan.shapes[-1] if is_native else state_size(op, plan)
+            size = [*map(symbolic, plan.shapes[-1])] if is_native else state_size(op, plan)
             results.append(args[0].new_empty(size, dtype=torch.int32))
         return unless_single(results)
 

@@ -9,8 +9,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from opsc._ops.sparse.layers import ConvOnOwnTable, SparseConv
 from opsc._ops.sparse.sites import parse_grid
+from opsc._ops.sparse.tables import SparseNeighbours
+from opsc.torch._apply import apply
 from opsc.torch._functions.derived import DERIVED
+from opsc.torch._versions import is_compiling
 
 
 class Neighbours(NamedTuple):
@@ -41,11 +45,17 @@ def find_neighbours(layer: Any, sites: Tensor, grid: Any) -> Neighbours:
         return Neighbours(
             geometry, DERIVED["submanifold_neighbours"](*source, *geometry), source, source
         )
-    *sizes, transposed, extra = geometry
-    sites, table, grid = DERIVED["sparse_neighbours"](
-        *source, *sizes, transposed=transposed, output_padding=extra if transposed else 0
-    )
-    return Neighbours(geometry, table, source, (sites, grid.tolist()))
+    kernel, stride, padding, dilation, transposed, extra = geometry
+    extra = extra if transposed else 0
+    op = SparseNeighbours.parse(grid, kernel, stride, padding, dilation, transposed, extra)
+    sites, table, _ = apply(op, [sites])  # to read the grid from a GPU would take a wait
+    return Neighbours(geometry, table, source, (sites, list(op.output_shape)))
+
+
+def convolved(features: Tensor, table: Tensor, inputs: int, weights: Tensor, bias: Any) -> Tensor:
+    """On a table that opsc has found for so many input sites."""
+    fits = not is_compiling() and features.is_cuda and len(features) == inputs
+    return apply(ConvOnOwnTable() if fits else SparseConv(), [features, table, weights, bias])
 
 
 def _shared(layer: Any, input: Any, strict: bool) -> Neighbours:
@@ -106,8 +116,9 @@ def convolve(layer: Any, input: Any, strict: bool = True) -> Any:
         features = torch.nn.functional.linear(input.features, weights[0].T, layer.bias)
         return _following(input, features, input.indices, input.spatial_shape)
     known = _shared(layer, input, strict)
-    features = DERIVED["sparse_conv"](
-        input.features, known.table, weights[: len(known.table)], layer.bias
+    inputs = known.source[0].shape[0]
+    features = convolved(
+        input.features, known.table, inputs, weights[: len(known.table)], layer.bias
     )
     sites, grid = known.target
     return _following(input, features, sites, input.spatial_shape if layer.subm else grid)

@@ -316,3 +316,17 @@ def test_dcnv3_starts_with_the_slope_towards_the_next_pixel(load, dtype, size, s
             torch.testing.assert_close(
                 found[0, ..., 2 * tap + 1 - axis], expected, atol=1e-3, rtol=0
             )
+
+
+def test_pointnet2s_results_follow_half_features(load):
+    features, indices = torch.ones(1, 2, 3).half(), torch.zeros(1, 4, 3).int()
+    found = load("pointnet2_ops._ext").three_interpolate(features, indices, torch.ones(1, 4, 3))
+    assert found.dtype is torch.float16 and found.eq(3).all()
+
+
+def test_bev_pool_refuses_places_that_are_not_integers(load):
+    runs = torch.ones(1).int(), torch.zeros(1).int()
+    with pytest.raises(TypeError, match="geom_feats must hold integers"):
+        load("bev_pool_ext").bev_pool_forward(
+            torch.ones(1, 1), -torch.ones(1, 4) / 2, *runs, 1, 1, 1, 1
+        )

@@ -1,10 +1,14 @@
 """OpenPCDet's own code and configs, with random weights, on a KITTI of one frame."""
 
+import os
 import re
 import shutil
+import sys
 
+import emulated_driver
 import numpy as np
 import pytest
+from cases import ROOT
 
 pytestmark = pytest.mark.checkouts
 
@@ -34,6 +38,8 @@ model = build_network(cfg.MODEL, len(cfg.CLASS_NAMES), dataset).cuda().train()
 for module in model.modules():
     if hasattr(module, "momentum"):
         module.momentum = 1.0  # one step sets the statistics
+    if isinstance(module, torch.nn.Dropout):
+        module.p = 0.0  # a GPU would drop other elements
 loss = model(batch)[0]["loss"]
 loss.backward()
 torch.optim.SGD(model.parameters(), 1e-6).step()
@@ -42,7 +48,16 @@ assert all(parameter.isfinite().all() for parameter in model.parameters())
 with torch.no_grad():
     boxes = model.eval()(batch_of(False)[1])[0][0]["pred_boxes"]
 assert boxes.isfinite().all()
-print("boxes:", len(boxes))
+slope = torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None]).double()
+print("boxes:", len(boxes), "loss:", loss.item(), "slope:", slope.norm().item())
+"""
+ON_A_GPU = """
+import emulated_driver
+if emulated_driver.library():
+    import pretend_cuda
+import torch, opsc.compat
+opsc.compat.install()
+torch.backends.cudnn.allow_tf32 = False
 """
 
 
@@ -81,6 +96,24 @@ def repository(checkout, launch, data, tmp_path):
 @pytest.mark.parametrize("model", MODELS)
 def test_trains_and_predicts(model, repository, launch):
     assert int(re.search(r"boxes: (\d+)", launch(repository, "-c", STEP, model))[1]) > 1
+
+
+@pytest.mark.parametrize("model", ["PartA2", "second"])
+def test_a_gpu_gives_the_cpus_step_without_staging(model, repository, launch, python):
+    if not (emulated_driver.library() or pytest.importorskip("torch").cuda.is_available()):
+        pytest.skip("needs a GPU, or the emulated driver")
+    path = os.pathsep.join(map(str, [repository, ROOT / "tests", *sys.path]))
+    printed = [
+        launch(repository, "-c", STEP, model),
+        python("-c", ON_A_GPU + STEP, model, PYTHONPATH=path, OPSC_HOST_FALLBACK="0"),
+    ]
+    expected, found = (
+        [*map(float, re.search(r"boxes: (.*) loss: (.*) slope: (.*)", text).groups())]
+        for text in printed
+    )
+    print(f"{model}: boxes, loss and the gradient's norm are {found}, on the CPU {expected}")
+    assert found[:2] == pytest.approx(expected[:2], 1e-4)
+    assert found[2] == pytest.approx(expected[2], 1e-2)
 
 
 def test_its_training_script_with_workers_and_its_metric(repository, launch, monkeypatch):

@@ -1,6 +1,6 @@
 """Compares a stock model's losses and gradients on the CPU and on a GPU, and then takes a step.
 
-A detector of images also predicts. A MODEL that ends in ", float16" or ", bfloat16" runs under
+A detector also predicts. A MODEL that ends in ", float16" or ", bfloat16" runs under
 autocast on the GPU.
 
 usage: python gpu_step.py MODEL [KITTI_FOLDER]
@@ -17,6 +17,7 @@ if importlib.import_module("emulated_driver").library():
     importlib.import_module("pretend_cuda")
 
 import batches
+import numpy as np
 import stock_models
 import torch
 
@@ -73,9 +74,10 @@ def built(name, kitti=None):
         return pwc_net()
     if name == "PSANet":
         return of_mmengine(*psanet())
-    if name == "Part-A2":
-        config = stock_models.stock_config("mmdet3d", stock_models.SPARSE_NETWORKS[name])
-        return of_mmengine(config, batches.kitti_frame(Path(kitti), batches.KITTI_CLASSES))
+    if name in stock_models.KITTI_DETECTORS:
+        config = stock_models.stock_config("mmdet3d", stock_models.KITTI_DETECTORS[name])
+        points = 16_384 if name == "PointRCNN" else None
+        return of_mmengine(config, batches.kitti_frame(Path(kitti), batches.KITTI_CLASSES, points))
     if name in stock_models.AERIAL_DETECTORS:
         config = stock_models.stock_config("mmrotate", stock_models.AERIAL_DETECTORS[name])
         return of_mmengine(config, batches.aerial_tile(256))
@@ -85,9 +87,16 @@ def built(name, kitti=None):
 
 @torch.no_grad()
 def scores_of(model, batch):
-    found = model.eval().test_step(copy.deepcopy(batch))[0].pred_instances
-    assert len(found) > 1 and found.bboxes.isfinite().all()
-    return found.scores.float().cpu().sort(descending=True).values
+    sample = model.eval().test_step(copy.deepcopy(batch))[0]
+    if "pred_instances_3d" in sample:
+        boxes, scores = (
+            sample.pred_instances_3d.bboxes_3d.tensor,
+            sample.pred_instances_3d.scores_3d,
+        )
+    else:
+        boxes, scores = sample.pred_instances.bboxes, sample.pred_instances.scores
+    assert len(boxes) > 1 and boxes.isfinite().all()
+    return scores.float().cpu().sort(descending=True).values
 
 
 def main(title, *folders):
@@ -95,7 +104,7 @@ def main(title, *folders):
     torch.backends.cudnn.allow_tf32 = False
     name, _, narrow = title.partition(", ")
     model, losses, batch = built(name, *folders)
-    predicts = name in stock_models.IMAGE_DETECTORS | stock_models.AERIAL_DETECTORS
+    predicts = name not in ("PSANet", "PWC-Net")
     for module in model.modules():  # a GPU would drop other elements
         if isinstance(module, torch.nn.modules.dropout._DropoutNd):
             module.eval()
@@ -110,6 +119,7 @@ def main(title, *folders):
     Call.outputs, found = counted, {}
     for device in ("cpu", "cuda"):
         torch.manual_seed(0)
+        np.random.seed(0)  # noqa: NPY002  # mmdet3d's samplers draw from it
         own = copy.deepcopy(model).to(device)
         free = [parameter for parameter in own.parameters() if parameter.requires_grad]
         with torch.autocast(
@@ -127,7 +137,8 @@ def main(title, *folders):
     print(f"{title}: loss {loss:.7g}, on the CPU {expected:.7g}; gradients {apart:.1e} apart")
     print(f"{len(scores)} detections, on the CPU {len(best)}\n" * predicts, dict(calls))
     assert calls and all(p.is_cuda and p.isfinite().all() for p in free)
-    assert abs(loss - expected) < (5e-2 if narrow else 1e-4) * expected and (narrow or apart < 1e-2)
+    assert abs(loss - expected) < (5e-2 if narrow else 1e-4) * expected
+    assert narrow or apart < 1e-2
     torch.testing.assert_close(scores, best, rtol=0.1 if narrow else 1e-3, atol=0)
 
 

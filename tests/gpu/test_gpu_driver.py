@@ -18,16 +18,17 @@ from on_gpu import (
     CONVOLUTIONS,
     NATIVE,
     NATIVE_CASES,
-    WAITING,
     all_up,
     cupy,
     down,
     every_device,
     every_native,
     every_static,
+    in_int32,
     is_native,
     run,
     up,
+    waits_of,
 )
 from records import DESCRIPTIONS, ONE_EACH, RECORDS
 
@@ -49,11 +50,10 @@ def on_gpu(case, dtype=np.float32):
 @pytest.mark.parametrize("case", NATIVE_CASES, ids=repr)
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_a_native_pass_neither_copies_nor_waits_unless_it_checks_values(case, dtype, driver):
-    both_passes = on_gpu(case, dtype)
+    both_passes = on_gpu(in_int32(case), dtype)
     with driver.events() as events:
         both_passes()
-    expected = {"fetch": 1, "wait": 1} if case.name in WAITING else {}
-    assert events["launch"] > 0 and {e: events[e] for e in TRANSFERS if events[e]} == expected
+    assert events["launch"] > 0 and [events[e] for e in TRANSFERS] == [0, 0, *[waits_of(case)] * 2]
 
 
 @pytest.mark.parametrize("case", [c for c in ONE_EACH if not is_native(c)], ids=repr)
@@ -134,11 +134,11 @@ def test_the_compiled_module_refuses_arrays_in_the_wrong_place():
         _opsc.rank_scores(on_device[1][0], as_operand("", up(np.zeros(1, np.int64))))
     arrays = [np.ones(shape) for shape in [(1, 7), (1, 3), (1, 1), (1, 1, 1, 1, 1)]]
     with pytest.raises(TypeError, match="the kernel needs a GPU"):
-        _opsc.gpu_roiaware_forward(*arrays, np.zeros(8, np.int32), 1, True, True)
+        _opsc.gpu_roiaware_forward(*arrays, np.zeros(8, np.int32), 1, True, True, 0.0, None)
     for tables in (up(np.zeros(5, np.int32)), up(np.zeros(9, np.int32))[1:]):
         operands = [as_operand("", array) for array in (*map(up, arrays), tables)]
         with pytest.raises(ValueError, match="the forward pass's tables"):
-            _opsc.gpu_roiaware_backward(*operands, 1, True, True)
+            _opsc.gpu_roiaware_backward(*operands, 1, True, True, 0.0)
 
 
 def test_any_tables_are_safe_in_the_backward_pass(random):
@@ -150,7 +150,8 @@ def test_any_tables_are_safe_in_the_backward_pass(random):
 
 
 def test_calls_leak_no_references():
-    calls = [on_gpu(RECORDS[name].cases[0]) for name in ("nms", "roiaware_pool3d", "deform_conv2d")]
+    names = "nms", "roiaware_pool3d", "deform_conv2d", "sparse_neighbours"
+    calls = [on_gpu(RECORDS[name].cases[0]) for name in names]
 
     def counts(repeats):
         for call in repeats * calls:
@@ -216,13 +217,18 @@ def test_a_forked_loader_worker_runs_on_the_cpu_after_the_gpu_was_used(python):
 import emulated_driver
 if emulator := emulated_driver.library():
     import pretend_cuda
-import torch, opsc.torch
+import torch, opsc.compat, opsc.torch
 from torch.utils.data import DataLoader
 boxes, scores = torch.tensor([[0.0, 0, 4, 4], [0, 0, 4, 3], [8, 8, 9, 9]]), torch.ones(3)
 print(opsc.torch.nms(boxes.cuda(), scores.cuda(), 0.5)[1].tolist(), flush=True)
+opsc.compat.install()
+from spconv.pytorch.utils import PointToVoxel
+voxelizer = PointToVoxel([5, 5, 5], [0, 0, 0, 10, 10, 10], 4, 9, 9)
+assert voxelizer(boxes.cuda())[0].is_cuda
 def in_worker(_):
     emulator and emulator.emulated_read_log()
     keep = opsc.torch.nms(boxes, scores, 0.5)[1].tolist()
+    assert voxelizer(boxes)[2].tolist() == [2, 1]
     assert not (emulator and emulator.emulated_read_log())
     return keep
 print(*DataLoader([0], num_workers=1, collate_fn=in_worker, multiprocessing_context="fork"))

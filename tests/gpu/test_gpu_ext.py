@@ -34,7 +34,7 @@ def calls():
 
 @pytest.mark.parametrize("name", ext.__all__)
 def test_buffers_of_any_strides_are_filled(name, monkeypatch):
-    monkeypatch.setenv("OPSC_HOST_FALLBACK", "1" if "roiaware" in name else "0")
+    monkeypatch.setenv("OPSC_HOST_FALLBACK", "0")
     function, (arguments, buffers) = getattr(ext, name), calls()[name]
     given = [sliced(np.full_like(a, 7)) if i in buffers else a for i, a in enumerate(arguments)]
     moved = [*map(up, given)]

@@ -263,6 +263,22 @@ BAD_CALLS = {
     "sigmoid_focal_loss": [LOGITS, np.array([0, 4], np.int8)],
     "sigmoid_focal_loss, beyond int64": [LOGITS, np.array([0, 2**64 - 1], np.uint64)],
     "softmax_focal_loss": [LOGITS, np.array([0, 3])],
+    "gather_points": [LOGITS, np.int32([0, 3])],
+    "gather_points, no channels": [LOGITS[:0], np.array([-1])],
+    "grouping_operation": [LOGITS, np.array([[0, 2**32]])],
+    "three_interpolate": [LOGITS, np.array([[0, 1, -1]]), LOGITS[:1]],
+    "stack_group_points": [LOGITS, np.array([[0], [1]]), *np.ones((2, 2), int)],
+    "stack_group_points, wrong counts": [LOGITS, np.array([[0]]), np.array([3]), np.array([1])],
+    "stack_group_points, a negative count": [LOGITS, np.array([[0]]), *np.array([[3, -1], [1, 0]])],
+    "dynamic_scatter, no mark": [LOGITS, np.int32([[0, 0], [-1, 0]])],
+    "dynamic_scatter, beyond int32": [LOGITS, np.array([[0], [2**32]])],
+    "sparse_conv": [LOGITS, np.int32([[0, 2]]), np.ones((1, 3, 2))],
+    "sparse_conv, beyond int32": [LOGITS, np.array([[0, 2**32]]), np.ones((1, 3, 2))],
+    "sparse_conv, beyond int64": [LOGITS, np.uint64([[2**64 - 1]]), np.ones((1, 3, 2))],
+    "sparse_max_pool": [LOGITS, np.int32([[0, -2]])],
+    "sparse_to_dense": [LOGITS, np.int32([[0, 1], [0, 1]]), [2]],
+    "sparse_to_dense, no channels": [LOGITS[:, :0], np.int32([[0, 1], [1, 1]]), [2]],
+    "sparse_to_dense, off the grid": [LOGITS, np.array([[0, 1], [0, 2]]), [2]],
 }
 
 
@@ -336,6 +352,13 @@ LONG_SUMS = {
     "multi_scale_deformable_attn, many queries": lambda: [onto_one_pixel(100_000, 1)],
     "sample_bilinear, many points": lambda: [[full(1, 1, 4, 4), full(1, 2, 100_000, value=1.3)]],
     "sample_bilinear, many channels": lambda: [[full(1, 30_000, 1, 1), full(1, 2, 1, value=0.3)]],
+    "gather_points": lambda: [[full(1, 1), np.zeros(100_000, int)]],
+    "three_interpolate, many channels": lambda: [
+        [full(30_000, 1), np.zeros((1, 3), int), full(1, 3)]
+    ],
+    "sparse_conv, many sites": lambda: [
+        [full(100_000, 1), np.arange(100_000)[None], full(1, 1, 1)]
+    ],
 }
 
 
@@ -385,6 +408,11 @@ def huge_calls(random):
             [np.float32([[0, 0, 1, 1]])],
             [None, logits.reshape(-1, 4).repeat(4, 0)],
         ),
+        "grouping_operation": (
+            520,
+            [image[:, :, 0], random.integers(256, size=(1, 2048, 32))],
+            [None, None],
+        ),
     }
 
 
@@ -398,6 +426,7 @@ every_huge_call = pytest.mark.parametrize(
         "flow_warp",
         "sigmoid_focal_loss",
         "bbox_overlaps",
+        "grouping_operation",
     ],
 )
 

@@ -37,5 +37,5 @@ def test_the_benchmark_runs_its_tiny_rows(monkeypatch, capsys):
         monkeypatch.setattr(benchmark, name, value)
     benchmark.main(["tiny"], benchmark.Lidar(None))
     printed = capsys.readouterr().out
-    assert len(re.findall(r"(?m)^\| \w+.* \| [\d,.]+ \| [\d,.]+ \|", printed)) == 21
+    assert len(re.findall(r"(?m)^\| \w+.* \| [\d,.]+ \| [\d,.]+ \|", printed)) == 27
     assert "differs" not in printed

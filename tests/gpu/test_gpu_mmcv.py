@@ -16,40 +16,17 @@ from mmcv_calls import CALLS, results_of  # noqa: E402
 
 import opsc.mmcv  # noqa: E402
 
-ON_KERNELS = (
-    "Correlation",
-    "PSAMask",
-    "RoIAwarePool3d",
-    "diff_iou_rotated_2d",
-    "diff_iou_rotated_3d",
-    "RoIAlign",
-    "roi_align",
-    "RoIAlignRotated",
-    "roi_align_rotated",
-    "nms",
-    "batched_nms",
-    "nms_rotated",
-    "nms3d",
-    "nms3d_normal",
-    "nms_bev",
-    "bbox_overlaps",
-    "box_iou_rotated",
-    "boxes_iou3d",
-    "boxes_iou_bev",
-    "boxes_overlap_bev",
-    "DeformConv2d",
-    "DeformConv2dPack",
-    "deform_conv2d",
-    "ModulatedDeformConv2d",
-    "ModulatedDeformConv2dPack",
-    "modulated_deform_conv2d",
-    "MultiScaleDeformableAttention",
-    "multi_scale_deform_attn",
-    "SigmoidFocalLoss",
-    "SoftmaxFocalLoss",
-    "sigmoid_focal_loss",
-    "softmax_focal_loss",
-)
+ON_KERNELS = """
+Correlation PSAMask RoIAwarePool3d diff_iou_rotated_2d diff_iou_rotated_3d RoIAlign roi_align
+RoIAlignRotated roi_align_rotated nms batched_nms nms_rotated nms3d nms3d_normal nms_bev
+bbox_overlaps box_iou_rotated boxes_iou3d boxes_iou_bev boxes_overlap_bev DeformConv2d
+DeformConv2dPack deform_conv2d ModulatedDeformConv2d ModulatedDeformConv2dPack
+modulated_deform_conv2d MultiScaleDeformableAttention multi_scale_deform_attn SigmoidFocalLoss
+SoftmaxFocalLoss sigmoid_focal_loss softmax_focal_loss grouping_operation three_interpolate
+Voxelization voxelization DynamicScatter dynamic_scatter RoIPointPool3d QueryAndGroup
+furthest_point_sample ball_query knn three_nn chamfer_distance gather_points
+""".split()  # noqa: SIM905
+ON_KERNELS += [name for name in CALLS if name.startswith(("Sparse", "SubM", "points_in_boxes"))]
 assert set(ON_KERNELS) <= set(CALLS), set(ON_KERNELS) - set(CALLS)
 
 
@@ -86,8 +63,9 @@ def test_mmcvs_kernels_ignore_cudas_autocast(ops):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 @pytest.mark.parametrize("mode", [0, 1])
-def test_mmcvs_own_pooling_gets_its_tables_back(ops, mode, dtype):
+def test_mmcvs_own_pooling_gets_its_tables_back(ops, mode, dtype, monkeypatch):
     """Without them, the gradient would silently go to the first point."""
+    monkeypatch.setenv("OPSC_HOST_FALLBACK", "0")
     roi, points = torch.tensor([[0.0, 0, 0, 4, 4, 4, 0]]).cuda(), torch.ones(2, 3).cuda()
     features = torch.tensor([[1.0], [2.0]], dtype=dtype, device="cuda", requires_grad=True)
     ops.roiaware_pool3d.RoIAwarePool3dFunction.apply(roi, points, features, 1, 9, mode).backward(
@@ -111,9 +89,17 @@ def test_mmcvs_own_functions_reach_the_kernels(ops, monkeypatch):
     torch.testing.assert_close(found, expected, check_device=False)
 
 
-def test_plain_pytorch_stays_where_it_would_only_be_staged(ops, monkeypatch):
-    monkeypatch.setenv("OPSC_HOST_FALLBACK", "0")
-    assert results_of(ops, "SparseConvTensor", torch.float32, "cuda")
+def test_a_sparse_network_waits_only_to_find_its_tables(ops, driver):
+    network = ops.SparseSequential(
+        *[ops.SubMConv2d(4, 4, 3, indice_key="same") for _ in range(3)],
+        ops.SparseConv2d(4, 4, 3, 2),
+    ).cuda()
+    sites = torch.tensor([[0, y, y // 2] for y in range(8)]).int().cuda()
+    features = torch.ones(8, 4, device="cuda", requires_grad=True)
+    with driver.events() as events:
+        network(ops.SparseConvTensor(features, sites, [8, 8], 1)).dense().sum().backward()
+    assert (events["wait"], events["upload"], events["download"]) == (3, 0, 0)
+    assert events["move_channels_f32_gpu"] == 2 and features.grad.any()
 
 
 @pytest.mark.parametrize(("narrow", "kernel"), [(torch.float16, "f16"), (torch.bfloat16, "bf16")])

@@ -15,7 +15,10 @@ from adapters.test_compat_extensions import load as load_on_cpu  # noqa: E402, F
 
 import opsc.compat  # noqa: E402
 
-ON_KERNELS = "DCNv3", "MultiScaleDeformableAttention"
+
+@pytest.fixture(autouse=True)
+def without_staging(monkeypatch):
+    monkeypatch.setenv("OPSC_HOST_FALLBACK", "0")
 
 
 def through_cuda(function):
@@ -40,9 +43,8 @@ def through_cuda(function):
 
 
 @pytest.fixture
-def load(load_on_cpu, monkeypatch):  # noqa: F811
+def load(load_on_cpu):  # noqa: F811
     def run(ending):
-        monkeypatch.setenv("OPSC_HOST_FALLBACK", "0" if ending in ON_KERNELS else "1")
         functions = {k: f for k, f in vars(load_on_cpu(ending)).items() if callable(f)}
         return SimpleNamespace(**{name: through_cuda(f) for name, f in functions.items()})
 

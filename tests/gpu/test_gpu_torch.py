@@ -12,6 +12,7 @@ torch = pytest.importorskip("torch")
 if not torch.cuda.is_available():
     pytest.skip("PyTorch sees no GPU", allow_module_level=True)
 
+from on_gpu import in_int32, waits_of  # noqa: E402
 from torch_cases import adapter, compiles, every_operator, floats, run_both_ways  # noqa: E402
 from torch_cases import tensors as on_cpu  # noqa: E402
 
@@ -90,14 +91,14 @@ def test_half_precision_follows_cudas_autocast_alone(case, narrow, autocast):
 def test_a_native_step_neither_copies_nor_waits(case, dtype, is_compiled, driver):
     torch.compiler.reset()
     function = torch.compile(adapter(case), backend="aot_eager", disable=not is_compiled)
-    inputs = [t.to(dtype) if t.is_floating_point() else t for t in tensors(case)]
+    inputs = [t.to(dtype) if t.is_floating_point() else t for t in tensors(in_int32(case))]
     with driver.events() as events, torch.cuda.stream(torch.cuda.Stream(LAST)):
         results = function(*inputs)
         if case.differentiable:
             floats(results).sum().backward()
     assert events["launch on 1"] == events["launch"] > 0
     assert events["upload"] == events["download"] == 0
-    assert events["wait"] == OPERATORS[case].checks_values
+    assert events["wait"] == waits_of(case)
 
 
 @pytest.mark.parametrize("case", STATIC, ids=repr)

@@ -94,7 +94,7 @@ def test_many_small_clouds_take_little_scratch(size, random):
     if size:
         furthest = ((clouds - clouds[:, :1]) ** 2).sum(2).argmax(1)
         np.testing.assert_array_equal(opsc.furthest_point_sample(clouds, 2)[:, 1], furthest)
-    assert opsc._opsc.read_scratch_peak() < 100 * len(clouds)
+    assert opsc._opsc.read_scratch_peak() < 116 * len(clouds)  # 16 are where the clouds end
 
 
 @pytest.mark.parametrize("inner", [0.7, 1.2, 2])

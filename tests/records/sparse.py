@@ -166,5 +166,6 @@ RECORDS = [
         tangents=["features"],
         dtype_from=["features"],
         distinct_rows=True,
+        uses_scratch=True,
     ),
 ]

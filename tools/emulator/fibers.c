@@ -148,6 +148,13 @@ unsigned warp_ballot(bool vote) {
     return lanes_holding(true, exchange(vote));
 }
 
+int emulated_least(int value) {
+    const int *values = exchange(value);
+    for (int lane = 0; lane < WARP; lane++)
+        value = values[lane] < value ? values[lane] : value;
+    return value;
+}
+
 void atomic_max(int *to, int value) {
     *to = value > *to ? value : *to;
 }

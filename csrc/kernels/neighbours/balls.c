@@ -3,7 +3,7 @@
 // branches that lie wholly past it are skipped. So a ball that covers everything is quick too.
 #include "kernels/neighbours/search.h"
 
-#include "primitives/point_tree.h"
+#include "kernels/neighbours/askers.h"
 #include "runtime/parallel.h"
 
 typedef struct {
@@ -147,5 +147,8 @@ static status search_forest(const void *context, const forest *trees, scratch *m
 }
 
 status KERNEL(find_in_balls)(const search_args *args, scratch *memory) {
-    return KERNEL(visit_forests)(&args->points, &args->point_ends, search_forest, args, memory);
+    const status result = search_clouds(args, search_forest, memory);
+    for (isize i = 0; result == STATUS_OK && !args->indices.data && i < args->counts.shape[0]; i++)
+        *args->fullest = imax(*args->fullest, ((const int32_t *)args->counts.data)[i]);
+    return result;
 }

@@ -124,7 +124,7 @@ static status sample_forest(const void *context, const forest *trees, scratch *m
 }
 
 status KERNEL(furthest_points)(const furthest_args *args, scratch *memory) {
-    return KERNEL(visit_forests)(&args->points, &args->ends, sample_forest, args, memory);
+    return KERNEL(visit_forests)(&args->points, &args->clouds, sample_forest, args, memory);
 }
 
 typedef struct {

@@ -2,7 +2,7 @@
 // beyond the worst neighbour so far. Few neighbours are kept in order, and many in a heap.
 #include "kernels/neighbours/search.h"
 
-#include "primitives/point_tree.h"
+#include "kernels/neighbours/askers.h"
 #include "runtime/parallel.h"
 
 enum { MOST_IN_ORDER = 128 };
@@ -104,6 +104,15 @@ typedef struct {
     isize first_query;
 } nearest_job;
 
+static void finish_row(const search_args *args, const nearest_search *s, isize query) {
+    int32_t *matches = args->matches.data;
+    for (isize place = 0; matches && place < s->size; place++)
+        matches[query * s->size + place] = s->squares[place] < INFINITY ? s->indices[place] : -1;
+    for (isize place = 0; args->takes_roots && place < s->size; place += LANES)
+        vec_store_first(s->squares + place, 1, s->size - place,
+                        vec_sqrt(vec_load_first(s->squares + place, 1, s->size - place)));
+}
+
 static void answer_queries(const void *context, range queries, int worker) {
     const nearest_job *job = context;
     const isize size = job->args->indices.shape[1];
@@ -125,6 +134,7 @@ static void answer_queries(const void *context, range queries, int worker) {
             put(&s, left, listed(&s, 0));
             sift_down(&s, left, last);
         }
+        finish_row(job->args, &s, query);
     }
 }
 
@@ -138,5 +148,5 @@ static status search_forest(const void *context, const forest *trees, scratch *m
 }
 
 status KERNEL(find_nearest)(const search_args *args, scratch *memory) {
-    return KERNEL(visit_forests)(&args->points, &args->point_ends, search_forest, args, memory);
+    return search_clouds(args, search_forest, memory);
 }

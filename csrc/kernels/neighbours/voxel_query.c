@@ -2,8 +2,8 @@
 // empty, so a row of cells is first tested whole, by the AND of its sign bits.
 #include "kernels/neighbours/voxel_query.h"
 
+#include "kernels/neighbours/voxel_window.h"
 #include "runtime/parallel.h"
-#include "runtime/strided.h"
 
 #include <stdatomic.h>
 
@@ -13,7 +13,7 @@ typedef struct {
 } query_job;
 
 typedef struct {
-    real centre[3], squared_radius;
+    voxel_window window;
     int32_t *slots;
     isize count;
 } query;
@@ -33,31 +33,20 @@ static void scan_row(const query_job *job, query *q, const int32_t *row, range c
             *job->has_bad_index = true;
         if (!in_range(point, (range){0, args->points.shape[0]}))
             continue;
-        real square = 0;
-        for (int axis = 0; axis < 3; axis++) {
-            const real gap = *matrix_at(as_matrix(&args->points), point, axis) - q->centre[axis];
-            square += gap * gap;
-        }
         q->slots[q->count] = point;
-        q->count += square <= q->squared_radius;
+        q->count += is_within(args, &q->window, point);
     }
 }
 
-static void scan_cells(const query_job *job, query *q, isize centre) {
+static void scan_cells(const query_job *job, query *q) {
     const voxel_query_args *args = job->args;
-    const int32_t *cell = (const int32_t *)args->cells.data + centre * args->cells.stride[0];
-    const isize batch = READ_ONCE(cell), *stride = args->table.stride;
-    if (!in_range(batch, (range){0, args->table.shape[0]})) {
+    const int32_t *grid = q->window.grid;
+    if (!grid) {
         *job->has_bad_index = true;
         return;
     }
-    range spans[3];
-    for (int axis = 0; axis < 3; axis++) {
-        const isize own = READ_ONCE(cell + (1 + axis) * args->cells.stride[1]);
-        spans[axis] = clip_range(own - args->reach[axis], own + args->reach[axis] + 1,
-                                 args->table.shape[1 + axis]);
-    }
-    const int32_t *grid = (const int32_t *)args->table.data + batch * stride[0];
+    const isize *stride = args->table.stride;
+    const range *spans = q->window.spans;
     for (isize z = spans[0].begin; z < spans[0].end && q->count < args->indices.shape[1]; z++)
         for (isize y = spans[1].begin; y < spans[1].end; y++) {
             const int32_t *row = grid + z * stride[1] + y * stride[2];
@@ -71,11 +60,8 @@ static void run_queries(const void *context, range centres, int worker) {
     const voxel_query_args *args = job->args;
     const isize slots = args->indices.shape[1];
     for (isize i = centres.begin; i < centres.end; i++) {
-        query q = {.squared_radius = (real)args->radius * (real)args->radius,
-                   .slots = (int32_t *)args->indices.data + i * slots};
-        for (int axis = 0; axis < 3; axis++)
-            q.centre[axis] = *matrix_at(as_matrix(&args->centres), i, axis);
-        scan_cells(job, &q, i);
+        query q = {window_around(args, i), (int32_t *)args->indices.data + i * slots};
+        scan_cells(job, &q);
         const int32_t first = q.count ? q.slots[0] : 0;
         for (isize k = q.count; k < slots; k++)
             q.slots[k] = first;

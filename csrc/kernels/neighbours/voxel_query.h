@@ -12,3 +12,4 @@ typedef struct {
 } voxel_query_args;
 
 DECLARE_KERNEL(voxel_query, voxel_query_args, UP_TO_256_BITS);
+DECLARE_LAUNCHER(voxel_query, voxel_query_args, FLOATS);

@@ -23,12 +23,12 @@ status KERNEL(assign_slots)(const assign_slots_args *args, scratch *memory) {
 
     int32_t (*voxels)[3] = args->voxels.data;
     int32_t *counts = args->counts.data, used = 0;
-    int64_t *slots = args->slots.data;
+    int32_t (*slots)[2] = args->slots.data;
     const isize *stride = args->coordinates.stride;
     for (isize point = 0; point < args->slots.shape[0]; point++) {
         const int32_t *given = (const int32_t *)args->coordinates.data + point * stride[0];
         const int32_t cell[3] = {given[0], given[stride[1]], given[2 * stride[1]]};
-        slots[point] = -1;
+        slots[point][0] = slots[point][1] = -1;
         if (cell[0] < 0)
             continue;
         size_t probe = hash_cell(cell) >> (64 - bits);
@@ -41,8 +41,10 @@ status KERNEL(assign_slots)(const assign_slots_args *args, scratch *memory) {
         }
         const int32_t voxel = table[probe];
         if (voxel >= 0 && counts[voxel] < args->max_points)
-            slots[point] = voxel * args->max_points + counts[voxel]++;
+            slots[point][0] = voxel, slots[point][1] = counts[voxel]++;
     }
-    *args->used = used;
+    *args->sizes = (slot_sizes){used};
+    for (int32_t voxel = 0; voxel < used; voxel++)
+        args->sizes->fullest = (int)imax(args->sizes->fullest, counts[voxel]);
     return STATUS_OK;
 }

@@ -9,3 +9,4 @@ typedef struct {
 } points_in_boxes_args;
 
 DECLARE_KERNEL(points_in_boxes, points_in_boxes_args, UP_TO_256_BITS);
+DECLARE_LAUNCHER(points_in_boxes, points_in_boxes_args, FLOATS);

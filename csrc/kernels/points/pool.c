@@ -167,7 +167,7 @@ INLINE vec_mask won_by(const tensor *argmax, isize voxel, isize channel, isize p
 typedef struct {
     const real *upstream;
     isize voxel;
-    int32_t point, voxel_size;
+    int32_t point, divisor;
 } hit_source;
 
 typedef struct {
@@ -188,10 +188,10 @@ static void describe_hits(const void *context, range voxels, int worker) {
             box = cell / per_box;
         const real *upstream = tensor_at(pooled, box, cell - box * per_box, 0, 0);
         const range hits = hits_of(&job->pool, voxel);
+        const isize divisor = job->pool.args->reduction == REDUCE_MEAN ? range_size(hits) : 1;
         for (isize hit = hits.begin; hit < hits.end; hit++) {
             const isize point = point_of(&job->pool, hit);
-            job->sources[hit] =
-                (hit_source){upstream, voxel, (int32_t)point, (int32_t)range_size(hits)};
+            job->sources[hit] = (hit_source){upstream, voxel, (int32_t)point, (int32_t)divisor};
             job->keys[hit] = (isize)((size_t)point / GROUP);
         }
     }
@@ -202,8 +202,8 @@ INLINE void add_gradient(const pool_args *args, hit_source hit) {
     real *sum = tensor_at(&args->features, hit.point, 0, 0, 0);
     for (isize c = 0; c < channels; c += LANES) {
         const vec grad = vec_load_first(hit.upstream + c * stride, stride, channels - c);
-        const vec share = args->reduction == REDUCE_MEAN
-                              ? grad / (real)hit.voxel_size
+        const vec share = args->reduction != REDUCE_MAXIMUM
+                              ? grad / (real)hit.divisor
                               : vec_keep(won_by(&args->argmax, hit.voxel, c, hit.point), grad);
         vec_store_first(sum + c, 1, channels - c, vec_load_first(sum + c, 1, channels - c) + share);
     }

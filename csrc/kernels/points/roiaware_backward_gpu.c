@@ -34,7 +34,7 @@ INLINE hit find_hit(const roiaware_args *args, isize index, isize point) {
         return (hit){-1};
     const box own = box_at(args, index);
     const placement place = place_point_in(&own, &args->points, point);
-    const double lengths[3] = {own.w, own.h, own.depth};
+    const double lengths[3] = {own.w - 2 * args->rim, own.h - 2 * args->rim, own.depth};
     hit found = {index, index * args->pooled.stride[0]};
     UNROLL_ALL
     for (int axis = 0; axis < 3; axis++) {

@@ -1,35 +1,7 @@
-// A cheap test against the circle around a box comes first, and only what passes it gets the exact
-// test in double. One kernel zeroes the output and marks the points near each box, a bit for each.
+// One kernel zeroes the output and marks the points near each box, a bit for each.
 // In the next, a block takes one box's marked points in order, a chunk at a time, groups them by
 // voxel in block memory, and pools each voxel's run. No memory follows max_pts_per_voxel.
 #include "kernels/points/roiaware_gpu.h"
-
-// The centre, and a squared radius that is large enough however `is_near` rounds.
-INLINE real4 circle_around(const real *row, isize stride) {
-    const real length = row[3 * stride], width = row[4 * stride];
-    return (real4){row[0], row[stride],
-                   (length * length + width * width) * (real)0.2501 + REAL_MIN};
-}
-
-INLINE bool is_near(real4 circle, real x, real y) {
-    const real dx = x - circle[0], dy = y - circle[1];
-    return fused(dx, dx, dy * dy) <= circle[2];
-}
-
-// The heights that a box spans, likewise widened.
-typedef struct {
-    real middle, half;
-} slab;
-
-INLINE slab slab_around(const real *row, isize stride, bool z_at_centre) {
-    const real depth = row[5 * stride], middle = row[2 * stride] + (z_at_centre ? 0 : depth / 2);
-    return (slab){middle, depth * (real)0.5001 + (real)__builtin_fabs(middle) * 4 * REAL_EPSILON +
-                              REAL_MIN};
-}
-
-INLINE bool is_level(slab s, real z) {
-    return !(__builtin_fabs(z - s.middle) > s.half);
-}
 
 INLINE isize volume_of(const roiaware_args *args) {
     return args->pooled.shape[1] * args->pooled.shape[2] * args->pooled.shape[3];
@@ -140,6 +112,10 @@ INLINE int voxel_of(const roiaware_args *args, const box_memory *s, isize point)
     return voxel;
 }
 
+INLINE int32_t *list_of(const roiaware_args *args, isize box, int voxel) {
+    return args->lists + (box * volume_of(args) + voxel) * (1 + args->cap);
+}
+
 // Lists each voxel's points in the order of their threads, up to the cap, and returns the number of
 // runs. The atomics decide only where a run lies.
 INLINE int form_runs(const roiaware_args *args, box_memory *s, isize box, int point, int voxel,
@@ -167,12 +143,17 @@ INLINE int form_runs(const roiaware_args *args, box_memory *s, isize box, int po
         s->run_of[thread] = (int16_t)(claim >> 16);
         s->runs[claim >> 16] = (voxel_run){voxel, before, claim & 0xffff, kept};
         *count = before + kept;
+        if (args->lists)
+            *list_of(args, box, voxel) = before + kept;
     }
     block_barrier();
 
     const int runs = s->claimed >> 16;
     if (voxel >= 0 && rank < s->runs[s->run_of[first]].size) {
-        s->points[s->runs[s->run_of[first]].start + rank] = point;
+        const voxel_run *run = &s->runs[s->run_of[first]];
+        s->points[run->start + rank] = point;
+        if (args->lists)
+            list_of(args, box, voxel)[1 + run->before + rank] = point;
         __atomic_fetch_or(args->holders + (isize)point * HOLDER_WORDS + box % SET / WARP,
                           1U << box % WARP, __ATOMIC_RELAXED);
     }
@@ -197,7 +178,6 @@ INLINE void load_features(const tensor *features, const int *points, int left, i
     }
 }
 
-// The first maximum wins, and the first NaN beats everything.
 INLINE void pool_maximum(const roiaware_args *args, voxel_run run, const int *points, isize cell,
                          isize channel) {
     const isize channels = args->features.shape[1], at = cell * channels + channel;
@@ -214,7 +194,7 @@ INLINE void pool_maximum(const roiaware_args *args, voxel_run run, const int *po
         for (int i = 0; i < AT_ONCE; i++)
             UNROLL_ALL
         for (int c = 0; c < 4; c++)
-            if (!(values[i][c] <= best[c]) & !__builtin_isnan(best[c]))
+            if (beats(values[i][c], best[c]))
                 best[c] = values[i][c], winner[c] = point[i];
     }
     UNROLL_ALL
@@ -279,7 +259,8 @@ INLINE void prepare_box(const roiaware_args *args, box_memory *s, isize index, i
                                                       : axis == 1 ? shape[2]
                                                                   : shape[3];
     const box own = box_at(args, index);
-    s->grid[axis] = grid_along(axis, row[(3 + axis) * args->rois.stride[1]], voxels);
+    const double rims = axis < 2 ? 2 * args->rim : 0;
+    s->grid[axis] = grid_along(axis, row[(3 + axis) * args->rois.stride[1]] - rims, voxels);
     if (axis == 0)
         s->own = own, s->claimed = 0;
 }
@@ -325,6 +306,11 @@ status KERNEL(roiaware_forward)(const roiaware_args *args, gpu *device) {
     job.marks = GPU_ARRAY(device, words4, batch * job.sets);
     if (args->is_mean)
         job.sums = GPU_ARRAY(device, double, batch * volume * channels);
+    if (args->lists) {
+        gpu_zero(device, args->lists, boxes * volume * (1 + args->cap) * (isize)sizeof(int32_t));
+        gpu_fill(device, args->winners, 0xff,
+                 boxes * volume * (args->is_mean ? 1 : channels) * (isize)sizeof(int32_t));
+    }
     if (boxes == 0)
         gpu_zero(device, args->holders, args->points.shape[0] * (isize)sizeof(words4));
     for (isize first = 0; first < boxes; first += batch) {

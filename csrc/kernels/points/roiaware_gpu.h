@@ -1,37 +1,15 @@
 // What both passes of RoI-aware pooling use on a GPU.
 #pragma once
 
+#include "kernels/points/near_gpu.h"
 #include "kernels/points/roiaware.h"
-#include "runtime/gpu/together.h"
-
-// After the GPU's stand-ins for libm, which it calls.
-#include "kernels/points/placement.h"
-
-INLINE const real *row_of(const tensor *rows, isize row) {
-    return (const real *)rows->data + row * rows->stride[0];
-}
 
 INLINE box box_at(const roiaware_args *args, isize index) {
-    const real *row = row_of(&args->rois, index);
-    const box_lanes lanes = load_boxes(&row, args->rois.stride[1], true);
-    box own = box_in_lane(&lanes, 0);
-    if (args->z_at_centre)
-        lower_to_bottom(&own);
-    return own;
+    return box_in_row(row_of(&args->rois, index), args->rois.stride[1], args->z_at_centre);
 }
 
 INLINE placement place_point_in(const box *b, const tensor *points, isize index) {
-    const real *row = row_of(points, index);
-    return place_in(b, dvec_splat(row[0]), dvec_splat(row[points->stride[1]]),
-                    dvec_splat(row[2 * points->stride[1]]));
-}
-
-// 2 to this power of threads share `count` things.
-INLINE int bits_to_share(isize count) {
-    int bits = 0;
-    while (1 << bits < imin(count, WARP))
-        bits++;
-    return bits;
+    return place_point(b, point_in_row(row_of(points, index), points->stride[1]));
 }
 
 // ---- Sets of 128 points or boxes

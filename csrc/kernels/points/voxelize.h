@@ -15,9 +15,21 @@ typedef struct {
 
 typedef struct {
     tensor points; // (P, C)
-    tensor slots;  // (P,) int64; a value that names no row is skipped
-    tensor output; // (V * max_points, C)
+    tensor slots;  // (P, 2) int32: a voxel, and a slot in it
+    tensor output; // (V, slots, C)
 } fill_slots_args;
+
+// Among all the output's slots, or -1 if it names none.
+static inline isize row_of_point(const fill_slots_args *args, isize point) {
+    const int32_t *own = (const int32_t *)args->slots.data + point * args->slots.stride[0];
+    const isize voxel = READ_ONCE(own), slot = READ_ONCE(own + args->slots.stride[1]),
+                *shape = args->output.shape;
+    return in_range(voxel, (range){0, shape[0]}) && in_range(slot, (range){0, shape[1]})
+               ? voxel * shape[1] + slot
+               : -1;
+}
 
 DECLARE_KERNEL(locate_voxels, locate_voxels_args, UP_TO_256_BITS);
 DECLARE_KERNEL(fill_slots, fill_slots_args, UP_TO_256_BITS);
+DECLARE_LAUNCHER(locate_voxels, locate_voxels_args, FLOATS);
+DECLARE_LAUNCHER(fill_slots, fill_slots_args, FLOATS);

@@ -12,6 +12,8 @@ typedef struct {
     tensor winning_taps;  // (M, C) real, optional: the forward pass writes it
     double initial;       // the result of a site without inputs
     bool has_initial;     // it competes with the inputs too
+    bool checks;          // the table, on a GPU, where that costs a wait
 } sparse_pool_args;
 
 DECLARE_KERNEL(sparse_max_pool, sparse_pool_args, UP_TO_256_BITS);
+DECLARE_LAUNCHER(sparse_max_pool, sparse_pool_args, FLOATS);

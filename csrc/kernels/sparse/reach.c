@@ -20,14 +20,6 @@ typedef struct {
     keyed *pairs, *spare;
 } reach_job;
 
-// Going back from a site, only one tap in every `period` can land on a multiple of the stride.
-static isize most_reached(const sparse_axis *axis, bool transposed) {
-    isize period = 1;
-    while (!transposed && period < axis->kernel && period * axis->dilation % axis->stride)
-        period++;
-    return imin(ceil_div(axis->kernel, period), imax(axis->output_size, 1));
-}
-
 // Extends each pair by one axis, with every tap that reaches the output. `to` has one spare place.
 //
 // Unless transposed, position + padding - tap * dilation = output * stride + rest, and a tap counts
@@ -138,7 +130,8 @@ static void write_outputs(const void *context, range chunks, int worker) {
 }
 
 status KERNEL(reach_sites)(const sparse_table_args *args, scratch *memory) {
-    reach_job job = {.args = args, .layout = layout_of(args, true), .most_per_site = 1};
+    reach_job job = {
+        .args = args, .layout = layout_of(args, true), .most_per_site = most_per_site(args)};
     const status sorted = sort_sites(args, &job.sites, memory);
     if (sorted != STATUS_OK)
         return sorted;
@@ -148,7 +141,7 @@ status KERNEL(reach_sites)(const sparse_table_args *args, scratch *memory) {
     if (bits > KEY_BITS)
         return STATUS_BAD_INDEX;
     for (isize i = 0; i < job.layout.axes; i++)
-        job.most_per_site *= most_reached(&args->axes[i], args->transposed);
+        ((int32_t *)args->output_grid.data)[i] = (int32_t)args->axes[i].output_size;
     const int workers = parallel_workers(4 * (double)count * (double)args->taps);
     job.chunks = workers == 1 ? 1 : 2 * workers;
     job.starts = SCRATCH_ARRAY(memory, isize, job.chunks + 1);

@@ -4,20 +4,6 @@
 
 #include <stdatomic.h>
 
-// Each input axis has room for `padding` beyond its sites, so a step off one end of a row never
-// lands on a site of the next. With a width of 3 bits for 6 sites, (y, x) = (2, 0) minus 1 is (1,
-// 7).
-key_layout layout_of(const sparse_table_args *args, bool of_output) {
-    key_layout layout = {.axes = args->coordinates.shape[1] - 1};
-    for (isize i = layout.axes - 1; i >= 0; i--) {
-        const sparse_axis *axis = &args->axes[i];
-        const isize room = of_output ? axis->output_size : axis->size + axis->padding;
-        layout.shifts[i] = layout.batch_shift;
-        layout.batch_shift += layout.widths[i] = bits_for((uint64_t)room - 1);
-    }
-    return layout;
-}
-
 typedef struct {
     const sparse_table_args *args;
     key_layout layout;

@@ -156,9 +156,9 @@ void gpu_launch(gpu *device, gpu_kernel *kernel, gpu_grid blocks, isize block_by
               device->stream, &job, NULL);
 }
 
-void gpu_zero(gpu *device, void *memory, isize bytes) {
+void gpu_fill(gpu *device, void *memory, unsigned char byte, isize bytes) {
     if (bytes > 0)
-        (void)TRY(device, cuMemsetD8Async, memory, 0, (size_t)bytes, device->stream);
+        (void)TRY(device, cuMemsetD8Async, memory, byte, (size_t)bytes, device->stream);
 }
 
 int32_t *gpu_status_word(gpu *device) {
@@ -192,7 +192,7 @@ void gpu_fetch(gpu *device, void *to_host, const void *memory, isize bytes) {
 
 status gpu_await_status(gpu *device, const int32_t *word) {
     int32_t found = STATUS_OK;
-    if (!is_capturing(device))
+    if (word && !is_capturing(device))
         copy_and_wait(device, &found, word, sizeof found);
     return (status)found;
 }

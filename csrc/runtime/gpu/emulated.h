@@ -27,6 +27,8 @@ void atomic_max(int *to, int value);
 float from_float16(unsigned short bits);
 unsigned short to_float16(float value);
 
+int emulated_least(int value); // see extremes.h
+
 // See copies.h.
 void emulated_copy(void *to, const void *from, int bytes, bool present);
 void emulated_commit(void), emulated_wait(int pending);

@@ -122,11 +122,21 @@ INLINE real smaller(real a, real b) {
     return a < b ? a : b;
 }
 
+// The first maximum wins, and the first NaN beats everything.
+INLINE bool beats(real value, real best) {
+    return !(value <= best) & !__builtin_isnan(best);
+}
+
 INLINE real4 add_scaled(real4 sum, real weight, real4 values) {
     UNROLL_ALL
     for (int i = 0; i < 4; i++)
         sum[i] = fused(weight, values[i], sum[i]);
     return sum;
+}
+
+// NaN if a check has left a status, which in a graph no one reads. There may be no word.
+INLINE real unless_refused(const int32_t *status_word, real value) {
+    return status_word && *status_word != STATUS_OK ? NAN : value;
 }
 
 // Takes the fastest digit off a flat index.

@@ -12,6 +12,8 @@ struct gpu {
     // From the caller's allocator, aligned to 16 bytes or more. It may be given back as soon as the
     // call returns, since it is reused only behind the stream's work.
     void *(*take)(gpu *device, isize bytes);
+    // Likewise, but it joins the list of arrays that the call returns.
+    int32_t *(*give)(gpu *device, isize count);
     // The caller's library multiplies two stacks of matrices. All three lie in what was taken, and
     // none is empty.
     void (*multiply)(gpu *device, const tensor *left, const tensor *right, const tensor *product);
@@ -48,7 +50,11 @@ typedef struct {
 
 void gpu_launch(gpu *device, gpu_kernel *kernel, gpu_grid blocks, isize block_bytes,
                 const void *job);
-void gpu_zero(gpu *device, void *memory, isize bytes);
+void gpu_fill(gpu *device, void *memory, unsigned char byte, isize bytes);
+
+static inline void gpu_zero(gpu *device, void *memory, isize bytes) {
+    gpu_fill(device, memory, 0, bytes);
+}
 
 static inline bool gpu_is_well(const gpu *device) {
     return !device->failure && !device->has_raised;
@@ -62,7 +68,7 @@ int gpu_small_count(gpu *device, isize count);
 void gpu_fetch(gpu *device, void *to_host, const void *memory, isize bytes);
 
 // A word in which kernels that check values leave a status, and the wait for it. While a graph is
-// being captured nothing may wait, and the answer is STATUS_OK.
+// being captured nothing may wait, and the answer is STATUS_OK. So it is without a word.
 int32_t *gpu_status_word(gpu *device);
 status gpu_await_status(gpu *device, const int32_t *word);
 

@@ -53,6 +53,14 @@ INLINE block_sum sum_over_block(int value, int by_warp[WARP], int threads) {
     return (block_sum){warp_get(ends - own, warp) + within_warp - value, warp_get(ends, WARP - 1)};
 }
 
+// 2 to this power of threads share `count` things.
+INLINE int bits_to_share(isize count) {
+    int bits = 0;
+    while (1 << bits < imin(count, WARP))
+        bits++;
+    return bits;
+}
+
 // A team is 2^bits neighbouring threads, who share the `count` terms of one sum.
 static inline int team_bits_for(isize count, int threads) {
     enum { TERMS_EACH = 4 };

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import empty
 from opsc._core.call import Call
 from opsc._core.checks import COUNT_LIMIT, Array, Int, Real, Shape, check_shape, integer, number
 from opsc._core.description import Float, Index, Operator, OutputShape, Typed, Unknown
 from opsc._core.registry import described_by
-from opsc._ops.neighbours.clouds import Clouds, check_two_clouds, ends_of
+from opsc._ops.neighbours.clouds import Clouds, check_two_clouds
 
 
 @dataclass(eq=False, repr=False)
@@ -24,6 +25,7 @@ class BallQuery(Operator):
     name = "ball_query"
     inputs = {"points": Float(), "centers": Float()}
     outputs = {"indices": Typed(), "counts": Typed()}
+    runs_on_gpu = True
 
     @classmethod
     def parse(cls, radius: Real, sample_num: Int | None, min_radius: Real) -> BallQuery:
@@ -39,14 +41,12 @@ class BallQuery(Operator):
         return [(*centers[:-1], slots), centers[:-1]]
 
     def search(self, points: Clouds, centers: Clouds, shape: Shape) -> tuple[Array, Array]:
-        arrays = points.rows, centers.rows, points.ends, centers.ends
-        counts, slots = np.empty(len(centers.rows), np.int32), self.sample_num
-        if not slots:
-            _opsc.find_in_balls(*arrays, self.min_radius, self.radius, None, counts)
-            slots = int(counts.max(initial=0))
-        indices = np.empty((len(counts), slots), np.int32)
+        arguments, rows = (*points, *centers, self.min_radius, self.radius), centers.rows
+        counts = empty(rows, rows.shape[:1], np.dtype(np.int32))
+        slots = self.sample_num or _opsc.find_in_balls(*arguments, None, counts, False)
+        indices = empty(counts, (len(rows), slots))
         if slots:
-            _opsc.find_in_balls(*arrays, self.min_radius, self.radius, indices, counts)
+            _opsc.find_in_balls(*arguments, indices, counts, not self.sample_num)
         return indices.reshape(*shape, slots), counts.reshape(shape)
 
     def forward(self, call: Call, *clouds: Array) -> tuple[Array, Array]:
@@ -57,6 +57,7 @@ class BallQuery(Operator):
 class StackBallQuery(BallQuery):
     name = "stack_ball_query"
     inputs = {**BallQuery.inputs, "point_counts": Index(), "center_counts": Index()}
+    checks_values = True
 
     def shapes(self, points: Shape, centers: Shape, *counts: Shape) -> list[OutputShape]:
         check_shape("points", points, "N", "D")
@@ -67,8 +68,8 @@ class StackBallQuery(BallQuery):
     def forward(self, call: Call, *inputs: Array) -> tuple[Array, Array]:
         points, centers, point_counts, center_counts = inputs
         return self.search(
-            Clouds(points, ends_of("point_counts", point_counts, len(points))),
-            Clouds(centers, ends_of("center_counts", center_counts, len(centers))),
+            Clouds.of_stack(points, "point_counts", point_counts),
+            Clouds.of_stack(centers, "center_counts", center_counts),
             centers.shape[:1],
         )
 

@@ -1,4 +1,4 @@
-"""Batches of clouds, as the kernels take them: one array of rows, and where each cloud ends."""
+"""Batches of clouds, as the kernels take them: one array of rows, and each cloud's size."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opsc import _opsc
+from opsc._core.arrays import empty
 from opsc._core.checks import Array, Shape, check_shape
 
 
@@ -39,17 +41,31 @@ def check_two_clouds(names: list[str], first: Shape, second: Shape) -> None:
         )
 
 
-def ends_of(name: str, counts: Array, rows: int) -> Array:
-    if counts.sum() != rows:
+def check_counts(name: str, counts: Array, rows: int) -> None:
+    """A GPU's kernel checks its own."""
+    if isinstance(counts, np.ndarray) and counts.sum() != rows:
         raise ValueError(f"{name} must sum to the {rows} rows that it counts, got {counts.sum()}")
-    return counts.cumsum()
 
 
 class Clouds(NamedTuple):
     rows: Array
-    ends: Array
+    clouds: int
+    sizes: Array | None  # None if they are equal
 
     @classmethod
     def of_batch(cls, points: Array) -> Clouds:
-        clouds, size, axes = batched(points, 2).shape
-        return cls(points.reshape(-1, axes), size * np.arange(1, clouds + 1, dtype=np.int64))
+        return cls(points.reshape(-1, points.shape[-1]), math.prod(points.shape[:-2]), None)
+
+    @classmethod
+    def of_stack(cls, rows: Array, name: str, counts: Array) -> Clouds:
+        check_counts(name, counts, len(rows))
+        return cls(rows, len(counts), counts)
+
+
+def summed_by_point(rows: Array, points: Array, count: int) -> Array:
+    """Adds (B, M, C) up into (B, count, C), as (B, M) say. A point of -1 is none."""
+    sums = empty(rows, (len(rows), count, rows.shape[2]))
+    indices = points.astype(np.int64, copy=False) if isinstance(points, np.ndarray) else points
+    as_one_group = indices.reshape(len(rows), 1, rows.shape[1], 1)
+    _opsc.grouping_backward(True, as_one_group, None, sums, rows.swapaxes(1, 2)[:, None])
+    return sums

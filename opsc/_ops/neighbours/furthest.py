@@ -21,6 +21,7 @@ class FurthestPointSample(Operator):
     name = "furthest_point_sample"
     inputs = {"points": Float()}
     outputs = {"indices": Typed()}
+    runs_on_gpu = True
 
     @classmethod
     def parse(cls, num_points: Int) -> FurthestPointSample:
@@ -44,6 +45,7 @@ class FurthestPointSample(Operator):
 class FurthestPointSampleWithDist(FurthestPointSample):
     name = "furthest_point_sample_with_dist"
     inputs = {"distances": Float()}
+    runs_on_gpu = False
 
     def shapes(self, distances: Shape) -> list[Shape]:
         check_shape("distances", distances, ..., "N", "N")

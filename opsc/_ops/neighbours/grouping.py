@@ -5,23 +5,27 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import empty
 from opsc._core.call import Call
 from opsc._core.checks import Array, Shape, check_shape
 from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
 from opsc._core.registry import described_by
-from opsc._ops.neighbours.clouds import batched, check_batch, ends_of
+from opsc._ops.neighbours.clouds import Clouds, batched, check_batch
 
 
 class GatherPoints(Operator):
     name = "gather_points"
-    inputs = {"features": Float(grad=True), "indices": Index(into="features", axis=-1)}
+    inputs = {
+        "features": Float(grad=True),
+        "indices": Index(into="features", axis=-1, int32_on_gpu=True),
+    }
     outputs = {"output": Float(grad=True)}
     linear_inputs: ClassVar[tuple[str, ...]] = ("features",)
     slot_axes: ClassVar[tuple[str, ...]] = ("M",)
+    runs_on_gpu = checks_values = True
 
     def shapes(self, features: Shape, indices: Shape, *others: Shape) -> list[Shape]:
         check_shape("features", features, ..., "C", "N")
@@ -42,7 +46,7 @@ class GatherPoints(Operator):
         return output
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        result = np.empty(inputs[0].shape, inputs[0].dtype)
+        result = empty(inputs[0], inputs[0].shape)
         _opsc.grouping_backward(*self.arguments(grads[0], result, *inputs[1:]))
         return [result, *[None] * len(inputs[1:])]
 
@@ -68,11 +72,9 @@ class ThreeInterpolate(GatherPoints):
         by_features = super().backward(grads, inputs, saved, needed)[0] if needed[0] else None
         if not needed[2]:
             return [by_features, None, None]
-        upstream = np.ascontiguousarray(grads[0])  # NumPy's order of sums follows the layout
-        gathered, by_weight = np.empty_like(upstream), np.empty(indices.shape, upstream.dtype)
-        for k in range(indices.shape[-1]):
-            _opsc.grouping_forward(*self.arguments(gathered, features, indices[..., k]))
-            by_weight[..., k] = np.einsum("...cm,...cm->...m", upstream, gathered)
+        by_weight = empty(features, indices.shape)
+        _, terms, slopes, *others = self.arguments(grads[0], features, indices, by_weight)
+        _opsc.weight_slopes(terms, *others, slopes)
         return [by_features, None, by_weight]
 
 
@@ -93,14 +95,31 @@ class StackGroupPoints(GatherPoints):
         return [(indices[0], features[1], indices[1])]
 
     def arguments(self, grouped: Array, features: Array, *others: Array) -> list[Any]:
-        indices, sizes, index_counts = others
-        starts = ends_of("feature_counts", sizes, len(features)) - sizes
-        ends_of("index_counts", index_counts, len(indices))
-        starts, sizes = (np.repeat(array, index_counts)[:, None] for array in (starts, sizes))
-        if np.any(indices >= np.maximum(sizes, 1)):
-            raise ValueError("indices must be below their own cloud's entry in feature_counts")
-        rows = np.where((indices < 0) | (sizes == 0), -1, starts + indices)
-        return [True, rows[None, ..., None], None, features[None], grouped[None]]
+        return [True, others[0][None, ..., None], None, features[None], grouped[None]]
+
+    def _rows(self, checks: bool, features: Array, indices: Array, *counts: Array) -> Array:
+        """Of the whole stack."""
+        known = Clouds.of_stack(features, "feature_counts", counts[0])
+        groups, rows = (
+            Clouds.of_stack(indices, "index_counts", counts[1]),
+            empty(indices, indices.shape),
+        )
+        try:
+            _opsc.stack_rows(len(features), *known[1:], *groups, checks, rows)
+        except ValueError:
+            raise ValueError(
+                "indices must be below their own cloud's entry in feature_counts"
+            ) from None
+        return rows
+
+    def forward(self, call: Call, *inputs: Array) -> Array:
+        return super().forward(call, inputs[0], self._rows(True, *inputs))
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        by_features, _ = super().backward(
+            grads, [inputs[0], self._rows(False, *inputs)], saved, needed
+        )
+        return [by_features, None, None, None]
 
 
 @described_by(GatherPoints)

@@ -2,47 +2,57 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._core.arrays import merged, summed
+from opsc._core.arrays import empty
 from opsc._core.call import Call
 from opsc._core.checks import COUNT_LIMIT, Array, Int, Shape, integer
-from opsc._core.description import Arrays, Float, Gradients, Needed, Operator, Typed
+from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator, Typed
 from opsc._core.registry import described_by
 from opsc._core.tangents import Point
-from opsc._ops.neighbours.clouds import Clouds, batched, check_two_clouds
+from opsc._ops.neighbours.clouds import Clouds, batched, check_two_clouds, summed_by_point
 from opsc._ops.neighbours.grouping import GroupingOperation
 
-
-def nearest(points: Array, queries: Array, k: int) -> tuple[Array, Array]:
-    """Squared distances and indices."""
-    shape = (*queries.shape[:-1], k)
-    squares, indices = np.empty(shape, points.dtype), np.empty(shape, np.int32)
-    known, asking = Clouds.of_batch(points), Clouds.of_batch(queries)
-    _opsc.find_nearest(
-        known.rows, asking.rows, known.ends, asking.ends, batched(squares, 1), batched(indices, 1)
-    )
-    return squares, indices
+_INT32 = np.dtype(np.int32)
 
 
-def _pulls(grad: Array, points: Array, others: Array, matches: Array) -> Array:
-    """The gradient of each point's own squared distance, as (B, N, D)."""
-    if others.shape[1] == 0:
-        return np.zeros(points.shape, points.dtype)
-    rows = matches + others.shape[1] * np.arange(len(others), dtype=np.int64)[:, None]
-    matched = others.reshape(-1, others.shape[2]).take(rows, 0, mode="clip")
-    return np.where(matches[..., None] < 0, 0, 2 * grad[..., None] * (points - matched))
+def _search(
+    points: Clouds, queries: Clouds, shape: Shape, takes_roots: bool, matches: Array | None = None
+) -> tuple[Array, Array]:
+    """Distances or their squares, and indices. `matches` gets those too, with -1 for none."""
+    rows = len(queries.rows), shape[-1]
+    found = empty(points.rows, shape), empty(points.rows, shape, _INT32)
+    by_row = [array if array is None else array.reshape(rows) for array in (*found, matches)]
+    _opsc.find_nearest(*points, *queries, takes_roots, *by_row)
+    return found
 
 
-def _summed_by_match(pulls: Array, matches: Array, shape: Shape) -> Array:
-    sums, indices = np.empty(shape, pulls.dtype), matches[:, :, None, None].astype(np.int64)
-    _opsc.grouping_backward(True, indices, None, sums, pulls[..., None])
-    return sums
+class _Matched(NamedTuple):
+    """What the gradient's kernel takes first. See csrc/kernels/neighbours/pulls.h."""
+
+    points: Array
+    queries: Array
+    matches: Array
+    upstream: Array
+    squares: Array | None = None
+
+    def by_queries(self, addend: Array | None = None) -> Array:
+        gradient = empty(self.queries, self.queries.shape)
+        _opsc.find_pulls(*self, addend, None, gradient)
+        return gradient
+
+    def by_points(self) -> Array:
+        (clouds, queries, k), axes = self.matches.shape, self.points.shape[2]
+        pulls = empty(self.points, (clouds, queries, k, axes))
+        _opsc.find_pulls(*self, None, pulls, None)
+        rows = pulls.reshape(clouds, queries * k, axes)
+        return summed_by_point(rows, self.matches.reshape(rows.shape[:2]), self.points.shape[1])
 
 
 @dataclass(eq=False, repr=False)
@@ -52,6 +62,7 @@ class Knn(Operator):
     name = "knn"
     inputs = {"points": Float(grad=True), "queries": Float(grad=True)}
     outputs = {"distances": Float(grad=True), "indices": Typed()}
+    runs_on_gpu = True
 
     @classmethod
     def parse(cls, k: Int) -> Knn:
@@ -62,21 +73,19 @@ class Knn(Operator):
         return [(*queries[:-1], self.k)] * 2
 
     def forward(self, call: Call, points: Array, queries: Array) -> tuple[Array, Array]:
-        squares, indices = nearest(points, queries, self.k)
-        return np.sqrt(squares, out=squares), indices
+        shape = *queries.shape[:-1], self.k
+        return _search(Clouds.of_batch(points), Clouds.of_batch(queries), shape, True)
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         """It searches again, as stored graphs have no place for saved arrays."""
         points, queries = (batched(cloud, 2) for cloud in inputs)
-        squares, indices = (merged(array, 1) for array in nearest(points, queries, self.k))
-        matches = np.where((squares > 0) & (squares < np.inf), indices, -1)
-        with np.errstate(all="ignore"):
-            by_square = grads[0].reshape(squares.shape) / (2 * np.sqrt(squares))
-            pulls = _pulls(by_square, queries.repeat(self.k, 1), points, matches)
-        by_query = pulls.reshape(*queries.shape[:2], self.k, queries.shape[2])
+        matches = empty(points, (*queries.shape[:2], self.k), _INT32)
+        clouds = Clouds.of_batch(points), Clouds.of_batch(queries)
+        squares, _ = _search(*clouds, matches.shape, False, matches)
+        matched = _Matched(points, queries, matches, grads[0].reshape(matches.shape), squares)
         return [
-            -_summed_by_match(pulls, matches, points.shape) if needed[0] else None,
-            summed(by_query, 2) if needed[1] else None,
+            matched.by_points() if needed[0] else None,
+            matched.by_queries() if needed[1] else None,
         ]
 
     def tangent(self, at: Point, name: str, change: Any) -> Any:
@@ -106,6 +115,7 @@ class ThreeNn(Operator):
     name = "three_nn"
     inputs = {"target": Float(grad=True), "source": Float(grad=True)}
     outputs = Knn.outputs
+    runs_on_gpu = True
 
     def shapes(self, target: Shape, source: Shape) -> list[Shape]:
         check_two_clouds(list(self.inputs), target, source)
@@ -121,6 +131,35 @@ class ThreeNn(Operator):
         return Knn(3).distance_tangent(at, at["source"], at["target"], change, name == "source")
 
 
+class SquaredThreeNn(Operator):
+    """As other extensions give it: squaring the distances would round them twice."""
+
+    name = "three_nn_squared"
+    inputs = {
+        "target": Float(),
+        "source": Float(),
+        "unknown_batch_cnt": Index(optional=True),  # with both, the clouds are stacked
+        "known_batch_cnt": Index(optional=True),
+    }
+    outputs = {"squares": Float(), "indices": Typed()}
+    runs_on_gpu = checks_values = True
+
+    def shapes(self, target: Shape, source: Shape, *counts: Shape | None) -> list[Shape]:
+        return ThreeNn().shapes(target, source)
+
+    def forward(
+        self, call: Call, target: Array, source: Array, *counts: Any
+    ) -> tuple[Array, Array]:
+        if counts[0] is None:
+            clouds = Clouds.of_batch(source), Clouds.of_batch(target)
+        else:
+            clouds = (
+                Clouds.of_stack(source, "known_batch_cnt", counts[1]),
+                Clouds.of_stack(target, "unknown_batch_cnt", counts[0]),
+            )
+        return _search(*clouds, (*target.shape[:-1], 3), False)
+
+
 class ChamferDistance(Operator):
     name = "chamfer_distance"
     inputs = {"points1": Float(grad=True), "points2": Float(grad=True)}
@@ -131,28 +170,58 @@ class ChamferDistance(Operator):
         "indices2": Typed(),
     }
     saved = {"matches1": Typed(), "matches2": Typed()}  # the indices, with -1 for none
+    runs_on_gpu = True
 
     def shapes(self, points1: Shape, points2: Shape) -> list[Shape]:
         check_two_clouds(list(self.inputs), points1, points2)
         return [points1[:-1], points2[:-1]] * 3
 
-    def forward(self, call: Call, points1: Array, points2: Array) -> tuple[Array, ...]:
-        both = nearest(points2, points1, 1), nearest(points1, points2, 1)
-        squares, indices = ([array[..., 0] for array in pair] for pair in zip(*both))
-        return *squares, *indices, *[np.where(s < np.inf, i, -1) for s, i in zip(squares, indices)]
+    def for_gpu(self) -> Operator:
+        return _ChamferOnGpu()
+
+    def matches_in(self, saved: Arrays, clouds: Arrays) -> Arrays:
+        return saved
+
+    def forward(self, call: Call, *clouds: Array) -> tuple[Array, ...]:
+        saved = [call.empty(len(self.outputs) + i) for i in range(len(self.saved))]
+        squares, indices = [], []
+        for queries, points, matches in zip(clouds, clouds[::-1], self.matches_in(saved, clouds)):
+            shape = queries.shape[:-1]
+            found = _search(
+                Clouds.of_batch(points), Clouds.of_batch(queries), (*shape, 1), False, matches
+            )
+            squares.append(found[0].reshape(shape))
+            indices.append(found[1].reshape(shape))
+        return *squares, *indices, *saved
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        clouds, matches = [batched(x, 2) for x in inputs], [batched(x, 1) for x in saved]
-        with np.errstate(invalid="ignore", over="ignore"):
-            pulls = [
-                _pulls(batched(grads[i], 1), clouds[i], clouds[1 - i], matches[i]) for i in (0, 1)
-            ]
-            return [
-                pulls[i] - _summed_by_match(pulls[1 - i], matches[1 - i], clouds[i].shape)
-                if needed[i]
-                else None
-                for i in (0, 1)
-            ]
+        clouds, matches = [batched(x, 2) for x in inputs], self.matches_in(saved, inputs)
+        sides = [
+            _Matched(
+                clouds[1 - i],
+                own,
+                matches[i].reshape(*own.shape[:2], 1),
+                grads[i].reshape(*own.shape[:2], 1),
+            )
+            for i, own in enumerate(clouds)
+        ]
+        return [
+            sides[i].by_queries(sides[1 - i].by_points()) if needed[i] else None for i in (0, 1)
+        ]
+
+
+class _ChamferOnGpu(ChamferDistance):
+    """It saves both clouds' matches in one flat array."""
+
+    saved = {"matches": Typed()}
+
+    def shapes(self, points1: Shape, points2: Shape) -> list[Shape]:
+        *outputs, first, second = super().shapes(points1, points2)
+        return [*outputs, (math.prod(first) + math.prod(second),)]
+
+    def matches_in(self, saved: Arrays, clouds: Arrays) -> Arrays:
+        first = math.prod(clouds[0].shape[:-1])
+        return saved[0][:first], saved[0][first:]
 
 
 @described_by(Knn)
@@ -186,7 +255,7 @@ def knn(points: ArrayLike, queries: ArrayLike, k: Int) -> tuple[Array, Array]:
     return Call(Knn.parse(k), points, queries).forward()
 
 
-@described_by(ThreeNn)
+@described_by(ThreeNn, SquaredThreeNn)
 def three_nn(target: ArrayLike, source: ArrayLike) -> tuple[Array, Array]:
     """Find the three nearest source points to each target: ``knn(source, target, 3)``.
 

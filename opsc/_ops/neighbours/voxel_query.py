@@ -43,6 +43,7 @@ class VoxelQuery(Operator):
         "point_indices": Verbatim(),  # too large to copy and check whole
     }
     outputs = {"indices": Typed(), "counts": Typed()}
+    runs_on_gpu = checks_values = True
 
     @classmethod
     def parse(cls, radius: Real, sample_num: Int, max_range: Ints) -> VoxelQuery:
@@ -62,7 +63,8 @@ class VoxelQuery(Operator):
     def forward(
         self, call: Call, points: Array, centers: Array, coords: Array, table: Array
     ) -> tuple[Array, Array]:
-        check_indices("center_coords", coords[:, 0], 0, len(table) - 1, "batch indices")
+        if isinstance(coords, np.ndarray):  # a GPU's kernel checks them
+            check_indices("center_coords", coords[:, 0], 0, len(table) - 1, "batch indices")
         indices, counts, (z, y, x) = call.empty(), call.empty(1), self.max_range
         with checked_by_kernel("point_indices", table, _LOWEST, len(points) - 1) as cells:
             _opsc.voxel_query(points, centers, coords, cells, z, y, x, self.radius, indices, counts)

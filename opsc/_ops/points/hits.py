@@ -63,10 +63,14 @@ class Hits(NamedTuple):
         _opsc.pool_argmax(*self, features, winners)
         return winners
 
-    def gradient(self, grad: Array, point_count: int, argmax: Array | None = None) -> Array:
-        """Sends (boxes, voxels, C) back to the points: to the winners if given, else evenly."""
+    def gradient(
+        self, grad: Array, point_count: int, argmax: Array | None = None, is_sum: bool = False
+    ) -> Array:
+        """Sends (boxes, voxels, C) back to the points: to the winners if given, else to all."""
+        evenly = _opsc.REDUCE_SUM if is_sum else _opsc.REDUCE_MEAN
+        reduction = evenly if argmax is None else _opsc.REDUCE_MAXIMUM
         grad_features = np.empty((point_count, grad.shape[2]), grad.dtype)
-        _opsc.pool_backward(*self, grad, argmax, grad_features)
+        _opsc.pool_backward(*self, grad, reduction, argmax, grad_features)
         return grad_features
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import broadcast
 from opsc._core.call import Call
 from opsc._core.checks import (
     Array,
@@ -35,6 +36,7 @@ class PointsInBoxesPart(Operator):
     name = "points_in_boxes_part"
     inputs = {"points": Geometry(row=(3,)), "boxes": Geometry(row=(7,))}
     outputs = {"box": Typed(dtype=np.int32)}
+    runs_on_gpu = True
     every_box: ClassVar[bool] = False
 
     @classmethod
@@ -52,7 +54,7 @@ class PointsInBoxesPart(Operator):
         scenes = output.shape[: -2 if self.every_box else -1]
         count = math.prod(scenes)
         points, boxes = (
-            np.broadcast_to(rows, (*scenes, *rows.shape[-2:])).reshape(count, *rows.shape[-2:])
+            broadcast(rows, (*scenes, *rows.shape[-2:])).reshape(count, *rows.shape[-2:])
             for rows in (points[..., :3], boxes)
         )
         flat = output.reshape(count, *output.shape[len(scenes) :])

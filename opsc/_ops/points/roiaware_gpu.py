@@ -44,16 +44,22 @@ class PoolingOnGpu(Operator):
         words = _ROW * pts[0] + rois[0] * math.prod(self.pooling.grid) * (1 + winners)
         return [output, ((words + _ROW - 1) // _ROW * _ROW,)]  # so that a stack of them is aligned
 
-    def _options(self) -> tuple[int, bool, bool]:
-        return self.pooling.cap, self.pooling.average, self.pooling.z_at_centre
+    def _options(self) -> tuple[int, bool, bool, float]:
+        return self.pooling.cap, self.pooling.average, self.pooling.z_at_centre, self.pooling.rim
 
-    def forward(self, call: Call, *inputs: Array) -> Arrays:
+    def forward(self, call: Call, *inputs: Array, lists: Array | None = None) -> Arrays:
+        """`lists` is mmcv's table of each voxel's points."""
         (rois, pts, features), output, tables = _promoted(*inputs), call.empty(), call.empty(1)
         pooled = output if output.dtype == features.dtype else empty(features, output.shape)
-        _opsc.gpu_roiaware_forward(rois, pts, features, pooled, tables, *self._options())
+        _opsc.gpu_roiaware_forward(rois, pts, features, pooled, tables, *self._options(), lists)
         if pooled is not output:
             output[...] = pooled
         return output, tables
+
+    def winners_in(self, tables: Array, points: int, shape: Shape) -> Array:
+        """Of a maximum, whose output has this shape."""
+        first = _ROW * points + math.prod(shape[:-1])
+        return tables[first : first + math.prod(shape)].reshape(shape)
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         rois, pts, grad = _promoted(*inputs[:2], grads[0])

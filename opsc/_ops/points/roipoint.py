@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import empty
 from opsc._core.call import Call
 from opsc._core.checks import (
     Array,
@@ -30,6 +32,7 @@ from opsc._core.description import (
 )
 from opsc._core.registry import described_by
 from opsc._core.tangents import Point
+from opsc._ops.neighbours.clouds import summed_by_point
 from opsc._ops.points.hits import Hits
 
 
@@ -47,6 +50,7 @@ class RoipointPool3d(Operator):
     outputs = {"pooled": Float(grad=True), "empty": Typed(dtype=np.int32)}
     saved = {"sampled": Typed(dtype=np.int64)}  # the point in each slot, or -1 in an empty box
     linear_inputs = ("point_features",)
+    runs_on_gpu = True
 
     @classmethod
     def parse(cls, num_sampled_points: Int, z_origin: ZOrigin) -> RoipointPool3d:
@@ -60,27 +64,26 @@ class RoipointPool3d(Operator):
         slots = (*boxes[:2], self.samples)
         return [(*slots, 3 + features[2]), boxes[:2], slots]
 
+    def for_gpu(self) -> Operator:
+        return _SamplingOnGpu(self.samples, self.z_at_centre)
+
     def recover(self, points: Array, features: Array, boxes: Array) -> Arrays:
-        indices = np.full((*boxes.shape[:2], self.samples), -1, np.int64)
-        slots = np.arange(self.samples, dtype=np.uint32)
-        for scene, row in enumerate(indices):
+        slots = np.empty((*boxes.shape[:2], self.samples), np.int64)
+        for scene, rows in enumerate(slots):
             scan = boxes[scene], points[scene], (1, 1, 1), self.samples, self.z_at_centre
             for batch, hits in Hits.in_batches(*scan):
-                counts = np.diff(hits.starts).astype(np.uint32)
-                row[batch][hits.cells] = hits.points[
-                    hits.starts[:-1, None] + slots % counts[:, None]
-                ]
-        return [indices]
+                _opsc.repeat_hits(*hits, rows[batch])
+        return [slots]
 
     def forward(
         self, call: Call, points: Array, features: Array, boxes: Array
     ) -> tuple[Array, ...]:
-        output = call.empty()
-        (indices,) = self.recover(points, features, boxes)
-        for scene, rows in enumerate(output):
-            flat = rows.reshape(-1, rows.shape[-1])
-            _opsc.gather_points(points[scene, :, :3], features[scene], indices[scene].ravel(), flat)
-        return output, indices[..., 0] < 0, indices
+        output, is_empty = call.empty(), call.empty(1)
+        (slots,) = self.recover(points, features, boxes)
+        _opsc.gather_slots(
+            points[..., :3], features, slots.reshape(output.shape[:3]), output, is_empty
+        )
+        return output, is_empty, slots
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         # Each filled slot is a voxel that holds one point.
@@ -95,6 +98,27 @@ class RoipointPool3d(Operator):
     def tangent(self, at: Point, name: str, change: Any) -> Any:
         is_feature = at.constant(np.arange(at.output_shape[-1])) >= 3
         return at.numpy.where(is_feature, at.output(point_features=change), 0)
+
+
+class _SamplingOnGpu(RoipointPool3d):
+    saved = {"sampled": Typed()}
+
+    def shapes(self, points: Shape, features: Shape, boxes: Shape) -> list[Shape]:
+        *outputs, slots = super().shapes(points, features, boxes)
+        return [*outputs, (math.prod(slots),)]
+
+    def recover(self, points: Array, features: Array, boxes: Array) -> Arrays:
+        shape = *boxes.shape[:2], self.samples
+        slots = empty(points, (math.prod(shape),), np.int32)
+        _opsc.gpu_sample_boxes(points[..., :3], boxes, self.z_at_centre, slots.reshape(shape))
+        return [slots]
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        """As grouping's. On a CPU that takes thrice as long as the hits do, with 130 channels."""
+        scenes, boxes, samples, columns = grads[0].shape
+        by_slot = grads[0].reshape(scenes, boxes * samples, columns)[..., 3:]
+        slots = saved[0].reshape(by_slot.shape[:2])
+        return [None, summed_by_point(by_slot, slots, inputs[1].shape[1]), None]
 
 
 @described_by(RoipointPool3d)

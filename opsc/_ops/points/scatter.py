@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import empty, trimmed
 from opsc._core.call import Call
-from opsc._core.checks import Array, Shape, check_shape, choice, flag
+from opsc._core.checks import COUNT_LIMIT, Array, Shape, check_shape, choice, flag
 from opsc._core.description import (
     Arrays,
     Float,
@@ -28,25 +29,17 @@ from opsc._ops.points.hits import SAVED, Hits, no_winners
 _REDUCTIONS = {"max": _opsc.REDUCE_MAXIMUM, "mean": _opsc.REDUCE_MEAN, "sum": _opsc.REDUCE_SUM}
 
 
-def sort_by_voxel(coors: Array, keep_negative: bool) -> tuple[Hits, Array]:
-    """The points of each voxel, and the voxel of each point."""
-    count = len(coors)
-    voxel_of_point = np.empty(count, np.int32)
-    starts, points = np.empty(count + 1, np.int64), np.empty(count, np.int64)
-    voxels = _opsc.sort_by_voxel(coors, keep_negative, voxel_of_point, starts, points)
-    cells = np.arange(voxels, dtype=np.int64)
-    return Hits(cells, starts[: voxels + 1], points[: starts[voxels]]), voxel_of_point
+class _Voxels(NamedTuple):
+    """The operator's last three outputs, and the points of each voxel, as in `Hits`."""
 
+    cells: Array
+    voxel_of_point: Array
+    counts: Array
+    starts: Array
+    points: Array
 
-def _check_marks(coors: Array, dropped: int) -> None:
-    """Each of the dropped rows must end in the mark, and have no other negative entry."""
-    ends = coors[:, -3:]
-    marks = dropped * ends.shape[1]
-    if dropped and not marks == np.count_nonzero(ends == -1) == np.count_nonzero(coors < 0):
-        raise ValueError(
-            "coors has negative cells other than voxelization's mark, (-1, -1, -1): pass "
-            "keep_negative=True to keep their points, or keep_negative=False to drop them"
-        )
+    def hits(self) -> Hits:
+        return Hits(np.arange(len(self.counts), dtype=np.int64), self.starts, self.points)
 
 
 @dataclass(eq=False, repr=False)
@@ -65,6 +58,7 @@ class DynamicScatter(Operator):
     }
     saved = SAVED
     static_shapes = False
+    runs_on_gpu = True
 
     @classmethod
     def parse(cls, reduce_type: str, keep_negative: bool | None) -> DynamicScatter:
@@ -80,14 +74,30 @@ class DynamicScatter(Operator):
         outputs: list[OutputShape] = [(voxels, feats[1]), (voxels, coors[1]), feats[:1], (voxels,)]
         return [*outputs, (voxels,), (starts,), (hits,), (Unknown("winners"), feats[1])]
 
-    def _sorted(self, coors: Array) -> tuple[Hits, Array]:
-        hits, voxel_of_point = sort_by_voxel(coors, self.keeps_negative)
-        if self.only_marks:
-            _check_marks(coors, len(coors) - len(hits.points))
-        return hits, voxel_of_point
+    def for_gpu(self) -> Operator:
+        return _ScatterOnGpu(self)
+
+    def sorted(self, coors: Array) -> _Voxels:
+        count, drops = len(coors), _opsc.DROP_MARKED if self.only_marks else _opsc.DROP_NEGATIVE
+        rule = _opsc.KEEP_NEGATIVE if self.keeps_negative else drops
+        voxel_of_point, cells, counts = (empty(coors, s) for s in ((count,), coors.shape, (count,)))
+        starts, points = (empty(coors, (size,), np.int64) for size in (count + 1, count))
+        try:
+            voxels, kept = _opsc.sort_by_voxel(
+                coors, rule, voxel_of_point, starts, points, cells, counts
+            )
+        except ValueError:
+            if count > COUNT_LIMIT:
+                raise
+            raise ValueError(
+                "coors has negative cells other than voxelization's mark, (-1, -1, -1): pass "
+                "keep_negative=True to keep their points, or keep_negative=False to drop them"
+            ) from None
+        cells, counts = trimmed(cells, voxels), trimmed(counts, voxels)
+        return _Voxels(cells, voxel_of_point, counts, starts[: voxels + 1], points[:kept])
 
     def recover(self, feats: Array, coors: Array) -> Arrays:
-        return *self._sorted(coors)[0], no_winners(feats)
+        return *self.sorted(coors).hits(), no_winners(feats)
 
     def with_winners(self, inputs: Arrays, saved: Arrays) -> Arrays:
         if self.reduction != _opsc.REDUCE_MAXIMUM or len(saved[3]):
@@ -95,23 +105,60 @@ class DynamicScatter(Operator):
         return *saved[:3], Hits(*saved[:3]).argmax(inputs[0])
 
     def forward(self, call: Call, feats: Array, coors: Array) -> tuple[Array, ...]:
-        hits, voxel_of_point = self._sorted(coors)
+        voxels = self.sorted(coors)
+        hits = voxels.hits()
         output = np.empty((len(hits.cells), feats.shape[1]), feats.dtype)
         _opsc.pool_forward(*hits, feats, self.reduction, output[None])
-        voxel_coors = coors.take(hits.points.take(hits.starts[:-1]), 0)
-        return output, voxel_coors, voxel_of_point, np.diff(hits.starts), *hits, no_winners(feats)
+        return output, *voxels[:3], *hits, no_winners(feats)
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         hits, grad, feats = Hits(*saved[:3]), grads[0], inputs[0]
-        if self.reduction == _opsc.REDUCE_SUM:  # as the mean of voxels of one point each
-            owners = np.repeat(hits.cells, np.diff(hits.starts))
-            hits = Hits(owners, np.arange(len(owners) + 1, dtype=np.int64), hits.points)
         is_maximum = self.reduction == _opsc.REDUCE_MAXIMUM
         winners = self.with_winners(inputs, saved)[3] if is_maximum else None
-        return [hits.gradient(grad[None], len(feats), winners), None]
+        return [
+            hits.gradient(grad[None], len(feats), winners, self.reduction == _opsc.REDUCE_SUM),
+            None,
+        ]
 
     def is_linear_in(self, name: str) -> bool:
         return self.reduction != _opsc.REDUCE_MAXIMUM
+
+
+@dataclass(eq=False, repr=False)
+class _ScatterOnGpu(Operator):
+    """It saves the state of csrc/kernels/points/pool.h in place of the hits."""
+
+    scatter: DynamicScatter
+
+    name, inputs, outputs = DynamicScatter.name, DynamicScatter.inputs, DynamicScatter.outputs
+    saved = {"state": Typed()}
+    static_shapes = False
+
+    def shapes(self, feats: Shape, coors: Shape) -> list[OutputShape]:
+        return [*self.scatter.shapes(feats, coors)[: len(self.outputs)], (Unknown("state"),)]
+
+    def _words_per_voxel(self, feats: Array) -> int:
+        return 1 + feats.shape[1] * (self.scatter.reduction == _opsc.REDUCE_MAXIMUM)
+
+    def output_shape_from(self, inputs: Arrays, saved: Arrays) -> Shape:
+        feats = inputs[0]
+        return (len(saved[0]) - len(feats)) // self._words_per_voxel(feats), feats.shape[1]
+
+    def forward(self, call: Call, feats: Array, coors: Array) -> tuple[Array, ...]:
+        voxels = self.scatter.sorted(coors)
+        output = empty(feats, (len(voxels.counts), feats.shape[1]))
+        state = empty(coors, (len(feats) + len(output) * self._words_per_voxel(feats),))
+        lists = voxels.voxel_of_point, voxels.starts, voxels.points
+        _opsc.gpu_scatter_forward(feats, output, state, self.scatter.reduction, *lists)
+        return output, *voxels[:3], state
+
+    def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
+        gradient = empty(inputs[0], inputs[0].shape)
+        _opsc.gpu_scatter_backward(gradient, grads[0], saved[0], self.scatter.reduction)
+        return [gradient, None]
+
+    def unread_input(self, needed: Needed, has_winners: bool = False) -> int | None:
+        return super().unread_input(needed, has_winners=True)
 
 
 @described_by(DynamicScatter)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import empty, trimmed
 from opsc._core.call import Call
 from opsc._core.checks import (
     COUNT_LIMIT,
@@ -72,6 +73,7 @@ class DynamicVoxelization(Operator):
     name = "dynamic_voxelization"
     inputs = {"points": Float(row=(3,))}
     outputs = {"coors": Typed(dtype=np.int32)}
+    runs_on_gpu = True
 
     @staticmethod
     def parse(
@@ -95,7 +97,7 @@ class DynamicVoxelization(Operator):
 
     def forward(self, call: Call, points: Array) -> Any:
         x, y, z = _axes(self.size, self.limits, points.dtype)
-        coordinates = np.empty((len(points), 3), np.int32)
+        coordinates = empty(points, (len(points), 3), np.int32)
         _opsc.locate_voxels(points[:, :3], coordinates, *x, *y, *z)
         return coordinates
 
@@ -117,18 +119,15 @@ class HardVoxelization(DynamicVoxelization):
 
     def forward(self, call: Call, points: Array) -> Any:
         capacity = min(self.max_voxels, len(points))
-        slots = np.empty(len(points), np.int64)
-        cells, counts = np.empty((capacity, 3), np.int32), np.empty(capacity, np.int32)
-        used = _opsc.assign_slots(
-            super().forward(call, points), self.max_points, slots, cells, counts
+        cell_of_point = super().forward(call, points)
+        slots, cells, counts = (
+            empty(cell_of_point, shape) for shape in ((len(points), 2), (capacity, 3), (capacity,))
         )
-        width = self.max_points
-        if width == COUNT_LIMIT:  # renumber the slots for the fullest voxel; -1 stays -1
-            width = int(counts[:used].max(initial=0))
-            slots -= np.maximum(slots, 0) // COUNT_LIMIT * (COUNT_LIMIT - width)
-        voxels = np.empty((used, width, points.shape[1]), points.dtype)
-        _opsc.fill_slots(points, slots, voxels.reshape(-1, points.shape[1]))
-        return voxels, cells[:used].copy(), counts[:used].copy()
+        used, fullest = _opsc.assign_slots(cell_of_point, self.max_points, slots, cells, counts)
+        width = fullest if self.max_points == COUNT_LIMIT else self.max_points
+        voxels = empty(points, (used, width, points.shape[1]))
+        _opsc.fill_slots(points, slots, voxels)
+        return voxels, trimmed(cells, used), trimmed(counts, used)
 
 
 @overload

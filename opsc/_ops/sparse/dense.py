@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from opsc._core.arrays import merged
+from opsc import _opsc
+from opsc._core.arrays import empty, merged
 from opsc._core.call import Call
 from opsc._core.checks import COUNT_LIMIT, Array, Int, Ints, Shape, check_shape, integer
 from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
 from opsc._core.registry import described_by
-from opsc._ops.sparse.sites import check_sites_shape, parse_grid, refuse_off_grid, refuse_repeats
+from opsc._ops.sparse.sites import by_axis, check_sites_shape, checked_sites, parse_grid
 
 
 @dataclass(eq=False, repr=False)
@@ -22,9 +23,10 @@ class SparseToDense(Operator):
     batch_size: int
 
     name = "sparse_to_dense"
-    inputs = {"features": Float(grad=True), "coords": Index()}
+    inputs = {"features": Float(grad=True), "coords": Index(dtype=np.int32)}
     outputs = {"output": Float(grad=True)}
     linear_inputs = ("features",)
+    runs_on_gpu = checks_values = True
 
     @classmethod
     def parse(cls, spatial_shape: Ints, batch_size: Int) -> SparseToDense:
@@ -35,23 +37,23 @@ class SparseToDense(Operator):
         check_shape("features", features, coords[0], "C")
         return [(self.batch_size, features[1], *self.spatial_shape)]
 
-    def _places(self, coords: Array, dense: Array) -> tuple[Any, ...]:
-        """An index into (B, C, cells)."""
-        refuse_off_grid(coords, (self.batch_size, *self.spatial_shape))
-        cells = np.ravel_multi_index(tuple(coords.T[1:]), self.spatial_shape)
-        if not np.diff(np.sort(coords[:, 0] * dense.shape[2] + cells)).all():
-            refuse_repeats(coords)
-        return coords[:, 0], slice(None), cells
+    def _move(self, coords: Array, is_backward: bool, rows: Array, dense: Array) -> None:
+        grid, ones = self.spatial_shape, (1,) * len(self.spatial_shape)
+        axes = by_axis(grid, grid, ones, ones, (0,) * len(grid), ones)
+        with checked_sites(coords, (self.batch_size, *grid)) as sites:
+            _opsc.move_sites(sites, *axes, is_backward, rows, merged(dense, 2))
 
     def forward(self, call: Call, features: Array, coords: Array) -> Array:
-        output = np.zeros((self.batch_size, features.shape[1], *self.spatial_shape), features.dtype)
-        flat = merged(output, 2)
-        flat[self._places(coords, flat)] = features
+        shape: Any = call.plan.shapes[0]
+        # NumPy's zeros take no memory until they are touched.
+        output = call.empty() if call.is_native else np.zeros(shape, features.dtype)
+        self._move(coords, False, features, output)
         return output
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        flat = merged(grads[0], 2)
-        return [flat[self._places(inputs[1], flat)], None]
+        gradient = empty(inputs[0], inputs[0].shape)
+        self._move(inputs[1], True, gradient, grads[0])
+        return [gradient, None]
 
 
 @described_by(SparseToDense)

@@ -6,11 +6,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._core.arrays import summed
+from opsc._core.arrays import empty, summed
 from opsc._core.call import Call
 from opsc._core.checks import Array, Real, Shape, check_shape, number
 from opsc._core.description import Arrays, Float, Gradients, Needed, Operator, Verbatim
@@ -20,10 +19,12 @@ from opsc._ops.sparse.sites import checked_table
 from opsc._ops.sparse.tables import inverse_of
 
 
-def _convolved(features: Array, table: Array, weights: Array, bias: Array | None) -> Array:
-    output = np.empty((table.shape[1], weights.shape[2]), features.dtype)
+def _convolved(
+    features: Array, table: Array, checks: bool, weights: Array, bias: Array | None
+) -> Array:
+    output = empty(features, (table.shape[1], weights.shape[2]))
     with checked_table(table, len(features)) as checked:
-        _opsc.sparse_conv(features, checked, weights, bias, output)
+        _opsc.sparse_conv(features, checked, checks, weights, bias, output)
     return output
 
 
@@ -37,6 +38,7 @@ class SparseConv(Operator):
     }
     outputs = {"output": Float(grad=True)}
     linear_inputs = ("features", "weight", "bias")
+    runs_on_gpu = checks_values = True
 
     def shapes(
         self, features: Shape, table: Shape, weight: Shape, bias: Shape | None
@@ -53,23 +55,30 @@ class SparseConv(Operator):
     def forward(
         self, call: Call, features: Array, table: Array, weight: Array, bias: Array | None
     ) -> Array:
-        return _convolved(features, table, weight.reshape(len(table), *weight.shape[-2:]), bias)
+        weights = weight.reshape(len(table), *weight.shape[-2:])
+        return _convolved(features, table, self.checks_values, weights, bias)
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         (grad,), (features, table, weight, _) = grads, inputs
         weights = weight.reshape(len(table), *weight.shape[-2:])
         grad_features = grad_weights = None
         if needed[0]:
-            inverse = inverse_of(table, len(features))
-            grad_features = _convolved(grad, inverse, weights.swapaxes(1, 2), None)
+            inverse = inverse_of(table, len(features), self.checks_values)
+            grad_features = _convolved(grad, inverse, False, weights.swapaxes(1, 2), None)
         if needed[2]:
-            grad_weights = np.empty(weights.shape, weights.dtype)
+            grad_weights = empty(weights, weights.shape)
             with checked_table(table, len(features)) as checked:
-                _opsc.sparse_weight_gradient(features, checked, grad, grad_weights)
+                _opsc.sparse_weight_gradient(features, checked, False, grad, grad_weights)
         return [grad_features, None, grad_weights, summed(grad, 0) if needed[3] else None]
 
     def tangent(self, at: Point, name: str, change: Any) -> Any:
         return at.biased_tangent(name, change)
+
+
+class ConvOnOwnTable(SparseConv):
+    """For a layer that has found the table itself. On a GPU, checking it would cost a wait."""
+
+    checks_values = False
 
 
 @dataclass(eq=False, repr=False)
@@ -80,6 +89,7 @@ class SparseMaxPool(Operator):
     name = "sparse_max_pool"
     inputs = {"features": Float(grad=True), "neighbours": Verbatim()}
     outputs = {"output": Float(grad=True)}
+    runs_on_gpu = checks_values = True
 
     @classmethod
     def parse(cls, initial: Real | None) -> SparseMaxPool:
@@ -87,11 +97,13 @@ class SparseMaxPool(Operator):
             return cls(0.0, False)
         return cls(number("initial", initial, finite=False), True)
 
-    def _pooled(self, features: Array, table: Array, winning_taps: Array | None = None) -> Array:
-        output = np.empty((table.shape[1], features.shape[1]), features.dtype)
+    def _pooled(
+        self, features: Array, table: Array, checks: bool, winning_taps: Array | None
+    ) -> Array:
+        output = empty(features, (table.shape[1], features.shape[1]))
         start = self.initial, self.has_initial
         with checked_table(table, len(features)) as checked:
-            _opsc.sparse_max_pool_forward(features, checked, *start, output, winning_taps)
+            _opsc.sparse_max_pool_forward(features, checked, checks, *start, output, winning_taps)
         return output
 
     def shapes(self, features: Shape, table: Shape) -> list[Shape]:
@@ -100,13 +112,13 @@ class SparseMaxPool(Operator):
         return [(table[1], features[1])]
 
     def forward(self, call: Call, features: Array, table: Array) -> Array:
-        return self._pooled(features, table)
+        return self._pooled(features, table, True, None)
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         features, table = inputs
-        result, inverse = np.empty(features.shape, features.dtype), inverse_of(table, len(features))
-        taps = None if self.has_initial else np.empty(grads[0].shape, features.dtype)
-        maxima = self._pooled(features, table, taps)
+        result, inverse = empty(features, features.shape), inverse_of(table, len(features))
+        taps = None if self.has_initial else empty(features, grads[0].shape)
+        maxima = self._pooled(features, table, False, taps)
         _opsc.sparse_max_pool_backward(features, inverse, maxima, taps, grads[0], result)
         return [result, None]
 

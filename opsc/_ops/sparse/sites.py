@@ -17,6 +17,7 @@ from opsc._core.checks import (
     checked_by_kernel,
     integers,
 )
+from opsc._core.device import to_host
 from opsc._core.messages import shown
 
 
@@ -27,12 +28,16 @@ def parse_grid(spatial_shape: Ints) -> Shape:
     return integers("spatial_shape", sizes, len(sizes), 1)
 
 
+def by_axis(*options: Shape) -> list[int]:
+    """For a kernel: each axis's sizes before and after, kernel, stride, padding and dilation."""
+    return [value for axis in zip(*options) for value in axis]
+
+
 def check_sites_shape(coords: Shape, grid: Shape) -> None:
     check_shape("coords", coords, "N", 1 + len(grid))
 
 
-def refuse_off_grid(coords: Array, limits: Shape) -> None:
-    """`limits` are for the last columns."""
+def _refuse_off_grid(coords: Array, limits: Shape) -> None:
     outside = np.flatnonzero((coords[:, -len(limits) :] >= limits).any(1))
     if outside.size:
         raise ValueError(
@@ -40,20 +45,21 @@ def refuse_off_grid(coords: Array, limits: Shape) -> None:
         )
 
 
-def refuse_repeats(coords: Array) -> None:
+def _refuse_repeats(coords: Array) -> None:
     sites, counts = np.unique(coords, axis=0, return_counts=True)
     if len(sites) < len(coords):
         raise ValueError(f"coords must not repeat a site, got {sites[counts.argmax()].tolist()}")
 
 
 @contextlib.contextmanager
-def checked_sites(coords: Array, grid: Shape) -> Iterator[Array]:
+def checked_sites(coords: Array, limits: Shape) -> Iterator[Array]:
+    """`limits` are for the last columns."""
     with checked_by_kernel("coords", coords, 0, COUNT_LIMIT, "integers") as sites:
         try:
             yield sites
         except ValueError:
-            refuse_off_grid(coords, grid)
-            refuse_repeats(coords)
+            _refuse_off_grid(on_host := to_host(coords), limits)
+            _refuse_repeats(on_host)
             raise ValueError(
                 "coords' batch and the padded spatial_shape must fit in 62 bits"
             ) from None

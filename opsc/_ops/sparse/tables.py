@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import empty
 from opsc._core.call import Call
 from opsc._core.checks import (
     COUNT_LIMIT,
@@ -24,7 +25,13 @@ from opsc._core.checks import (
 )
 from opsc._core.description import Operator, OutputShape, Typed, Unknown, Verbatim
 from opsc._core.registry import described_by
-from opsc._ops.sparse.sites import check_sites_shape, checked_sites, checked_table, parse_grid
+from opsc._ops.sparse.sites import (
+    by_axis,
+    check_sites_shape,
+    checked_sites,
+    checked_table,
+    parse_grid,
+)
 
 
 def _parse_kernel(kernel_size: Ints, axes: int) -> Shape:
@@ -32,10 +39,6 @@ def _parse_kernel(kernel_size: Ints, axes: int) -> Shape:
     if math.prod(kernel) > OPTION_LIMIT:
         raise ValueError(f"kernel_size must give at most {OPTION_LIMIT} taps, got {kernel}")
     return kernel
-
-
-def _by_axis(*options: Shape) -> list[int]:
-    return [value for axis in zip(*options) for value in axis]
 
 
 @dataclass(eq=False, repr=False)
@@ -47,6 +50,7 @@ class SubmanifoldNeighbours(Operator):
     name = "submanifold_neighbours"
     inputs = {"coords": Verbatim()}
     outputs = {"neighbours": Typed()}
+    runs_on_gpu = checks_values = True
 
     @classmethod
     def parse(cls, spatial_shape: Ints, kernel_size: Ints, dilation: Ints) -> SubmanifoldNeighbours:
@@ -64,7 +68,7 @@ class SubmanifoldNeighbours(Operator):
     def forward(self, call: Call, coords: Array) -> Array:
         table, grid, kernel = call.empty(), self.spatial_shape, self.kernel_size
         padding = tuple(size // 2 * step for size, step in zip(kernel, self.dilation))
-        axes = _by_axis(grid, grid, kernel, (1,) * len(grid), padding, self.dilation)
+        axes = by_axis(grid, grid, kernel, (1,) * len(grid), padding, self.dilation)
         with checked_sites(coords, grid) as sites:
             _opsc.submanifold_table(sites, *axes, table)
         return table
@@ -84,6 +88,7 @@ class SparseNeighbours(Operator):
     inputs = {"coords": Verbatim()}
     outputs = {"coords": Typed(), "neighbours": Typed(), "spatial_shape": Typed()}
     static_shapes = False
+    runs_on_gpu = checks_values = True
 
     @classmethod
     def parse(
@@ -124,21 +129,18 @@ class SparseNeighbours(Operator):
 
     def forward(self, call: Call, coords: Array) -> tuple[Array, Array, Array]:
         grids, kernel = (self.spatial_shape, self.output_shape), self.kernel_size
-        axes = _by_axis(*grids, kernel, self.stride, self.padding, self.dilation)
+        axes = by_axis(*grids, kernel, self.stride, self.padding, self.dilation)
+        grid = call.empty(2)
         with checked_sites(coords, self.spatial_shape) as given:
-            sites, table = _opsc.reach_sites(given, *axes, self.transposed)
-        sites = sites.reshape(-1, coords.shape[1])
-        return (
-            sites,
-            table.reshape(math.prod(kernel), len(sites)),
-            np.array(self.output_shape, np.int64),
-        )
+            sites, table = _opsc.reach_sites(given, *axes, self.transposed, grid)
+        sites = sites.reshape(len(sites) // coords.shape[1], coords.shape[1])
+        return sites, table.reshape(math.prod(kernel), len(sites)), grid
 
 
-def inverse_of(table: Array, inputs: int) -> Array:
-    inverse = np.empty((len(table), inputs), np.int32)
+def inverse_of(table: Array, inputs: int, checks: bool = True) -> Array:
+    inverse = empty(table, (len(table), inputs), np.int32)
     with checked_table(table, inputs) as checked:
-        _opsc.invert_table(checked, inverse)
+        _opsc.invert_table(checked, checks, inverse)
     return inverse
 
 
@@ -149,6 +151,7 @@ class InverseNeighbours(Operator):
     name = "inverse_neighbours"
     inputs = {"neighbours": Verbatim()}
     outputs = {"neighbours": Typed()}
+    runs_on_gpu = checks_values = True
 
     @classmethod
     def parse(cls, num_inputs: Int) -> InverseNeighbours:

@@ -3,54 +3,64 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+import torch
+from torch import Tensor
 
-import opsc
-from opsc._core.arrays import fill
-from opsc._core.checks import Array, check_shape, check_writable
-from opsc.torch._buffers import on_tensors
+from opsc._core.checks import check_shape
+from opsc.torch._buffers import entry_point, fill_tensors
+from opsc.torch._functions.derived import DERIVED
 
 
-def _footprints(boxes_a: Array, boxes_b: Array) -> list[Array]:
+def _footprints(boxes_a: Tensor, boxes_b: Tensor) -> list[Tensor]:
     for name, boxes in [("boxes_a", boxes_a), ("boxes_b", boxes_b)]:
         check_shape(name, boxes.shape, "N", 7)
-    return [boxes[:, [0, 1, 3, 4, 6]] for boxes in (boxes_a, boxes_b)]
+    if boxes_a.device != boxes_b.device:
+        raise ValueError(
+            f"boxes_a and boxes_b must be on one device, got {boxes_a.device} and {boxes_b.device}"
+        )
+    return [
+        torch.cat([boxes[:, :2], boxes[:, 3:5], boxes[:, 6:]], 1) for boxes in (boxes_a, boxes_b)
+    ]
 
 
-@on_tensors("ans_overlap")
-def boxes_overlap_bev_gpu(boxes_a: Array, boxes_b: Array, ans_overlap: Array) -> int:
-    fill(ans_overlap=(ans_overlap, opsc.boxes_overlap_bev(boxes_a, boxes_b)))
+@entry_point
+def boxes_overlap_bev_gpu(boxes_a: Tensor, boxes_b: Tensor, ans_overlap: Tensor) -> int:
+    fill_tensors(ans_overlap=(ans_overlap, DERIVED["boxes_overlap_bev"](boxes_a, boxes_b)))
     return 1
 
 
-@on_tensors("ans_overlap")
-def boxes_aligned_overlap_bev_gpu(boxes_a: Array, boxes_b: Array, ans_overlap: Array) -> int:
+@entry_point
+def boxes_aligned_overlap_bev_gpu(boxes_a: Tensor, boxes_b: Tensor, ans_overlap: Tensor) -> int:
     first, second = _footprints(boxes_a, boxes_b)
-    shares = opsc.box_iou_rotated(first, second, "iof", aligned=True)
-    fill(ans_overlap=(ans_overlap, (shares * boxes_a[:, 3] * boxes_a[:, 4])[:, None]))
+    shares = DERIVED["box_iou_rotated"](first, second, "iof", aligned=True)
+    fill_tensors(ans_overlap=(ans_overlap, (shares * boxes_a[:, 3] * boxes_a[:, 4])[:, None]))
     return 1
 
 
-@on_tensors("ans_iou")
-def boxes_iou_bev_gpu(boxes_a: Array, boxes_b: Array, ans_iou: Array) -> int:
+@entry_point
+def boxes_iou_bev_gpu(boxes_a: Tensor, boxes_b: Tensor, ans_iou: Tensor) -> int:
     first, second = _footprints(boxes_a, boxes_b)
-    fill(ans_iou=(ans_iou, opsc.box_iou_rotated(first, second)))
+    fill_tensors(ans_iou=(ans_iou, DERIVED["box_iou_rotated"](first, second)))
     return 1
 
 
-@on_tensors("ans_iou")
-def boxes_aligned_iou_bev_cpu(boxes_a: Array, boxes_b: Array, ans_iou: Array) -> int:
+@entry_point
+def boxes_aligned_iou_bev_cpu(boxes_a: Tensor, boxes_b: Tensor, ans_iou: Tensor) -> int:
     first, second = _footprints(boxes_a, boxes_b)
-    fill(ans_iou=(ans_iou, opsc.box_iou_rotated(first, second, aligned=True)[:, None]))
+    fill_tensors(
+        ans_iou=(ans_iou, DERIVED["box_iou_rotated"](first, second, aligned=True)[:, None])
+    )
     return 1
 
 
-def _on_ranked(suppress: Callable[..., Array]) -> Callable[..., Any]:
-    @on_tensors("keep")
-    def nms(boxes: Array, keep: Array, nms_overlap_thresh: float) -> int:
-        check_writable("keep", keep, boxes.shape[:1], np.dtype(np.int64))
-        kept = suppress(boxes, np.zeros(len(boxes)), nms_overlap_thresh)  # ties keep the order
-        keep[: len(kept)] = kept
+def _on_ranked(suppress: Callable[..., Tensor]) -> Callable[..., Any]:
+    @entry_point
+    def nms(boxes: Tensor, keep: Tensor, nms_overlap_thresh: float) -> int:
+        check_shape("keep", keep.shape, len(boxes))
+        kept = suppress(
+            boxes, boxes.new_zeros(len(boxes)), nms_overlap_thresh
+        )  # ties keep the order
+        fill_tensors(keep=(keep[: len(kept)], kept))
         return len(kept)
 
     return nms
@@ -58,4 +68,4 @@ def _on_ranked(suppress: Callable[..., Array]) -> Callable[..., Any]:
 
 paired_boxes_overlap_bev_gpu = boxes_aligned_overlap_bev_gpu
 boxes_iou_bev_cpu = boxes_iou_bev_gpu
-nms_gpu, nms_normal_gpu = _on_ranked(opsc.nms3d), _on_ranked(opsc.nms3d_normal)
+nms_gpu, nms_normal_gpu = _on_ranked(DERIVED["nms3d"]), _on_ranked(DERIVED["nms3d_normal"])

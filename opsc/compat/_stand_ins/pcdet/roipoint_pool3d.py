@@ -1,19 +1,26 @@
 """``roipoint_pool3d_cuda``."""
 
-import opsc
-from opsc._core.arrays import fill
-from opsc._core.checks import Array, check_shape
+from torch import Tensor
+
+from opsc._core.checks import check_shape
 from opsc.compat._points import GPU_MARGIN, with_margin
-from opsc.torch._buffers import on_tensors
+from opsc.torch._buffers import entry_point, fill_tensors
+from opsc.torch._functions.derived import DERIVED
 
 
-@on_tensors("pooled_features", "pooled_empty_flag")
+@entry_point
 def forward(
-    xyz: Array, boxes3d: Array, pts_feature: Array, pooled_features: Array, pooled_empty_flag: Array
+    xyz: Tensor,
+    boxes3d: Tensor,
+    pts_feature: Tensor,
+    pooled_features: Tensor,
+    pooled_empty_flag: Tensor,
 ) -> int:
     check_shape("pooled_features", pooled_features.shape, "B", "R", "samples", "3 + C")
-    boxes = with_margin(boxes3d, GPU_MARGIN).astype(boxes3d.dtype)  # or all would be float64
+    boxes = with_margin(boxes3d, GPU_MARGIN).to(boxes3d.dtype)  # or all would be float64
     samples = pooled_features.shape[2]
-    pooled, empty = opsc.roipoint_pool3d(xyz, pts_feature, boxes, samples, z_origin="center")
-    fill(pooled_features=(pooled_features, pooled), pooled_empty_flag=(pooled_empty_flag, empty))
+    pooled, empty = DERIVED["roipoint_pool3d"](xyz, pts_feature, boxes, samples, z_origin="center")
+    fill_tensors(
+        pooled_features=(pooled_features, pooled), pooled_empty_flag=(pooled_empty_flag, empty)
+    )
     return 1

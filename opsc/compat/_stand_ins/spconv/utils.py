@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-import opsc
-from opsc._core.checks import Array, check_shape, numbers_per_axis
+from opsc._core.checks import check_shape, numbers_per_axis
 from opsc._ops.points.voxelization import count_cells
 from opsc.compat._stand_ins.cumm import tensorview
-from opsc.torch._tensors import on_torchs_threads
+from opsc.torch._functions.derived import DERIVED
 
 
 class Point2VoxelCPU3d:
@@ -27,20 +28,18 @@ class Point2VoxelCPU3d:
         self.num_point_features = num_point_features
         self.grid_size = count_cells(size, limits, np.dtype(np.float32))[::-1]  # z first
 
-    def _voxels(self, points: Array, empty_mean: bool) -> tuple[Array, Array, Array]:
+    def _voxels(self, points: Tensor, empty_mean: bool) -> tuple[Tensor, Tensor, Tensor]:
         check_shape("points", points.shape, "N", self.num_point_features)
-        voxels, coors, counts = on_torchs_threads(
-            opsc.voxelization, points, *self._grid, *self._caps
-        )
+        voxels, coors, counts = DERIVED["voxelization"](points, *self._grid, *self._caps)
         if empty_mean:
-            means = voxels.sum(1, keepdims=True) / counts[:, None, None].astype(voxels.dtype)
-            is_empty = np.arange(voxels.shape[1]) >= counts[:, None]
-            voxels = np.where(is_empty[..., None], means, voxels)
+            means = voxels.sum(1, keepdim=True) / counts[:, None, None]
+            is_empty = torch.arange(voxels.shape[1], device=voxels.device) >= counts[:, None]
+            voxels = torch.where(is_empty[..., None], means, voxels)
         return voxels, coors, counts
 
     def _views(self, points: Any, empty_mean: bool) -> tuple[Any, ...]:
-        array = points.numpy_view().astype(np.float32, copy=False)
-        return tuple(map(tensorview.Tensor, self._voxels(array, empty_mean)))
+        tensor = torch.from_numpy(np.require(points.numpy_view(), np.float32, ["C", "W", "A"]))
+        return tuple(tensorview.Tensor(part.numpy()) for part in self._voxels(tensor, empty_mean))
 
     def point_to_voxel(self, points: Any, clear_voxels: bool = True) -> tuple[Any, ...]:
         return self._views(points, False)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from opsc._core.checks import Ints, integer
 from opsc.compat._sites import Pairs, merged, pairs_of, submanifold
 from opsc.torch._functions.derived import DERIVED
-from opsc.torch._sparse import check_rows
+from opsc.torch._sparse import check_rows, convolved
 
 from ._window import Window
 from .core import SparseConvTensor
@@ -63,7 +63,7 @@ class SparseConvolution(Window):
         if (table.shape[1], list(its_grid)) != (len(input.indices), list(input.spatial_shape)):
             raise ValueError(f"indice_key {self.indice_key!r} is taken by a layer on other sites")
         inverse = DERIVED["inverse_neighbours"](table, len(sites))
-        features = DERIVED["sparse_conv"](input.features, inverse, weights, self.bias)
+        features = convolved(input.features, inverse, table.shape[1], weights, self.bias)
         output = input.replace_feature(features if places is None else features[places])
         output.indices, output.spatial_shape = sites, list(grid)
         return output
@@ -90,8 +90,11 @@ class SparseConvolution(Window):
         if self.subm and pairs.places is not None:
             features = submanifold(input.features, pairs, weights) + (0 if bias is None else bias)
         else:
-            distinct = merged(input.features, pairs, "sum")
-            features = DERIVED["sparse_conv"](distinct, pairs.neighbours.table, weights, bias)
+            distinct, (_, table, (sites, _), _) = (
+                merged(input.features, pairs, "sum"),
+                pairs.neighbours,
+            )
+            features = convolved(distinct, table, sites.shape[0], weights, bias)
         return self._following(input, features, pairs)
 
 

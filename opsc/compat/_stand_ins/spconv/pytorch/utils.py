@@ -3,27 +3,25 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-import opsc
-from opsc._core.checks import Array
-from opsc.torch._buffers import on_tensors
+from opsc.torch._buffers import entry_point
+from opsc.torch._functions.derived import DERIVED
 
 from ..utils import Point2VoxelCPU3d
 
 
-@on_tensors()
-def _generate(pc: Array, generator: Point2VoxelCPU3d, empty_mean: bool, with_ids: bool) -> Any:
+@entry_point
+def _generate(pc: Tensor, generator: Point2VoxelCPU3d, empty_mean: bool, with_ids: bool) -> Any:
     voxels, coors, counts = generator._voxels(pc, empty_mean)
     if not with_ids:
         return voxels, coors, counts
     # Numbers the kept voxels and the points' cells together. A point outside gets the last entry.
-    cells = np.concatenate([coors, opsc.voxelization(pc, *generator._grid, -1)])
-    _, distinct, numbers, _ = opsc.dynamic_scatter(np.empty((len(cells), 0)), cells, "sum")
-    ids = np.full(len(distinct) + 1, -1, np.int64)
-    ids[numbers[: len(coors)]] = np.arange(len(coors))
+    cells = torch.cat([coors, DERIVED["voxelization"](pc, *generator._grid, -1)])
+    _, distinct, numbers, _ = DERIVED["dynamic_scatter"](pc.new_empty(len(cells), 0), cells, "sum")
+    ids, numbers = torch.full((len(distinct) + 1,), -1, device=pc.device), numbers.long()
+    ids[numbers[: len(coors)]] = torch.arange(len(coors), device=pc.device)
     return voxels, coors, counts, ids[numbers[len(coors) :]]
 
 
