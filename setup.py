@@ -11,6 +11,7 @@ import sysconfig
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +78,10 @@ def variants_of(source: str, isas: dict[str, list[str]]) -> Iterator[tuple[str, 
 def compile_if_stale(command: list[str], source: str, target: Path) -> str:
     """An object is current if it came from this command, and after all the files that it read."""
     record, rule = target.with_suffix(".command"), target.with_suffix(".d")
-    if target.exists() and record.exists() and record.read_text("ascii") == ascii(command):
+    recipe = ascii(command)
+    if target.suffix == ".ptx":  # pip puts the same zig into a new folder for each build
+        recipe = version("ziglang") + ascii([word for word in command if "ziglang" not in word])
+    if target.exists() and record.exists() and record.read_text("ascii") == recipe:
         names = re.findall(r"(?:\\ |\S)+", os.fsdecode(rule.read_bytes()))[1:]
         read = [Path(name.replace("\\ ", " ")) for name in names if name != "\\"]
         if all(path.exists() and path.stat().st_mtime < target.stat().st_mtime for path in read):
@@ -86,7 +90,7 @@ def compile_if_stale(command: list[str], source: str, target: Path) -> str:
     target.parent.mkdir(parents=True, exist_ok=True)
     record.unlink(missing_ok=True)
     subprocess.run([*command, "-MMD", source, "-o", target], check=True)
-    record.write_text(ascii(command), "ascii")
+    record.write_text(recipe, "ascii")
     return str(target)
 
 
