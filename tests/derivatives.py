@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from cases import as_tuple, assert_matches, float_output
-from records import CASES, DESCRIPTIONS
+from records import DESCRIPTIONS, ORDINARY
 
 import opsc
 
@@ -81,8 +81,8 @@ def _constant(case):
 
 
 # Of each kind of call, the one with the most arrays.
-_KINDS = list({_kind(c): c for c in sorted(CASES, key=lambda c: -len(c.arrays))[::-1]}.values())
-ALL_WITH_TANGENTS = [Moving(case) for case in CASES if case.has("tangents")]
+_KINDS = list({_kind(c): c for c in sorted(ORDINARY, key=lambda c: -len(c.arrays))[::-1]}.values())
+ALL_WITH_TANGENTS = [Moving(case) for case in ORDINARY if case.has("tangents")]
 WITH_TANGENTS = [moving for moving in ALL_WITH_TANGENTS if moving.case in _KINDS]
 WITHOUT_TANGENTS = [(case, position) for case in _KINDS for position in _missing(case)]
 WITHOUT_GRADIENTS = [(case, name) for case in _KINDS for name in _constant(case)]

@@ -68,3 +68,10 @@ class Draw:
         _runtime.select_isa(self.one_of(*_runtime.INSTRUCTION_SETS))
         opsc.set_num_threads(self.int(1, 5))
         return self.one_of(np.float32, np.float64), self.one_of(np.asarray, *LAYOUTS.values())
+
+
+def every_kernel():
+    """Chooses each instruction set in turn, and yields each dtype for it."""
+    for isa in _runtime.INSTRUCTION_SETS:
+        _runtime.select_isa(isa)
+        yield from (np.float32, np.float64)

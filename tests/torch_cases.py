@@ -40,3 +40,8 @@ def run_both_ways(case, function, inputs):
         output, leaves = floats(results), [t for t in inputs if t.requires_grad]
         results += torch.autograd.grad(output, leaves, torch.tensor(case.grad).to(output))
     return [result.detach().cpu().numpy() for result in results]
+
+
+def derived(entry):
+    """The function of tensors that has the NumPy function's arguments and results."""
+    return opsc.torch._functions.DERIVED[entry.name]

@@ -215,7 +215,8 @@ def integer(name: str, value: object, low: int, high: int = OPTION_LIMIT) -> int
 
 def _plain(value: Any) -> Any:
     """An array or tensor as Python numbers."""
-    known = isinstance(value, (int, float, tuple, list))  # a compiler's symbols cannot be asked
+    # A compiler's symbols cannot be asked, and an array's class has the method but no values.
+    known = isinstance(value, (int, float, tuple, list, type))
     return value if known or not hasattr(value, "tolist") else value.tolist()
 
 

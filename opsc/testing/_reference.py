@@ -14,8 +14,9 @@ from opsc._core.registry import DESCRIPTIONS, Description
 from opsc.testing import _references
 
 # Their results are decisions, which the points' own precision makes.
-_IN_GIVEN_PRECISION = {
+IN_GIVEN_PRECISION = {
     "ball_query",
+    "chamfer_distance",
     "furthest_point_sample",
     "knn",
     "stack_ball_query",
@@ -114,7 +115,7 @@ def reference(operator: Callable[..., Any]) -> Callable[..., Any]:
         arguments = dict(signature.bind(*args, **kwargs).arguments)
         for name, spec in entry.operator.inputs.items():
             if name in arguments:
-                keeps_float32 = entry.name in _IN_GIVEN_PRECISION
+                keeps_float32 = entry.name in IN_GIVEN_PRECISION
                 arguments[name] = _converted(arguments[name], spec, keeps_float32)
         with np.errstate(all="ignore"):
             return run(entry, arguments)

@@ -12,7 +12,6 @@ autograd = pytest.importorskip("autograd")
 
 import opsc.autograd  # noqa: E402
 import opsc.testing  # noqa: E402
-from opsc._core.registry import DESCRIPTIONS  # noqa: E402
 
 anp = autograd.numpy
 
@@ -55,10 +54,8 @@ def test_forward_mode_and_the_gradient_of_a_gradient(moving):
 @pytest.mark.parametrize("record", [r for r in RECORDS.values() if r.tangents], ids=repr)
 def test_both_modes_choose_the_same_slope_at_a_kink(record, random):
     """These cases have whole-pixel samples, borders, ties and empty input."""
-    entry = DESCRIPTIONS[record.name]
-    for case in opsc.testing.cases(entry.function):
-        given = entry.signature.bind(*case.args, **case.kwargs).arguments
-        names = record.tangents(given) if callable(record.tangents) else record.tangents
+    for case in (case for case in record.cases if not case.is_long):
+        given, names = case.arrays | case.options, case.has("tangents")
         for name in [name for name in names if given.get(name) is not None]:
 
             def function(x, name=name, given=given):

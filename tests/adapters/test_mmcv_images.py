@@ -28,6 +28,8 @@ def _through_the_extension(ops, value, *arrays):
 
 
 def _masked(ops, input, mask, weight, bias, **options):
+    if bias is None:
+        return None
     module = ops.MaskedConv2d(input.shape[1], len(weight), weight.shape[2:], **options).double()
     module.load_state_dict({"weight": weight, "bias": bias})
     return module(input, mask)

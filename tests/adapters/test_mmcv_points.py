@@ -49,7 +49,8 @@ def ops(request, installed):
 def test_positional_calls_give_the_references_results(ops, name):
     function = getattr(ops, name.replace("stack_group_points", "grouping_operation"))
     for case in mmcvs_cases(name):
-        if name == "furthest_point_sample" and case.arrays["points"].shape[-1] > 3:
+        first, *_ = case.arrays.values()
+        if name in ("furthest_point_sample", "three_nn") and first.shape[-1] > 3:
             continue  # mmcv reads these otherwise
         wanted = [key for key in case.record.gradients if key not in case.record.constant_in_mmcv]
         tensors = [torch.tensor(a, requires_grad=k in wanted) for k, a in case.arrays.items()]
@@ -102,7 +103,7 @@ def test_the_scatter_module_on_a_batch(ops, average):
 
 @pytest.mark.parametrize("case", mmcvs_cases("dynamic_scatter"), ids=repr)
 def test_the_extensions_scatter_as_mmdet3d_calls_it(installed, case):
-    extension, kind = importlib.import_module("mmcv._ext"), case.options["reduce_type"]
+    extension, kind = importlib.import_module("mmcv._ext"), case.mmcvs_options["reduce_type"]
     feats, coors = map(torch.tensor, case.arrays.values())
     results = extension.dynamic_point_to_voxel_forward(feats, coors, kind)
     grad = torch.zeros_like(feats)

@@ -130,7 +130,7 @@ def test_library_schemas_are_pinned(torch):
 
 @pytest.mark.parametrize("name", ["sigmoid_focal_loss", "softmax_focal_loss", "three_interpolate"])
 def test_backward_operators_that_had_one_result(name, torch):
-    case = RECORDS[name].cases[1]
+    case = RECORDS[name].case("distinct sizes")
     options = vars(DESCRIPTIONS[name].bind([], case.arrays | case.options)[0]).values()
     grad, *inputs = map(torch.tensor, [case.grad, *case.arrays.values()])
     backward = getattr(torch.ops.opsc, f"{name}_backward")
@@ -150,7 +150,7 @@ def test_backward_operators_that_had_one_result(name, torch):
     ],
 )
 def test_operators_whose_defaults_changed_keep_their_results(old_name, name, options, added, torch):
-    sample = RECORDS[name].cases[1]
+    sample = RECORDS[name].cases[-1]
     case = Case(sample.record, sample.arrays, sample.options | options)
     stored = list(vars(DESCRIPTIONS[name].bind([], case.arrays | case.options)[0]).values())
     arguments = [*map(torch.tensor, case.arrays.values()), *stored[:-added]]

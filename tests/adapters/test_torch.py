@@ -18,7 +18,7 @@ with_gradients = pytest.mark.parametrize(
 
 @pytest.mark.parametrize("case", CASES, ids=repr)
 def test_matches_reference(case, dtype):
-    assert_matches(run_both_ways(case, adapter(case), tensors(case, dtype)), case.expected, dtype)
+    case.assert_is_right(run_both_ways(case, adapter(case), tensors(case, dtype)), dtype)
 
 
 @with_gradients

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from cases import as_tuple, assert_matches
-from records import CASES
+from records import SHORT
 
 torch = pytest.importorskip("torch")
 
@@ -29,7 +29,7 @@ def module_can_take(case):
     return case.record.module and options is not None and not added
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if module_can_take(case)], ids=repr)
+@pytest.mark.parametrize("case", [case for case in SHORT if module_can_take(case)], ids=repr)
 def test_modules_pass_on_their_options_and_survive_pickling(case):
     arrays = dict(zip(case.arrays, tensors(case)))
     held = {
@@ -43,13 +43,14 @@ def test_modules_pass_on_their_options_and_survive_pickling(case):
     assert_matches(results, case.expected[: len(case.expected) - len(held)], np.float64)
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if c.name in CONVOLUTIONS], ids=repr)
+@pytest.mark.parametrize("case", [c for c in SHORT if c.name in CONVOLUTIONS], ids=repr)
 def test_convolution_modules(case):
     given = dict(zip(case.arrays, tensors(case)))
     parameters = {key: given.pop(key) for key in ("weight", "bias") if key in given}
     outputs, _, *kernel = parameters["weight"].shape
     kind = getattr(opsc.torch, CONVOLUTIONS[case.name])
-    module = kind(given["input"].shape[1], outputs, kernel, **case.options).double()
+    options = case.options | {"bias": "bias" in parameters}
+    module = kind(given["input"].shape[1], outputs, kernel, **options).double()
     module.load_state_dict(parameters)
     results = [module(*given.values())]
     if case.differentiable:

@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 from cases import assert_matches, assert_same_bits
-from records import DIFFERENTIABLE
+from records import ORDINARY
 
 torch = pytest.importorskip("torch")
 
@@ -31,7 +31,7 @@ SHAPE_ALONE = {"roi_align", "roi_pool", "border_align", "dynamic_scatter"}
 SHAPE_ALONE |= {"roiaware_pool3d", "roiaware_pool3d_sparse"}
 
 
-@pytest.mark.parametrize("case", DIFFERENTIABLE, ids=repr)
+@pytest.mark.parametrize("case", [c for c in ORDINARY if c.differentiable], ids=repr)
 @pytest.mark.parametrize("create_graph", [False, True])
 def test_an_input_may_change_unless_its_gradient_reads_it(case, create_graph):
     op = DESCRIPTIONS[case.name].bind([], case.arrays | case.options)[0]

@@ -6,16 +6,20 @@ import pickle
 import numpy as np
 import pytest
 from cases import as_tuple, assert_matches, assert_same_bits
+from draw import every_kernel
 from layouts import LAYOUTS, unaligned
-from records import CASES, DIFFERENTIABLE, ONE_EACH, RECORDS
+from records import CASES, DIFFERENTIABLE, ONE_EACH, RECORDS, SHORT
 
 import opsc
 from opsc._core.registry import DESCRIPTIONS
 
 every_case = pytest.mark.parametrize("case", CASES, ids=repr)
+every_short_case = pytest.mark.parametrize("case", SHORT, ids=repr)
 every_operator = pytest.mark.parametrize("case", ONE_EACH, ids=repr)
 with_gradients = pytest.mark.parametrize("case", DIFFERENTIABLE, ids=repr)
-with_out = pytest.mark.parametrize("case", [case for case in CASES if case.takes_out], ids=repr)
+with_out = pytest.mark.parametrize(
+    "case", [c for c in SHORT if c.takes_out and not c.is_empty], ids=repr
+)
 
 
 def test_every_operator_has_a_record_that_agrees_with_its_description():
@@ -28,18 +32,19 @@ def test_every_operator_has_a_record_that_agrees_with_its_description():
 
 
 @every_case
-def test_matches_reference_with_the_same_bits_on_any_threads(case, dtype, isa):
-    inputs = case.inputs(dtype)
-    opsc.set_num_threads(1)
-    alone = case.run(inputs)
-    assert_matches(alone, case.expected, dtype)
-    for threads in (2, 3, 64):
-        opsc.set_num_threads(threads)
-        assert_same_bits(case.run(inputs), alone)
-    assert_same_bits(list(inputs.values()), list(case.inputs(dtype).values()))
+def test_matches_reference_with_the_same_bits_on_any_threads(case):
+    for dtype in every_kernel():
+        inputs = case.inputs(dtype)
+        opsc.set_num_threads(1)
+        alone = case.run(inputs)
+        case.assert_is_right(alone, dtype)
+        for threads in (2, 3, 64):
+            opsc.set_num_threads(threads)
+            assert_same_bits(case.run(inputs), alone)
+        assert_same_bits(list(inputs.values()), list(case.inputs(dtype).values()))
 
 
-@with_gradients
+@pytest.mark.parametrize("case", [c for c in DIFFERENTIABLE if c.is_smooth], ids=repr)
 def test_gradients_match_finite_differences(case):
     assert opsc.gradcheck(case.function, **case.arrays, **case.options)
 
@@ -90,14 +95,15 @@ def test_a_scalar_gradient_is_broadcast(case):
 
 
 @every_case
-def test_layout_does_not_change_the_bits(case, dtype, isa):
-    inputs = case.inputs(dtype)
-    expected = case.run(inputs)
-    for layout, change in LAYOUTS.items():
-        grad = change(case.grad.astype(dtype)) if case.differentiable else None
-        results = case.run({k: change(a) for k, a in inputs.items()}, grad)
-        assert_same_bits(results, expected)
-        assert all(result.flags.c_contiguous for result in results), layout
+def test_layout_does_not_change_the_bits(case):
+    for dtype in every_kernel():
+        inputs = case.inputs(dtype)
+        expected = case.run(inputs)
+        for layout, change in LAYOUTS.items():
+            grad = change(case.grad.astype(dtype)) if case.differentiable else None
+            results = case.run({k: change(a) for k, a in inputs.items()}, grad)
+            assert_same_bits(results, expected)
+            assert all(result.flags.c_contiguous for result in results), layout
 
 
 @every_operator
@@ -120,9 +126,7 @@ def test_broadcast_views(case):
 
 @every_operator
 def test_integers_count_as_float64(case):
-    whole = case.changed(
-        lambda array: (2 * array).round() + 0 if array.dtype.kind == "f" else array
-    )
+    whole = case.changed(lambda array: np.ceil(array) + 0 if array.dtype.kind == "f" else array)
     assert_same_bits(whole.run(whole.inputs(np.int16)), whole.run(whole.arrays))
 
 
@@ -171,7 +175,7 @@ def test_bad_shapes_name_the_argument(case):
 
 @every_operator
 @pytest.mark.parametrize(
-    "bad", ["wrong", 2**2000, np.nan, [1] * 9, {}, 1j, np.ones((2, 2))], ids=type
+    "bad", ["wrong", 2**2000, np.nan, [1] * 9, {}, 1j, np.ones((2, 2)), np.int32], ids=type
 )
 def test_bad_options_name_the_argument(case, bad):
     for key in DESCRIPTIONS[case.name].signature.parameters:
@@ -180,7 +184,7 @@ def test_bad_options_name_the_argument(case, bad):
                 case.function(**case.arrays, **{**case.options, key: bad})
 
 
-@every_case
+@every_short_case
 def test_options_may_be_lists_and_numpy_values(case):
     def as_numpy(value):
         return np.array(value)[()] if isinstance(value, int | float | tuple) else value
@@ -191,10 +195,11 @@ def test_options_may_be_lists_and_numpy_values(case):
         assert_same_bits(as_tuple(case.function(**case.arrays, **options)), expected)
 
 
-@every_case
-def test_empty_input(case, dtype):
+@every_short_case
+def test_empty_input(case):
     empty = case.changed(lambda array: array[:0], case.record.emptied(case.arrays))
-    assert_matches(empty.run(empty.inputs(dtype)), empty.expected, dtype)
+    for dtype in (np.float32, np.float64):
+        assert_matches(empty.run(empty.inputs(dtype)), empty.expected, dtype)
 
 
 @pytest.mark.parametrize(

@@ -2,17 +2,20 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
+import itertools
 import mmap
 import sys
 
 import numpy as np
 import pytest
 from cases import Case, assert_matches, assert_same_bits, float_output
+from draw import every_kernel
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from layouts import LAYOUTS, channels_last
-from records import CASES, RECORDS
+from records import CASES, ORDINARY, RECORDS, SHORT
 
 import opsc
 from opsc import _opsc
@@ -20,16 +23,18 @@ from opsc import _opsc
 OTHERS = ("_", "get_", "set_", "count_", "read_", "gpu_")
 KERNELS = {k: v for k, v in vars(_opsc).items() if callable(v) and not k.startswith(OTHERS)}
 REFUSALS = (TypeError, ValueError, MemoryError)
+WITH_SCRATCH = [case for case in ORDINARY if case.has("uses_scratch")]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 @contextlib.contextmanager
 def intercepted(handler):
     """Routes every call of a kernel through handler(kernel, arguments)."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name, kernel in KERNELS.items():
-            patch.setattr(_opsc, name, lambda *arguments, kernel=kernel: handler(kernel, arguments))
+    try:
+        vars(_opsc).update({k: lambda *a, f=f: handler(f, a) for k, f in KERNELS.items()})
         yield
+    finally:
+        vars(_opsc).update(KERNELS)
 
 
 def forbid(address):
@@ -53,10 +58,8 @@ def beside_guard_page(array, at_end):
 
 
 @pytest.mark.parametrize("case", CASES, ids=repr)
-@pytest.mark.parametrize("at_end", [True, False])
-@pytest.mark.parametrize("layout", [np.asarray, channels_last])
-def test_every_buffer_beside_a_guard_page(case, at_end, layout, dtype, isa):
-    def guarded(kernel, arguments):
+def test_every_buffer_beside_a_guard_page(case):
+    def guarded(at_end, kernel, arguments):
         moved = [
             beside_guard_page(a, at_end) if isinstance(a, np.ndarray) else a for a in arguments
         ]
@@ -66,9 +69,13 @@ def test_every_buffer_beside_a_guard_page(case, at_end, layout, dtype, isa):
                 original[...] = copy
         return result
 
-    with intercepted(guarded):
-        results = case.run({key: layout(array) for key, array in case.inputs(dtype).items()})
-    assert_matches(results, case.expected, dtype)
+    has_channels = any(array.ndim > 2 for array in case.arrays.values())
+    layouts = [np.asarray, channels_last][: 1 + has_channels]
+    for dtype in every_kernel():
+        for at_end, layout in itertools.product([True, False], layouts):
+            with intercepted(functools.partial(guarded, at_end)):
+                results = case.run({key: layout(a) for key, a in case.inputs(dtype).items()})
+            case.assert_is_right(results, dtype)
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +87,7 @@ def kernel_calls():
         return kernel(*arguments)
 
     with intercepted(record):
-        for case in CASES:
+        for case in SHORT:
             case.run(case.inputs(np.float32))
     return calls
 
@@ -140,7 +147,7 @@ def test_the_other_calls_need_no_scratch(case):
     assert_matches(case.run(case.arrays), case.expected, np.float64)
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if c.has("uses_scratch")], ids=repr)
+@pytest.mark.parametrize("case", WITH_SCRATCH, ids=repr)
 def test_failed_scratch_allocations_on_several_threads(case):
     """What they take can vary from call to call, so near the peak a call may also succeed."""
     opsc.set_num_threads(5)
@@ -155,7 +162,7 @@ def test_failed_scratch_allocations_on_several_threads(case):
     assert refusals
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if c.has("uses_scratch")], ids=repr)
+@pytest.mark.parametrize("case", WITH_SCRATCH, ids=repr)
 def test_failed_scratch_allocations_are_memory_errors(case):
     opsc.set_num_threads(1)
     _opsc.read_scratch_peak()

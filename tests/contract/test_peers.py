@@ -1,49 +1,77 @@
 """Live comparison with the CPU kernels of mmcv, torchvision and spconv. See `.ci/frameworks`."""
 
+import functools
 import importlib
 import inspect
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cases import ROOT, as_tuple, assert_matches
+from cases import ROOT, as_tuple
 from records import RECORDS
 from records.sparse import random_sites
 
 import opsc
+from opsc.testing import check
 
 pytestmark = pytest.mark.peers
 
 
-def compare(record, peer, ops):
+# The cases on which a peer is wrong. docs/mmcv.md and docs/torchvision.md say how.
+WRONG = {
+    ("mmcv", "bbox_overlaps"): "no area",
+    ("mmcv", "bezier_align"): "level text",
+    ("mmcv", "box_iou_quadri"): "^(?!.*(21x8|collinear|empty))",  # all but rectangles
+    ("mmcv", "deform_conv2d"): "empty input|67 images",
+    ("mmcv", "modulated_deform_conv2d"): "empty input",
+    ("mmcv", "nms_rotated"): "equal to the threshold",
+    ("torchvision", "bbox_overlaps"): "no area",
+    ("torchvision", "deform_conv2d"): "no offsets",
+    ("torchvision", "modulated_deform_conv2d"): "no offsets",
+}
+
+
+def fault_of(case, peer):
+    """What `check` says of the peer's kernel: "" if it passes, and None if it has none."""
     import torch
 
-    compared = 0
-    for case in (case for case in record.cases if case.mmcvs_options is not None):
-        inputs = case.inputs(np.float32)
-        tensors = [torch.tensor(a, requires_grad=k in record.gradients) for k, a in inputs.items()]
-        if (theirs := peer(ops, *tensors, **case.mmcvs_options)) is None:
-            continue
-        theirs = as_tuple(theirs)
-        if theirs[0].requires_grad:
-            leaves = [tensor for tensor in tensors if tensor.requires_grad]
-            theirs += torch.autograd.grad(theirs[0], leaves, torch.tensor(case.grad).float())
-        ours = case.run(inputs)[: len(theirs)]
-        assert_matches(ours, [tensor.detach().numpy() for tensor in theirs], np.float32, 1e-4)
-        compared += 1
-    assert compared
+    def candidate(*args, **kwargs):
+        given = inspect.signature(case.function).bind(*args, **kwargs).arguments
+        return peer(*[given[key] for key in case.arrays], **case.mmcvs_options)
+
+    inputs = case.inputs(np.float32).items()
+    tensors = [torch.tensor(a, requires_grad=key in case.record.gradients) for key, a in inputs]
+    own = case.given or SimpleNamespace(name=case, args=(), kwargs=case.arrays | case.options)
+    try:
+        if (first := as_tuple(peer(*tensors, **case.mmcvs_options))[0]) is None:
+            return None
+        options = {"dtype": "float32", "wrt": None if first.requires_grad else (), "ties": "any"}
+        check(candidate, case.function, cases=[own], framework="torch", **options)
+    except (AssertionError, ValueError) as error:
+        return repr(error)
+    return ""
+
+
+def compare(record, library):
+    peer = functools.partial(getattr(record, library), importlib.import_module(f"{library}.ops"))
+    faults = {c: fault_of(c, peer) for c in record.cases if c.mmcvs_options is not None}
+    assert "" in faults.values()
+    pattern = WRONG.get((library, record.name), "^$")
+    for case, fault in faults.items():
+        assert fault is None or bool(fault) == bool(re.search(pattern, repr(case))), (case, fault)
 
 
 @pytest.mark.parametrize("record", [r for r in RECORDS.values() if r.mmcv], ids=repr)
 def test_mmcv(record):
     kernel = importlib.import_module("mmcv._ext").psamask_forward
     assert inspect.isbuiltin(kernel), "install() has run, so this would compare opsc with itself"
-    compare(record, record.mmcv, importlib.import_module("mmcv.ops"))
+    compare(record, "mmcv")
 
 
 @pytest.mark.parametrize("record", [r for r in RECORDS.values() if r.torchvision], ids=repr)
 def test_torchvision(record):
-    compare(record, record.torchvision, importlib.import_module("torchvision.ops"))
+    compare(record, "torchvision")
 
 
 @pytest.mark.parametrize("kernel", [1, 3, (3, 1, 1)])

@@ -1,16 +1,15 @@
-"""opsc.testing: the operators pass its cases, and the slips that people make do not."""
+"""opsc.testing: its references, and the arguments and messages of `check`."""
 
 import inspect
 import itertools
 import re
 import types
-from functools import partial
 
 import clipping
 import numpy as np
 import pytest
 from cases import ROOT, as_tuple, assert_matches
-from records import CASES, DESCRIPTIONS
+from records import CASES, DESCRIPTIONS, ONE_EACH
 
 import opsc
 from opsc import _opsc
@@ -19,16 +18,8 @@ from opsc.testing import _references, cases, check, reference
 every_operator = pytest.mark.parametrize("entry", DESCRIPTIONS.values(), ids=DESCRIPTIONS)
 
 
-@every_operator
-def test_each_operator_passes_its_cases(entry, dtype, isa):
-    def converted(function):
-        def call(*args, **kwargs):
-            args = [a.astype(dtype) if getattr(a, "dtype", "") == "f8" else a for a in args]
-            return function(*args, **kwargs)
-
-        return call if function else None
-
-    check(converted(entry.function), entry.function, backward=converted(entry.backward))
+def small_cases(operator):
+    return list(itertools.takewhile(lambda case: case.name != "distinct sizes", cases(operator)))
 
 
 @every_operator
@@ -39,7 +30,7 @@ def test_cases_are_named_small_and_repeatable(entry):
     for one, other in zip(first, again):
         for a, b in zip(one.args, other.args):
             np.testing.assert_array_equal(a, b)
-            assert np.size(a) < 20_000 and not (
+            assert np.size(a) < 100_000 and not (
                 isinstance(a, np.ndarray) and np.shares_memory(a, b)
             )
 
@@ -53,10 +44,19 @@ def test_references_have_the_signatures_and_leave_the_extension_alone(entry, mon
         assert inspect.signature(reference(function)) == inspect.signature(function)
         assert "def " in inspect.getsource(reference(function))
     backward = entry.backward and reference(entry.backward)
-    check(reference(entry.function), entry.function, backward=backward)
+    chosen = small_cases(entry.function)[:2]
+    check(reference(entry.function), entry.function, backward=backward, cases=chosen)
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if c in c.record.cases[:2]], ids=repr)
+@every_operator
+def test_each_operator_passes_in_float16_with_any_ties(entry):
+    options = {"backward": entry.backward, "dtype": np.float16, "ties": "any"}
+    check(entry.function, entry.function, cases=small_cases(entry.function), **options)
+
+
+@pytest.mark.parametrize(
+    "case", [*ONE_EACH, *(c for c in CASES if c.label == "distinct sizes")], ids=repr
+)
 def test_references_take_what_the_operators_take(case):
     """Lists, every default by name, and a scalar gradient."""
     entry = DESCRIPTIONS[case.name]
@@ -77,7 +77,7 @@ def test_references_take_what_the_operators_take(case):
 
 @pytest.mark.parametrize("kind", ["iou", "iof", "area", "log", "square", "giou", "diou"])
 def test_the_reference_for_boxes_equals_clipping_at_60_digits(kind):
-    chosen = [*cases(opsc.diff_iou_rotated_2d), *cases(opsc.diff_iou_rotated_3d)]
+    chosen = [*small_cases(opsc.diff_iou_rotated_2d), *small_cases(opsc.diff_iou_rotated_3d)]
     for case in chosen:
         pairs = [boxes.reshape(-1, boxes.shape[-1]) for boxes in case.args]
         found = _references.rotated_iou_loss(*pairs, kind, **case.kwargs)
@@ -89,108 +89,6 @@ def test_the_reference_for_boxes_equals_clipping_at_60_digits(kind):
         for row, pair in zip(np.hstack(gradients), zip(*pairs)):
             sides = clipping.one_sided_slopes(*pair, kind, **case.kwargs)
             np.testing.assert_allclose(row, np.mean(sides, 1), atol=1e-12)
-
-
-def my_nms(boxes, scores, iou_threshold, labels=None, offset=0, slip=None):
-    order = np.argsort(scores)[::-1] if slip == "ties" else np.argsort(-scores, kind="stable")
-    low, high, kept = boxes[:, :2], boxes[:, 2:] + offset, []
-    areas, compare = (high - low).prod(1), np.greater_equal if slip == ">=" else np.greater
-    for place, i in enumerate(order):
-        rivals = order[:place] if slip == "the suppressed suppress" else np.array(kept, int)
-        rivals = rivals if labels is None else rivals[labels[rivals] == labels[i]]
-        sides = np.minimum(high[rivals], high[i]) - np.maximum(low[rivals], low[i])
-        common = sides.clip(0).prod(1)
-        if not compare(common / (areas[rivals] + areas[i] - common), iou_threshold).any():
-            kept.append(i)
-    return np.array(kept, np.int32)
-
-
-def _tents(start, length, bins, ratio, size):
-    """(bins, samples, pixels) along one axis."""
-    count = ratio or max(int(np.ceil(length / bins)), 0)
-    at = start + length / bins * (np.arange(bins)[:, None] + (np.arange(count) + 0.5) / count)
-    weights = np.maximum(1 - abs(at.clip(0, size - 1)[..., None] - np.arange(size)), 0)
-    return (weights * ((at >= -1) & (at <= size))[..., None]).sum(1) / max(count, 1)
-
-
-def _roi_weights(shape, rois, size, spatial_scale=1, sampling_ratio=0, aligned=True, slip=None):
-    for roi in rois:
-        corners = roi[1:] * spatial_scale - 0.5 * (aligned and slip != "half a pixel")
-        start, end = (corners if slip == "x for y" else corners[[1, 0, 3, 2]]).reshape(2, 2)
-        sides = end - start if aligned else np.maximum(end - start, 1)
-        axes = zip(start, sides, np.broadcast_to(size, 2), [sampling_ratio] * 2, shape[2:])
-        yield int(roi[0]), *itertools.starmap(_tents, axes)
-
-
-def my_roi_align(image, rois, size, **options):
-    pooled = [y @ image[n] @ x.T for n, y, x in _roi_weights(image.shape, rois, size, **options)]
-    return np.reshape(pooled, (len(rois), image.shape[1], *np.broadcast_to(size, 2)))
-
-
-def my_roi_align_backward(grad, image, rois, size, **options):
-    result = np.zeros(image.shape)
-    for own, (n, y, x) in zip(grad, _roi_weights(image.shape, rois, size, **options)):
-        result[n] += y.T @ own @ x
-    return result * (1.01 if options["slip"] == "1% off" else 1)
-
-
-def my_psa_mask(input, psa_type, mask_size, slip=None):
-    batch, _, height, width = input.shape
-    top, left = [(size - (slip != "the centre of an even mask")) // 2 for size in mask_size]
-    output = np.zeros((batch, height, width, height, width))
-    for y, x, a, b in np.ndindex(height, width, *mask_size):
-        if 0 <= y + a - top < height and 0 <= x + b - left < width:
-            output[:, y + a - top, x + b - left, y, x] = input[:, a * mask_size[1] + b, y, x]
-    if psa_type == "distribute" and slip != "collect for distribute":
-        output = output.transpose(0, 3, 4, 1, 2)
-    return output.reshape(batch, height * width, height, width)
-
-
-def my_gather(features, indices, slip=None):
-    return np.take_along_axis(features, indices[:, None], 2)
-
-
-def my_gather_backward(grad, features, indices, slip=None):
-    result = np.zeros(features.shape)
-    places = *np.indices(grad.shape)[:2], indices[:, None]
-    if slip == "+=":
-        result[places] += grad
-    else:
-        np.add.at(result, places, grad)
-    return result
-
-
-MINE = {
-    opsc.nms: (my_nms, None),
-    opsc.roi_align: (my_roi_align, my_roi_align_backward),
-    opsc.psa_mask: (my_psa_mask, None),
-    opsc.gather_points: (my_gather, my_gather_backward),
-}
-
-
-@pytest.mark.parametrize(
-    ("operator", "slip", "message"),
-    [
-        (opsc.nms, ">=", "'IoU equal to the threshold': the result"),
-        (opsc.nms, "ties", "'tied scores'"),
-        (opsc.nms, "the suppressed suppress", "the result has shape"),
-        (opsc.roi_align, "half a pixel", r"'usual': the result is \S+ at \[.*\], but should be"),
-        (opsc.roi_align, "x for y", "the result is"),
-        (opsc.roi_align, "1% off", "the gradient of input is"),
-        (opsc.psa_mask, "collect for distribute", "'distribute'"),
-        (opsc.psa_mask, "the centre of an even mask", "even and oblong"),
-        (opsc.gather_points, "+=", "'repeated indices': the gradient of features"),
-    ],
-)
-def test_a_slip_is_caught(operator, slip, message):
-    def run(slip):
-        forward, backward = (f and partial(f, slip=slip) for f in MINE[operator])
-        chosen = [case for case in cases(operator) if "pool_mode" not in case.kwargs]
-        check(forward, operator, backward=backward, cases=chosen)
-
-    run(None)
-    with pytest.raises(AssertionError, match=message):
-        run(slip)
 
 
 @pytest.mark.parametrize(
@@ -232,7 +130,68 @@ def test_a_check_that_could_not_fail_is_refused():
     with pytest.raises(TypeError, match="backward="):
         check(opsc.psa_mask_backward, opsc.psa_mask_backward)
     with pytest.raises(TypeError, match="operator must be one of opsc's"):
-        check(opsc.nms, my_nms)
+        check(opsc.nms, max)
+    with pytest.raises(TypeError, match="wrt needs backward="):
+        check(opsc.knn, opsc.knn, wrt="points")
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"framework": "jax"},
+        {"device": "cuda"},
+        {"dtype": "bfloat16"},
+        {"dtype": np.int32},
+        {"tolerance": 0},
+        {"tolerance": np.inf},
+        {"ties": True},
+        {"wrt": "k"},
+    ],
+    ids=str,
+)
+def test_bad_options_name_the_argument(option):
+    with pytest.raises(ValueError, match=f"^{next(iter(option))} "):
+        check(opsc.knn, opsc.knn, backward=opsc.knn_backward, **option)
+
+
+@pytest.mark.parametrize(
+    ("options", "share"),
+    [
+        ({}, 1e-8),
+        ({"dtype": "float32"}, 2e-4),
+        ({"dtype": "float16"}, 1e-2),
+        ({"tolerance": 0.1}, 0.1),
+    ],
+)
+def test_the_tolerances(options, share):
+    def scaled(by):
+        return lambda *args: np.float64(opsc.gather_points(*args)) * (1 + by * share)
+
+    check(scaled(1), opsc.gather_points, **options)
+    with pytest.raises(AssertionError, match="the result is"):
+        check(scaled(1.2), opsc.gather_points, **options)
+
+
+def test_only_the_named_gradients_are_checked():
+    def backward(*args):
+        return opsc.knn_backward(*args)[0], None
+
+    check(opsc.knn, opsc.knn, backward=backward, wrt="points")
+    with pytest.raises(AssertionError, match="the gradient of queries is missing"):
+        check(opsc.knn, opsc.knn, backward=backward)
+
+
+def test_float32_clouds_whose_ties_come_from_rounding(random):
+    clouds = np.float32(0.7) * np.float32(random.integers(0, 9, (2, 1, 200, 3)))
+    case = types.SimpleNamespace(name="lattice", args=(clouds[0], clouds[1] + 0.35), kwargs={})
+    operator = opsc.chamfer_distance
+    check(operator, operator, backward=opsc.chamfer_distance_backward, cases=[case])
+
+
+def test_a_nan_outside_a_precise_roi_stays_there():
+    image = np.ones((1, 1, 4, 4))
+    image[..., 3, 3] = np.nan
+    assert reference(opsc.prroi_pool)(image, [[0, 0, 0, 2, 2]], 1) == 1
 
 
 def test_the_reference_fills_out_and_takes_an_empty_list():
@@ -242,7 +201,15 @@ def test_the_reference_fills_out_and_takes_an_empty_list():
 
 
 @pytest.mark.native
-def test_the_documented_pytest_file_passes(python, tmp_path):
-    page = (ROOT / "docs/checking.md").read_text()
-    (tmp_path / "test_grouping.py").write_text(re.findall(r"```python\n(.*?)```", page, re.S)[1])
-    assert "3 passed" in python("-m", "pytest", "-q", "test_grouping.py")
+def test_the_documented_pytest_file_fails_and_then_passes(python, tmp_path):
+    pytest.importorskip("torch")
+    blocks = dict(
+        re.findall(r"(?s)```(\w+)\n(.*?)```", (ROOT / "docs/checking.md").read_text())[:3]
+    )
+    (tmp_path / "test_chamfer.py").write_text(blocks["python"])
+    script = "import pytest; pytest.main(['-q', 'test_chamfer.py'])"
+    printed = python("-c", script)
+    assert all(line in printed for line in blocks["text"].splitlines()), printed
+    wrong, right = (line[1:] for line in blocks["diff"].splitlines())
+    (tmp_path / "test_chamfer.py").write_text(blocks["python"].replace(wrong, right))
+    assert "8 passed" in python("-c", script)

@@ -2,20 +2,20 @@
 
 import numpy as np
 import pytest
-from cases import Case, as_tuple, assert_matches, assert_same_bits, without_infinities
+from cases import Case, any_case, as_tuple, assert_agrees, assert_matches, assert_same_bits
 from draw import Draw
 from hypothesis import given
 from hypothesis import strategies as st
 from layouts import LAYOUTS
 from on_gpu import (
     CONVOLUTIONS,
+    DEVICES,
     NATIVE,
     NATIVE_CASES,
     all_up,
     cupy,
     down,
     every_case,
-    every_device,
     every_native,
     every_operator,
     is_native,
@@ -23,10 +23,9 @@ from on_gpu import (
     two_devices,
     up,
 )
-from records import ONE_EACH, RECORDS
+from records import ONE_EACH, ORDINARY, RECORDS
 
 import opsc
-import opsc.testing
 
 with_gradients = pytest.mark.parametrize(
     "case", [c for c in ONE_EACH if c.differentiable], ids=repr
@@ -36,35 +35,23 @@ every_kernel = pytest.mark.parametrize("record", [RECORDS[name] for name in NATI
 
 
 @every_case
-@every_device
-def test_matches_reference_with_the_same_bits_on_every_run(case, dtype, device):
-    first = run(case, case.inputs(dtype), device)
-    assert_matches(first, case.expected, dtype)
-    assert_same_bits(run(case, case.inputs(dtype), device), first)
-
-
-@pytest.mark.parametrize("name", RECORDS)
-def test_the_shipped_cases_give_the_cpus_results(name):
-    function = getattr(opsc, name)
-    for case in opsc.testing.cases(function):
-        # An option may be an array too, and is read where it lies.
-        results = function(*map(up, case.args), **all_up(case.kwargs))
-        expected = function(*case.args, **case.kwargs)
-        assert_matches(down(as_tuple(results)), as_tuple(expected), np.float64, 1e-12)
+def test_matches_reference_with_the_same_bits_on_every_run(case):
+    for dtype in (np.float32, np.float64):
+        for device in DEVICES:
+            first = run(case, case.inputs(dtype), device)
+            case.assert_is_right(first, dtype)
+        assert_same_bits(run(case, case.inputs(dtype), device), first)
 
 
 @every_kernel
 @given(st.data())
 def test_any_call(record, data):
     draw = Draw(data)
-    case = Case(record, *record.generate(draw))
+    case = any_case(record, draw)
     (dtype, layout), device = draw.machine(), draw.int(0, 1) % cupy.cuda.runtime.getDeviceCount()
     grad = layout(case.grad.astype(dtype)) if case.differentiable else None
     actual = run(case, {key: layout(a) for key, a in case.inputs(dtype).items()}, device, grad)
-    expected = case.expected_in(dtype)
-    if record.sums_infinities:
-        actual, expected = without_infinities(actual), without_infinities(expected)
-    assert_matches(actual, expected, dtype, cancelling=16)
+    assert_agrees(case, actual, dtype)
 
 
 @every_kernel
@@ -75,12 +62,14 @@ def test_lengths_around_a_warp(record, random, dtype):
 
 
 @pytest.mark.parametrize("case", dict.fromkeys([*NATIVE_CASES, *ONE_EACH]), ids=repr)
-def test_layout_does_not_change_the_bits(case, dtype):
-    inputs = case.inputs(dtype)
-    expected = run(case, inputs)
-    for change in (LAYOUTS[name] for name in ("fortran", "sliced", "reversed", "channels_last")):
-        grad = change(case.grad.astype(dtype)) if case.differentiable else None
-        assert_same_bits(run(case, {k: change(a) for k, a in inputs.items()}, 0, grad), expected)
+def test_layout_does_not_change_the_bits(case):
+    for dtype in [np.float32, np.float64][: 1 + (case in ORDINARY)]:
+        inputs = case.inputs(dtype)
+        expected = run(case, inputs)
+        for change in map(LAYOUTS.get, ("fortran", "sliced", "reversed", "channels_last")):
+            grad = change(case.grad.astype(dtype)) if case.differentiable else None
+            changed = {key: change(array) for key, array in inputs.items()}
+            assert_same_bits(run(case, changed, 0, grad), expected)
 
 
 @pytest.mark.parametrize("case", [c for c in ONE_EACH if not c.record.distinct_rows], ids=repr)
@@ -91,7 +80,7 @@ def test_broadcast_views(case):
     assert_same_bits(down(dense.run(views, grad)), run(dense, dense.arrays))
 
 
-@every_case
+@pytest.mark.parametrize("case", ORDINARY, ids=repr)
 def test_empty_input(case, dtype):
     empty = case.changed(lambda array: array[:0], case.record.emptied(case.arrays))
     assert_matches(run(empty, empty.inputs(dtype)), empty.expected, dtype)

@@ -17,7 +17,6 @@ from cases import ROOT, assert_matches, assert_same_bits
 from on_gpu import (
     CONVOLUTIONS,
     NATIVE,
-    NATIVE_CASES,
     all_up,
     cupy,
     down,
@@ -30,7 +29,7 @@ from on_gpu import (
     up,
     waits_of,
 )
-from records import DESCRIPTIONS, ONE_EACH, RECORDS
+from records import DESCRIPTIONS, ONE_EACH, ORDINARY, RECORDS
 
 import opsc
 from opsc import _gpu_doctor, _opsc
@@ -47,7 +46,7 @@ def on_gpu(case, dtype=np.float32):
     return lambda: case.run(inputs, grad)
 
 
-@pytest.mark.parametrize("case", NATIVE_CASES, ids=repr)
+@pytest.mark.parametrize("case", [*filter(is_native, ORDINARY)], ids=repr)
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_a_native_pass_neither_copies_nor_waits_unless_it_checks_values(case, dtype, driver):
     both_passes = on_gpu(in_int32(case), dtype)

@@ -33,7 +33,7 @@ tensors = functools.partial(on_cpu, device=LAST)
 def test_matches_reference(case, dtype):
     inputs = tensors(case, dtype)
     assert {result.device for result in adapter(case)(*inputs)} == {torch.device(LAST)}
-    assert_matches(run_both_ways(case, adapter(case), inputs), case.expected, dtype)
+    case.assert_is_right(run_both_ways(case, adapter(case), inputs), dtype)
 
 
 @pytest.mark.parametrize("case", [c for c in ONE_EACH if c.differentiable], ids=repr)

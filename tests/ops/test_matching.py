@@ -4,6 +4,7 @@ import re
 import numpy as np
 import pytest
 from cases import ROOT, assert_matches, assert_same_bits
+from draw import every_kernel
 from records import case_of
 
 import opsc
@@ -126,18 +127,20 @@ def test_sampling_a_batch_in_slices(random):
 
 @pytest.mark.parametrize("channels", [1, 4, 5])
 @pytest.mark.parametrize("spread", [0.4, 50])
-def test_sampling_smooth_and_scattered_points_in_bands(channels, spread, dtype, isa, random):
+def test_sampling_smooth_and_scattered_points_in_bands(channels, spread, random):
     coords = np.indices((37, 300))[::-1] + spread * random.standard_normal((2, 2, 37, 300))
     arrays = {
         "input": random.standard_normal((2, channels, 37, 290)),
         "coords": coords.astype("f4"),
     }
-    case, results = case_of("sample_bilinear", arrays), []
-    for threads in (1, 3, 64):
-        opsc.set_num_threads(threads)
-        results.append(case.run(case.inputs(dtype)))
-        assert_same_bits(results[-1], results[0])
-    assert_matches(results[0], case.expected, dtype)
+    case = case_of("sample_bilinear", arrays)
+    for dtype in every_kernel():
+        results = []
+        for threads in (1, 3, 64):
+            opsc.set_num_threads(threads)
+            results.append(case.run(case.inputs(dtype)))
+            assert_same_bits(results[-1], results[0])
+        assert_matches(results[0], case.expected, dtype)
 
 
 def test_lookup_at_whole_pixels_is_correlation(dtype, isa, random):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from draw import every_kernel
 from records.upright import upright_boxes
 
 import opsc
@@ -84,17 +85,18 @@ def test_soft_nms_of_over_10000_boxes_equals_that_of_each_label(method, random):
 
 @pytest.mark.parametrize("threshold", [0, 0.3, 0.7])
 @pytest.mark.parametrize("outlier", [0, 1e30, np.inf, np.nan])
-def test_many_waves_on_boxes_of_every_size(threshold, outlier, dtype, isa, random):
+def test_many_waves_on_boxes_of_every_size(threshold, outlier, random):
     """An outlier blunts the sieve, so that the tree takes over."""
     centres, sides = random.uniform(0, 200, (2, 1500, 2))
     sides = 2 ** (sides / 100 + random.uniform(-1, 4, (1500, 1)))
-    boxes = np.hstack([centres - sides, centres + sides]).astype(dtype)
+    boxes = np.hstack([centres - sides, centres + sides]).astype(np.float32)
     boxes[::100, 2] += outlier
     boxes[::100, 3] += outlier
     scores = random.random(1500)
     with np.errstate(all="ignore"):
         expected = references.nms(boxes.astype(np.float64), scores, threshold)
-    np.testing.assert_array_equal(opsc.nms(boxes, scores, threshold), expected)
+    for dtype in every_kernel():
+        np.testing.assert_array_equal(opsc.nms(boxes.astype(dtype), scores, threshold), expected)
 
 
 @pytest.mark.parametrize("mode", ["iou", "iof"])

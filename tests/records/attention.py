@@ -6,7 +6,7 @@ import opsc
 
 def _samples(random):
     for psa_type in ("collect", "distribute"):
-        for (n, *map), mask in [((2, 3, 4), (3, 2)), ((1, 3, 19), (5, 37)), ((1, 2, 9), (8, 24))]:
+        for (n, *map), mask in [((1, 3, 19), (5, 37)), ((1, 2, 9), (8, 24))]:
             input = random.standard_normal((n, mask[0] * mask[1], *map))
             yield call({"input": input}, psa_type=psa_type, mask_size=mask)
 
@@ -58,32 +58,28 @@ def _mmcv_attention(ops, value, shapes, starts, *points):
 RECORDS = [
     Record(
         "multi_scale_deformable_attn",
-        lambda random: [
-            _attention(random, 3, 4, 2, 5, [(4, 7), (2, 3)], 3),
-            _attention(random, 1, 9, 3, 75, [(3, 2), (1, 4), (2, 2)], 6),
-        ],
         _any_attention,
         lambda random, n: _attention(random, 1, 2, 1, n, [(2, 3)], n),
+        samples=lambda random: [_attention(random, 1, 9, 3, 75, [(3, 2), (1, 4), (2, 2)], 6)],
         errors=[
-            ({"spatial_shapes": [[4, 7], [2, 4]]}, "spatial_shapes and level_start_index"),
-            ({"spatial_shapes": [[4, 7], [-2, -3]]}, "spatial_shapes"),
-            ({"level_start_index": [0, 29]}, "level_start_index"),
-            ({"attention_weights": np.ones((3, 4, 2, 6))}, "attention_weights"),
+            ({"spatial_shapes": [[3, 4], [4, 3]]}, "spatial_shapes and level_start_index"),
+            ({"spatial_shapes": [[3, 4], [-4, -2]]}, "spatial_shapes"),
+            ({"level_start_index": [0, 13]}, "level_start_index"),
+            ({"attention_weights": np.ones((2, 3, 2, 4))}, "attention_weights"),
         ],
         gradients=["value", "sampling_locations", "attention_weights"],
         tangents=["value", "sampling_locations", "attention_weights"],
         dtype_from=["value", "sampling_locations", "attention_weights"],
         emptied=lambda arrays: ["value", "sampling_locations", "attention_weights"],
         uses_scratch=True,
-        sums_infinities=True,
         mmcv=_mmcv_attention,
     ),
     Record(
         "psa_mask",
-        _samples,
         _generate,
         _tail,
-        errors=[({"mask_size": 3}, r"input must have shape \(N, 9, H, W\), got \(2, 6, 3, 4\)")],
+        samples=_samples,
+        errors=[({"mask_size": 2}, r"input must have shape \(N, 4, H, W\), got \(2, 9, 4, 4\)")],
         gradients=["input"],
         tangents=["input"],
         uses_scratch=True,

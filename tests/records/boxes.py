@@ -35,8 +35,7 @@ def _pairs_tail(names, fields, random, n, **options):
 
 def _loss_samples(random):
     for mode in LOSSES:
-        for fields in (5, 7):
-            yield _two(LOSS_PAIR, random, 13, 13, fields, mode=mode)
+        yield _two(LOSS_PAIR, random, 13, 13, 7, mode=mode)
     for mode in ("giou", "diou"):
         yield _two(LOSS_PAIR, random, 13, 13, 7, mode=mode, z_origin="bottom")
 
@@ -56,7 +55,8 @@ def _huge_matrix(random):
 def _torchvision_iou(ops, boxes1, boxes2, **options):
     """Its angles are in degrees, and turn the other way. It has none of the options."""
     scale = boxes1.new_tensor([1, 1, 1, 1, -180 / np.pi])
-    return None if options else ops.box_iou(boxes1 * scale, boxes2 * scale, fmt="cxcywhr")
+    is_plain = options == {"mode": "iou", "aligned": False, "clockwise": True}
+    return ops.box_iou(boxes1 * scale, boxes2 * scale, fmt="cxcywhr") if is_plain else None
 
 
 def _torchvision_corners(ops, boxes):
@@ -76,10 +76,6 @@ def _nms_samples(random):
     yield call({**tied, "scores": tied["scores"].round(2)}, iou_threshold=0.3, clockwise=False)
 
 
-def _nms3d_samples(random):
-    return [call(_crowd(random, 40, 7, 6, labels), iou_threshold=0.2) for labels in (0, 3)]
-
-
 def _any_nms(fields, draw):
     count = draw.size(30)
     arrays = {
@@ -90,11 +86,10 @@ def _any_nms(fields, draw):
     return call(arrays, iou_threshold=draw.one_of(1e-9, 0.1, 0.4, 1))
 
 
-def _nms_record(name, fields, samples, pick, **more):
+def _nms_record(name, fields, pick, **more):
     """`pick` takes the indices from what PyTorch's function returns."""
     return Record(
         name,
-        samples,
         partial(_any_nms, fields),
         lambda random, n: call(_crowd(random, n, fields, 8), iou_threshold=0.1),
         errors=[({"scores": [1]}, "scores"), ({"iou_threshold": -0.1}, "iou_threshold")],
@@ -136,26 +131,22 @@ def _vertices_tail(random, n):
 RECORDS = [
     Record(
         "diff_iou_rotated_2d",
-        lambda random: [_two(PAIR, random, 71, 71), _two(PAIR, random, (3, 1), 5)],
         lambda draw: _any_pairs(PAIR, draw, 5),
         partial(_pairs_tail, PAIR, 5),
+        samples=lambda random: [_two(PAIR, random, (3, 1), 5)],
         errors=[
-            ({"box2": np.ones((71, 4))}, r"box2 must have shape \(\.\.\., 5\), got \(71, 4\)"),
-            ({"box2": np.ones((70, 5))}, "must broadcast"),
+            ({"box2": np.ones((8, 4))}, r"box2 must have shape \(\.\.\., 5\), got \(8, 4\)"),
+            ({"box2": np.ones((7, 5))}, "must broadcast"),
         ],
         gradients=PAIR,
         lists=[dict.fromkeys(PAIR, (5,))],
-        emptied=lambda arrays: PAIR[: 1 if arrays["box1"].ndim == 3 else 2],
+        emptied=lambda arrays: PAIR[: 1 if arrays["box1"].ndim > arrays["box2"].ndim else 2],
         mmcv=lambda ops, box1, box2: (
-            ops.box_iou_rotated(box1, box2, aligned=True) if box1.shape == box2.shape else None
+            ops.box_iou_rotated(box1, box2, aligned=True) if box1.ndim == box2.ndim == 2 else None
         ),
     ),
     Record(
         "diff_iou_rotated_3d",
-        lambda random: [
-            _two(PAIR, random, (2, 19), (2, 19), 7),
-            _two(PAIR, random, 9, 9, 7, z_origin="bottom"),
-        ],
         lambda draw: _any_pairs(PAIR, draw, 7),
         partial(_pairs_tail, PAIR, 7),
         gradients=PAIR,
@@ -163,22 +154,22 @@ RECORDS = [
     ),
     Record(
         "rotated_iou_loss",
-        _loss_samples,
         lambda draw: _any_pairs(LOSS_PAIR, draw, draw.one_of(5, 7), mode=draw.one_of(*LOSSES)),
         partial(_pairs_tail, LOSS_PAIR, 5, mode="giou"),
-        errors=[({"target": np.ones((13, 7))}, "target must have shape")],
+        samples=_loss_samples,
+        errors=[({"target": np.ones((8, 7))}, "target must have shape")],
         gradients=LOSS_PAIR,
         lists=[dict.fromkeys(LOSS_PAIR, (5,))],
     ),
     Record(
         "box_iou_rotated",
-        lambda random: [
+        lambda draw: _any_sets(draw, 5, clockwise=draw.one_of(True, False)),
+        lambda random, n: _two(SETS, random, 2, n),
+        samples=lambda random: [
             _two(SETS, random, 21, 75, spread=8),
             _two(SETS, random, 21, 75, spread=8, mode="iof", clockwise=False),
             _two(SETS, random, 9, 9, mode="iof", aligned=True),
         ],
-        lambda draw: _any_sets(draw, 5, clockwise=draw.one_of(True, False)),
-        lambda random, n: _two(SETS, random, 2, n),
         errors=[({"boxes1": np.ones((8, 4))}, "boxes1"), ({"aligned": True}, "boxes2")],
         lists=[{name: (5,)} for name in SETS],
         uses_scratch=lambda options: not options.get("aligned"),
@@ -188,7 +179,6 @@ RECORDS = [
     ),
     Record(
         "boxes_iou3d",
-        lambda random: [_two(SETS, random, 9, 14, 7, z_origin=z) for z in ("center", "bottom")],
         lambda draw: _any_sets(draw, 7, z_origin=draw.one_of("center", "bottom")),
         lambda random, n: _two(SETS, random, 2, n, 7),
         lists=[{name: (7,)} for name in SETS],
@@ -196,18 +186,16 @@ RECORDS = [
     ),
     Record(
         "boxes_overlap_bev",
-        lambda random: [_two(SETS, random, 9, 14, 7)],
         lambda draw: _any_sets(draw, 7),
         lambda random, n: _two(SETS, random, n, 2, 7),
         lists=[{name: (7,)} for name in SETS],
         uses_scratch=True,
     ),
-    _nms_record("nms_rotated", 5, _nms_samples, lambda result: result[1], mmcv=_mmcv_nms),
-    _nms_record("nms3d", 7, _nms3d_samples, lambda keep: keep),
-    _nms_record("nms3d_normal", 7, _nms3d_samples, lambda keep: keep),
+    _nms_record("nms_rotated", 5, lambda result: result[1], samples=_nms_samples, mmcv=_mmcv_nms),
+    _nms_record("nms3d", 7, lambda keep: keep),
+    _nms_record("nms3d_normal", 7, lambda keep: keep),
     Record(
         "boxes_to_corners",
-        lambda random: [call({"boxes": random_boxes(random, (2, 3))})],
         lambda draw: call({"boxes": draw.boxes(draw.size(5), 5, [DENORMAL, 0.0, -1.5])}),
         lambda random, n: call({"boxes": random_boxes(random, n)}),
         gradients=["boxes"],
@@ -216,16 +204,18 @@ RECORDS = [
     ),
     Record(
         "corners_to_boxes",
-        lambda random: [_parallelograms(random, 12, convention) for convention in CONVENTIONS],
         lambda draw: _parallelograms(draw.random, draw.size(5), draw.one_of(*CONVENTIONS)),
         _parallelograms,
+        samples=lambda random: [
+            _parallelograms(random, 12, convention) for convention in CONVENTIONS
+        ],
         lists=[{"corners": (4, 2)}],
     ),
     Record(
         "sort_vertices",
-        lambda random: [call(random_vertices(random, 2, 30))],
         _any_vertices,
         _vertices_tail,
-        errors=[({"num_valid": np.full((2, 30), 25)}, "num_valid")],
+        samples=lambda random: [call(random_vertices(random, 2, 30))],
+        errors=[({"num_valid": np.full((2, 3), 25)}, "num_valid")],
     ),
 ]

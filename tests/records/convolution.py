@@ -34,7 +34,6 @@ def _convolution(name, random, shape, outputs, kernel, **options):
 
 def _samples(name, random):
     one = partial(_convolution, name, random)
-    yield one((2, 3, 4, 5), 4, (3, 3), padding=1)
     yield one((1, 140, 5, 6), 38, (1, 2), groups=2, deform_groups=1, stride=(2, 1))
     yield one(
         (3, 12, 2, 7),
@@ -69,8 +68,6 @@ def _any_convolution(name, draw):
     if "offset" in arrays:
         arrays["offset"] *= draw.one_of(0, 1, 3)
         draw.spoiled(arrays["offset"], [np.nan, np.inf, -np.inf, 0.0, -1.0, 3e9, -1e30])
-        if not arrays["weight"].size:  # nothing is sampled, so the reference's NaN is no result
-            arrays["offset"][np.isnan(arrays["offset"])] = 0
     draw.spoiled(arrays["input"], [DENORMAL] if "offset" in arrays else [np.nan, np.inf])
     return arrays, options
 
@@ -78,11 +75,11 @@ def _any_convolution(name, draw):
 def _record(name, **more):
     return Record(
         name,
-        partial(_samples, name),
         partial(_any_convolution, name),
         lambda random, n: _convolution(name, random, (1, n, 1, n), n, (1, 1)),
+        samples=partial(_samples, name),
         errors=[
-            ({"groups": 2}, "groups must divide"),
+            ({"groups": 5}, "groups must divide"),
             ({"padding": 0, "dilation": 3}, "weight's kernel"),
             ({"weight": np.ones((4, 2, 3, 3))}, "weight must have shape"),
             ({"padding": 0}, f"{NAMES[name][1]} must have shape"),
@@ -151,7 +148,6 @@ def _any_filters(draw):
 RECORDS = [
     Record(
         "tin_shift",
-        lambda random: [_video(random, (2, 4, 6, 19), 3)],
         _any_video,
         lambda random, n: _video(random, (1, 3, 4, n), 4),
         errors=[({"shift": np.zeros((2, 4), int)}, "4 groups must divide")],
@@ -184,20 +180,18 @@ RECORDS = [
         tangents=UNMASKED,
         dtype_from=UNMASKED,
         flat=["mask"],
-        sums_infinities=True,
     ),
     Record(
         "carafe",
-        lambda random: [
-            _carafe(random, (2, 3, 3, 4), 3, 1, 2),
+        _any_carafe,
+        lambda random, n: _carafe(random, (1, n, 1, n), 3, 1, 1),
+        samples=lambda random: [
             _carafe(random, (1, 38, 4, 7), 5, 2, 3),
             _carafe(random, (1, 9, 2, 13), 11, 1, 1),
         ],
-        _any_carafe,
-        lambda random, n: _carafe(random, (1, n, 1, n), 3, 1, 1),
         errors=[
             ({"kernel_size": 2}, "kernel_size must be odd"),
-            ({"group_size": 2}, "group_size"),
+            ({"group_size": 3}, "group_size"),
             ({"scale_factor": 3}, "masks must have shape"),
         ],
         gradients=["features", "masks"],
@@ -207,15 +201,14 @@ RECORDS = [
     ),
     Record(
         "active_rotated_filter",
-        lambda random: [_filters(random, (2, 5, 2, 3, 3), 4)],
         _any_filters,
         lambda random, n: _filters(random, (1, n, 1, 1, n), 2),
-        errors=[({"indices": np.full((2, 3, 3, 4), bad)}, "indices must hold") for bad in (0, 19)],
+        errors=[({"indices": np.full((1, 2, 3, 4), bad)}, "indices must hold") for bad in (0, 7)],
         gradients=["input"],
         tangents=["input"],
         dtype_from=["input"],
         emptied=lambda arrays: ["input"],
         uses_scratch=True,
-        mmcv=lambda ops, *tensors: ops.active_rotated_filter(*tensors),
+        mmcv=lambda ops, input, indices: ops.active_rotated_filter(input, indices.int()),
     ),
 ]

@@ -36,11 +36,11 @@ def _any_logits(background, draw):
 def _record(name, module, background):
     return Record(
         name,
-        partial(_samples, background),
         partial(_any_logits, background),
         lambda random, n: _logits(random, 3, n, background, reduction="none"),
+        samples=partial(_samples, background),
         errors=[
-            ({"target": np.full(9, 5 + background)}, "target must hold indices"),
+            ({"target": np.full(6, 3 + background)}, "target must hold indices"),
             ({"weight": np.ones(4)}, "weight must have shape"),
             ({"gamma": -1}, "gamma"),
         ],

@@ -103,9 +103,9 @@ def _any_lookup(draw):
 RECORDS = [
     Record(
         "correlation",
-        _correlation_samples,
         _any_correlation,
         lambda random, n: call(_images(random, (1, n, 4, n)), max_displacement=2),
+        samples=_correlation_samples,
         errors=[
             ({"max_displacement": 1, "patch_size": 3}, "max_displacement or patch_size"),
             ({"kernel_size": 3, "dilation": 3}, "kernel_size"),
@@ -117,34 +117,31 @@ RECORDS = [
         gradients=["input1", "input2"],
         tangents=["input1", "input2"],
         uses_scratch=True,
-        sums_infinities=True,
         huge=_huge_correlation,
         module=lambda modules, **options: modules.Correlation(**options),
     ),
     Record(
         "flow_warp",
-        lambda random: [
-            _warp(random, 2, 3, 5, 11),
+        _any_warp,
+        lambda random, n: _warp(random, 1, 2, 3, n),
+        samples=lambda random: [
             _warp(random, 1, 2, 2, 300),
             _warp(random, 2, 19, 4, 9),
         ],
-        _any_warp,
-        lambda random, n: _warp(random, 1, 2, 3, n),
-        errors=[({"flow": np.zeros((2, 3, 5, 11))}, "flow must have shape")],
+        errors=[({"flow": np.zeros((2, 3, 4, 6))}, "flow must have shape")],
         gradients=["input", "flow"],
         tangents=["input", "flow"],
         uses_scratch=True,
     ),
     Record(
         "sample_bilinear",
-        lambda random: [
-            _sampling(random, (2, 3, 5, 7), (4, 9)),
+        _any_sampling,
+        lambda random, n: _sampling(random, (1, n, 2, 2), (n,)),
+        samples=lambda random: [
             _sampling(random, (2, 19, 5, 7), (2, 140), padding="border"),
             _sampling(random, (1, 17, 20, 20), (11,)),
             _sampling(random, (1, 1, 4, 3), (2, 3, 5), padding="border"),
         ],
-        _any_sampling,
-        lambda random, n: _sampling(random, (1, n, 2, 2), (n,)),
         errors=[({"coords": np.zeros((2, 3, 4))}, r"coords must have shape \(2, 2, ...\)")],
         gradients=["input", "coords"],
         tangents=["input", "coords"],
@@ -153,13 +150,12 @@ RECORDS = [
     ),
     Record(
         "correlation_lookup",
-        lambda random: [
-            _lookup(random, (2, 5, 3, 5), (4, 7), 1),
+        _any_lookup,
+        lambda random, n: _lookup(random, (1, n, 1, n), (3, 4), n % 2),
+        samples=lambda random: [
             _lookup(random, (1, 35, 2, 19), (9, 14), 4),
             _lookup(random, (1, 8, 1, 3), (3, 30), 6),
         ],
-        _any_lookup,
-        lambda random, n: _lookup(random, (1, n, 1, n), (3, 4), n % 2),
         errors=[({"radius": -1}, "radius"), ({"input2": np.zeros((2, 4, 4, 7))}, "input2")],
         gradients=["input1", "input2", "coords"],
         tangents=["input1", "input2", "coords"],

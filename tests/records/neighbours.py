@@ -17,8 +17,8 @@ def _any_batch(draw):
 
 
 def _any_cloud(draw, *shape, places=(0, 4096)):
-    """On a grid, where ties are the rule. Within one place, both dtypes are exact."""
-    grid = draw.random.integers(-4, 5, shape) / 2 + draw.one_of(*places)
+    """On a grid, where ties are the rule. Rounding makes and breaks those of the coarser one."""
+    grid = draw.random.integers(-4, 5, shape) * draw.one_of(0.5, 0.7) + draw.one_of(*places)
     return draw.spoiled(grid, AWKWARD[:3])
 
 
@@ -30,6 +30,7 @@ def _clouds(name, random, sizes, axes=3, batch=2, **options):
 def _any_clouds(name, draw, **options):
     batch, axes = _any_batch(draw), draw.int(1, 5)
     sizes = draw.size(draw.one_of(5, 40, 400)), draw.size(draw.one_of(4, 40))
+    # Between distant clouds, the terms of that one's gradient are large, and cancel.
     places = [draw.one_of(0, 4096)] if name == "chamfer_distance" else [0, 4096]
     arrays = [_any_cloud(draw, *batch, size, axes, places=places) for size in sizes]
     return call(dict(zip(QUERIES[name], arrays)), **options)
@@ -43,11 +44,12 @@ def _any_ball(draw):
 def _search(name, samples, generate, tail_options, **more):
     return Record(
         name,
-        lambda random: [_clouds(name, random, *sizes, **options) for *sizes, options in samples],
         generate,
         lambda random, n: _clouds(name, random, (n, n), batch=1, **tail_options),
+        samples=lambda random: [
+            _clouds(name, random, *sizes, **options) for *sizes, options in samples
+        ],
         uses_scratch=True,
-        reference_follows_dtype=name != "chamfer_distance",
         **more,
     )
 
@@ -116,18 +118,17 @@ def _grouping_record(name, slots, weighted=False):
 
     def generate(draw):
         shape = (*_any_batch(draw), draw.size(20), draw.int(1, 20))
-        arrays, _ = _grouping(draw.random, shape, tuple(map(draw.size, slots)), weighted)
+        arrays, _ = _grouping(draw.random, shape, tuple(draw.size(4 * n) for n in slots), weighted)
         draw.spoiled(arrays["features"], [np.nan, DENORMAL])
         return call(arrays)
 
     return Record(
         name,
-        lambda random: [
-            _grouping(random, shape, slots, weighted) for shape in [(2, 3, 9), (1, 37, 50)]
-        ],
         generate,
         lambda random, n: _grouping(random, (n, n), (n, *slots[1:]), weighted),
-        errors=[({"indices": np.full((2, *slots), bad)}, "from 0 to 8") for bad in (-1, 9, 2**32)],
+        errors=[
+            ({"indices": np.full((2, *slots), bad)}, "from 0 to 19") for bad in (-1, 20, 2**32)
+        ],
         gradients=floats,
         constant_in_mmcv=floats[1:],
         tangents=floats,
@@ -175,7 +176,6 @@ RECORDS = [
     _search(
         "furthest_point_sample",
         [
-            ((50,), {"num_points": 9}),
             ((2100,), 2, {"num_points": 200}),
             ((70,), 6, {"num_points": 75}),
         ],
@@ -186,24 +186,24 @@ RECORDS = [
     ),
     Record(
         "furthest_point_sample_with_dist",
-        lambda random: [_matrices(random, 21)],
         _any_matrices,
         _matrices,
+        samples=lambda random: [_matrices(random, 21)],
         uses_scratch=True,
     ),
     _search(
         "knn",
-        [((50, 7), {"k": 4}), ((2100, 9), {"k": 16}), ((300, 5), 7, {"k": 150})],
+        [((2100, 9), {"k": 16}), ((300, 5), 7, {"k": 150})],
         lambda draw: _any_clouds("knn", draw, k=draw.one_of(1, 3, 8, 17, 40, 200)),
         {"k": 5},
-        errors=[({"k": 0}, "k must"), ({"queries": np.ones((2, 7, 2))}, "as many coordinates")],
+        errors=[({"k": 0}, "k must"), ({"queries": np.ones((2, 5, 2))}, "as many coordinates")],
         gradients=QUERIES["knn"],
         tangents=QUERIES["knn"],
         in_torch=derived("knn"),
     ),
     _search(
         "three_nn",
-        [((9, 300), {})],
+        [],
         partial(_any_clouds, "three_nn"),
         {},
         gradients=QUERIES["three_nn"],
@@ -212,7 +212,7 @@ RECORDS = [
     ),
     _search(
         "chamfer_distance",
-        [((9, 14), {}), ((40, 1), 2, {})],
+        [((40, 1), 2, {})],
         partial(_any_clouds, "chamfer_distance"),
         {},
         gradients=["points1", "points2"],
@@ -221,55 +221,47 @@ RECORDS = [
     _search(
         "ball_query",
         [
-            ((50, 7), BALL),
             ((4200, 9), {"radius": 1.5, "sample_num": 16, "min_radius": 0.5}),
             ((50, 7), BALL | {"sample_num": None}),
         ],
         lambda draw: _any_clouds("ball_query", draw, **_any_ball(draw)),
         BALL,
-        errors=[({"min_radius": 1}, "radius must"), ({"sample_num": 0}, "sample_num")],
+        errors=[({"min_radius": 2}, "radius must"), ({"sample_num": 0}, "sample_num")],
         static_shapes=_is_capped,
         in_torch=derived("ball_query"),
     ),
     Record(
         "stack_ball_query",
-        lambda random: [
-            _stacked(random, [40, 40], [5, 5], **BALL),
+        _any_stacked,
+        lambda random, n: _stacked(random, [n, 3], [2, n], **BALL),
+        samples=lambda random: [
             _stacked(random, [300, 0, 9, 50], [4, 2, 0, 3], **BALL),
             _stacked(random, [40, 40], [5, 5], **BALL | {"sample_num": None}),
         ],
-        _any_stacked,
-        lambda random, n: _stacked(random, [n, 3], [2, n], **BALL),
-        errors=[({"point_counts": [40, 41]}, "point_counts must sum to the 80")],
+        distinct_rows=True,
+        errors=[({"point_counts": [15, 26]}, "point_counts must sum to the 40")],
         static_shapes=_is_capped,
         uses_scratch=True,
-        reference_follows_dtype=True,
     ),
     Record(
         "voxel_query",
-        lambda random: [
-            _voxels(random, 40, 9, (2, 3, 4, 5)),
-            _voxels(random, 300, 70, (1, 5, 9, 30), radius=1.5, sample_num=16, max_range=4),
-        ],
         _any_voxels,
         lambda random, n: _voxels(random, 9, n, (1, 2, 2, n), sample_num=n, max_range=n),
+        samples=lambda random: [
+            _voxels(random, 300, 70, (1, 5, 9, 30), radius=1.5, sample_num=16, max_range=4),
+        ],
         errors=[
-            ({"point_indices": np.full((2, 3, 4, 5), 40, kind)}, "point_indices must hold")
+            ({"point_indices": np.full((2, 3, 4, 5), 60, kind)}, "point_indices must hold")
             for kind in (np.int32, np.int64)
         ]
-        + [({"center_coords": np.full((9, 4), 2)}, "batch indices"), ({"max_range": -1}, "max_r")],
+        + [({"center_coords": np.full((6, 4), 2)}, "batch indices"), ({"max_range": -1}, "max_r")],
         emptied=lambda arrays: ["centers", "center_coords"],
-        reference_follows_dtype=True,
     ),
-    _grouping_record("gather_points", (21,)),
-    _grouping_record("grouping_operation", (5, 7)),
-    _grouping_record("three_interpolate", (19, 3), weighted=True),
+    _grouping_record("gather_points", (7,)),
+    _grouping_record("grouping_operation", (5, 4)),
+    _grouping_record("three_interpolate", (5, 3), weighted=True),
     Record(
         "stack_group_points",
-        lambda random: [
-            _stacked_groups(random, [6, 6], [3, 3], 3, 5),
-            _stacked_groups(random, [30, 0, 4], [2, 1, 4], 19, 16),
-        ],
         lambda draw: _stacked_groups(
             draw.random,
             *draw.random.integers(0, 9, (2, draw.size(3))),
@@ -277,10 +269,14 @@ RECORDS = [
             draw.size(20),
         ),
         lambda random, n: _stacked_groups(random, [n], [2], n, n),
+        samples=lambda random: [
+            _stacked_groups(random, [30, 0, 4], [2, 1, 4], 19, 16),
+        ],
         errors=[
-            ({"indices": np.full((6, 5), 6)}, "indices must be below"),
+            ({"indices": np.full((3, 2), 7)}, "indices must be below"),
             ({"index_counts": [3, 2]}, "index_counts must sum"),
         ],
+        distinct_rows=True,
         gradients=["features"],
         tangents=["features"],
         dtype_from=["features"],
@@ -288,13 +284,9 @@ RECORDS = [
     ),
     Record(
         "assign_score_withk",
-        lambda random: [
-            _scores(random, (2,), 6, (9, 4), 3, 11, aggregate=kind)
-            for kind in ("sum", "avg", "max")
-        ],
         _any_scores,
         lambda random, n: _scores(random, (), 3, (n, 1), 2, n),
-        errors=[({"knn_idx": np.full((2, 9, 4), 6)}, "knn_idx must hold indices from 0 to 5")],
+        errors=[({"knn_idx": np.full((2, 4, 3), 6)}, "knn_idx must hold indices from 0 to 5")],
         gradients=["scores", "point_features", "center_features"],
         tangents=unless("aggregate", "max", ["scores", "point_features", "center_features"], "sum"),
         uses_scratch=True,

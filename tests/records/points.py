@@ -15,7 +15,6 @@ def _pooling(random, points, channels, **options):
 
 
 def _pooling_samples(random):
-    yield _pooling(random, 600, 19, out_size=3)
     yield _pooling(random, 600, 4, out_size=(2, 1, 3), mode="avg", max_pts_per_voxel=4)
     yield _pooling(random, 600, 8, out_size=(300, 1, 2), max_pts_per_voxel=None, z_origin="center")
 
@@ -35,10 +34,10 @@ def _any_pooling(draw):
 def _pooling_record(name, **more):
     return Record(
         name,
-        _pooling_samples,
         _any_pooling,
         lambda random, n: _pooling(random, 32 + n, n, out_size=2, mode=n // 2 % 2),
-        errors=[({"pts": np.ones((600, 2))}, "pts must"), ({"max_pts_per_voxel": 0}, "max_pts")],
+        samples=_pooling_samples,
+        errors=[({"pts": np.ones((60, 2))}, "pts must"), ({"max_pts_per_voxel": 0}, "max_pts")],
         gradients=["pts_feature"],
         tangents=lambda options: ["pts_feature"] * (options.get("mode") in ("avg", "mean", 1)),
         flat=["rois", "pts"],
@@ -92,9 +91,12 @@ def _inside_record(name, from_mask, **more):
     """`from_mask` makes the result from mmcv's mask, which has only the one z_origin."""
     return Record(
         name,
-        lambda random: [_scene(random, 300, 90, 15), _scene(random, 90, 9, 4, z_origin="center")],
         _any_scene,
         lambda random, n: _scene(random, n, n, 3),
+        samples=lambda random: [
+            _scene(random, 300, 90, 15),
+            _scene(random, 90, 9, 4, z_origin="center"),
+        ],
         lists=[{"points": (3,)}, {"boxes": (7,)}],
         uses_scratch=True,
         mmcv=lambda ops, *arrays, **options: (
@@ -146,7 +148,6 @@ RECORDS = [
     _pooling_record("roiaware_pool3d_sparse", static_shapes=False),
     Record(
         "roipoint_pool3d",
-        lambda random: [_sampling(random, 300, 9)],
         _any_sampling,
         lambda random, n: _sampling(random, 64 + n, n),
         errors=[({"num_sampled_points": 0}, "num_sampled_points")],
@@ -166,48 +167,47 @@ RECORDS = [
     ),
     Record(
         "voxelization",
-        lambda random: [
-            _voxels(random, 501, 5, max_points=3, max_voxels=60),
-            _voxels(random, 501, 3, max_points=-1),
-            _voxels(random, 501, 4, max_points=None, max_voxels=None),
-        ],
         _any_voxels,
         lambda random, n: _voxels(random, n, 2 + n, max_points=2),
+        samples=lambda random: [
+            _voxels(random, 501, 5, max_points=3, max_voxels=60),
+            _voxels(random, 501, 4, max_points=None, max_voxels=None),
+        ],
         errors=[
             ({"voxel_size": 0}, "voxel_size"),
             ({"voxel_size": 1e-12}, "voxel_size"),
             ({"coors_range": (0, 0, 0, 1, -1, 1)}, "coors_range"),
             ({"points": np.ones((4, 2))}, "points"),
         ],
-        static_shapes=lambda options: options["max_points"] == -1,
-        uses_scratch=lambda options: options["max_points"] != -1,
-        reference_follows_dtype=True,
-        module=lambda modules, voxel_size, coors_range, max_points, max_voxels=9: (
+        static_shapes=lambda options: options.get("max_points") == -1,
+        uses_scratch=lambda options: options.get("max_points") != -1,
+        in_torch=lambda ops, points, max_points=None, max_voxels=None, **grid: ops.voxelization(
+            points, max_points=max_points, max_voxels=max_voxels, **grid
+        ),
+        module=lambda modules, voxel_size, coors_range, max_points=None, max_voxels=None: (
             modules.Voxelization(voxel_size, coors_range, max_points, (1, max_voxels)).eval()
         ),
         mmcv=lambda ops, points, **options: (
-            ops.voxelization(points, *options.values()) if options["max_points"] else None
+            ops.voxelization(points, *options.values()) if options.get("max_points") else None
         ),
     ),
     Record(
         "dynamic_scatter",
-        lambda random: [
-            _scatter(random, 70, 5, reduce_type="max"),
+        _any_scatter,
+        lambda random, n: _scatter(random, 20, n),
+        samples=lambda random: [
             *[
                 _scatter(random, 70, 5, reduce_type=kind, keep_negative=False)
                 for kind in ("max", "mean", "sum")
             ],
             _scatter(random, 70, 5, reduce_type="mean", keep_negative=True),
         ],
-        _any_scatter,
-        lambda random, n: _scatter(random, 20, n),
-        errors=[({"coors": np.full((70, 3), 2**31)}, "coors must hold integers")],
+        errors=[({"coors": np.full((20, 3), 2**31)}, "coors must hold integers")],
         gradients=["feats"],
         tangents=unless("reduce_type", "max", ["feats"], "max"),
         dtype_from=["feats"],
         static_shapes=False,
         uses_scratch=True,
-        sums_infinities=True,
         in_torch=derived("dynamic_scatter"),
         fixed_in_mmcv={"keep_negative": False},
     ),

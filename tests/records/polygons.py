@@ -74,31 +74,26 @@ def _points(random, count, quads):
     )
 
 
-def _mmcv_iou(ops, *sets, **options):
-    """mmcv is right on rectangles alone, which only the aligned sample has."""
-    return ops.box_iou_quadri(*sets, **options) if options.get("aligned") else None
-
-
 RECORDS = [
     Record(
         "box_iou_quadri",
-        lambda random: [
+        _any_pairs,
+        lambda random, n: _pairs(random, n, n, aligned=True),
+        samples=lambda random: [
             _pairs(random, 7, 13),
             _pairs(random, 2, 70, mode="iof"),
             _pairs(random, 21, 21, 0, aligned=True),
         ],
-        _any_pairs,
-        lambda random, n: _pairs(random, n, n, aligned=True),
-        errors=[({"aligned": True}, r"polygons2 must have shape \(7, 8\)")],
+        errors=[({"aligned": True}, r"polygons2 must have shape \(4, 8\)")],
         lists=[{"polygons1": (8,)}, {"polygons2": (8,)}],
         uses_scratch=lambda options: not options.get("aligned"),
-        mmcv=_mmcv_iou,
+        mmcv=lambda ops, *sets, **options: ops.box_iou_quadri(*sets, **options),
     ),
     Record(
         "nms_quadri",
-        lambda random: [_crowd(random, 40, labels=2), _crowd(random, 400, 30)],
         _any_crowd,
         _crowd,
+        samples=lambda random: [_crowd(random, 40, labels=2), _crowd(random, 400, 30)],
         errors=[({"scores": [1]}, "scores"), ({"iou_threshold": -1}, "iou_threshold")],
         static_shapes=False,
         uses_scratch=True,
@@ -108,7 +103,6 @@ RECORDS = [
     ),
     Record(
         "points_in_polygons",
-        lambda random: [_points(random, 30, 11)],
         lambda draw: call(
             {
                 "points": _on_a_grid(draw, draw.size(20), None),
@@ -116,13 +110,13 @@ RECORDS = [
             }
         ),
         lambda random, n: _points(random, 3, n),
+        samples=lambda random: [_points(random, 30, 11)],
         lists=[{"points": (2,)}, {"polygons": (8,)}],
         uses_scratch=True,
         in_torch=lambda ops, *tensors: ops.points_in_polygons(*tensors) == 1,
     ),
     Record(
         "convex_iou",
-        lambda random: [_sets(random, 7, 9, 5), _sets(random, 3, 50, 2)],
         lambda draw: call(
             {
                 "pointsets": _on_a_grid(draw, draw.size(7), draw.int(1, 12)),
@@ -130,22 +124,22 @@ RECORDS = [
             }
         ),
         lambda random, n: _sets(random, 2, n, 3),
+        samples=lambda random: [_sets(random, 7, 9, 5), _sets(random, 3, 50, 2)],
         errors=[({"pointsets": np.ones((7, 9))}, "pointsets must have shape")],
         lists=[{"pointsets": (18,)}, {"polygons": (8,)}],
         uses_scratch=True,
     ),
     Record(
         "convex_giou",
-        lambda random: [_sets(random, 9, 9, 9)],
         _any_sets,
         lambda random, n: _sets(random, 1, n + 2, 1),
-        errors=[({"polygons": np.ones((2, 8))}, r"polygons must have shape \(9, 8\)")],
+        samples=lambda random: [_sets(random, 9, 9, 9)],
+        errors=[({"polygons": np.ones((2, 8))}, r"polygons must have shape \(4, 8\)")],
         gradients=["pointsets"],
         uses_scratch=True,
     ),
     Record(
         "min_area_polygons",
-        lambda random: [_sets(random, 11, 14)],
         _any_rectangles,
         lambda random, n: call({"pointsets": np.tile(_quads(random, n, noise=0.05), 2)}),
         lists=[{"pointsets": (18,)}],

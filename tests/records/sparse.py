@@ -81,34 +81,32 @@ BAD_SITES = [
     ({"spatial_shape": 7}, "spatial_shape must have"),
 ]
 BAD_TABLES = [
-    ({"neighbours": np.full((4, 9), bad, kind)}, "neighbours must hold indices from -1 to 11")
-    for bad, kind in [(12, np.int32), (-2, np.int32), (2**32, np.int64)]
+    ({"neighbours": np.full((6, 10), bad, kind)}, "neighbours must hold indices from -1 to 7")
+    for bad, kind in [(8, np.int32), (-2, np.int32), (2**32, np.int64)]
 ]
 
 RECORDS = [
     Record(
         "submanifold_neighbours",
-        lambda random: [
-            _sites(random, 30, (4, 5, 7)),
-            _sites(random, 200, (16, 15), kernel_size=(2, 5), dilation=(1, 2)),
-        ],
         _any_submanifold,
         lambda random, n: _sites(random, n, (40,)),
+        samples=lambda random: [
+            _sites(random, 200, (16, 15), kernel_size=(2, 5), dilation=(1, 2)),
+        ],
         errors=BAD_SITES,
         distinct_rows=True,
         uses_scratch=True,
     ),
     Record(
         "sparse_neighbours",
-        lambda random: [
-            _sites(random, 30, (4, 5, 7), stride=2, padding=(0, 1, 1)),
-            _sites(random, 40, (9, 8), stride=2, padding=1, transposed=True, output_padding=1),
-        ],
         _any_layer,
         lambda random, n: _sites(random, n, (40,)),
+        samples=lambda random: [
+            _sites(random, 40, (9, 8), stride=2, padding=1, transposed=True, output_padding=1),
+        ],
         errors=[
             *BAD_SITES,
-            ({"kernel_size": 5}, "output sizes from 1"),
+            ({"kernel_size": 7}, "output sizes from 1"),
             ({"output_padding": 1}, "output_padding"),
         ],
         distinct_rows=True,
@@ -117,24 +115,20 @@ RECORDS = [
     ),
     Record(
         "inverse_neighbours",
-        lambda random: [
-            call({"neighbours": _table(random, 4, inputs, outputs)}, num_inputs=inputs)
-            for inputs, outputs in [(12, 9), (900, 1100)]
-        ],
         lambda draw: call({"neighbours": _table(draw.random, 3, 9, draw.size(20))}, num_inputs=9),
         lambda random, n: call({"neighbours": _table(random, 2, n, n)}, num_inputs=n),
+        samples=lambda random: [call({"neighbours": _table(random, 4, 900, 1100)}, num_inputs=900)],
         errors=[*BAD_TABLES, ({"neighbours": [[3, 3]]}, "one site twice")],
     ),
     Record(
         "sparse_conv",
-        lambda random: [
-            _convolution(random, 12, 9, (2, 2), (3, 5)),
+        _any_convolution,
+        lambda random, n: _convolution(random, n, n, (2,), (n, n)),
+        samples=lambda random: [
             _convolution(random, 1200, 1100, (3,), (4, 2)),
             _convolution(random, 20, 30, (1, 2, 1), (170, 49)),
         ],
-        _any_convolution,
-        lambda random, n: _convolution(random, n, n, (2,), (n, n)),
-        errors=[*BAD_TABLES, ({"weight": np.ones((3, 3, 5))}, "weight must have the table's 4")],
+        errors=[*BAD_TABLES, ({"weight": np.ones((3, 3, 5))}, "weight must have the table's 6")],
         gradients=["features", "weight", "bias"],
         tangents=["features", "weight", "bias"],
         dtype_from=["features", "weight", "bias"],
@@ -143,20 +137,18 @@ RECORDS = [
     ),
     Record(
         "sparse_max_pool",
-        lambda random: [
-            _pooling(random, 12, 9, 5),
+        _any_pooling,
+        lambda random, n: _pooling(random, 3, 3, n),
+        samples=lambda random: [
             _pooling(random, 300, 270, 2),
             _pooling(random, 12, 9, 3, initial=-1.5),
         ],
-        _any_pooling,
-        lambda random, n: _pooling(random, 3, 3, n),
         errors=BAD_TABLES,
         gradients=["features"],
         dtype_from=["features"],
     ),
     Record(
         "sparse_to_dense",
-        lambda random: [_dense(random, 30, (4, 5, 7), 3)],
         lambda draw: _dense(
             draw.random, draw.size(9), draw.ints(1, 4, draw.int(1, 4)), draw.size(3)
         ),

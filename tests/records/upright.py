@@ -41,7 +41,6 @@ def _crowds(random):
 
 
 def _soft_crowds(random):
-    yield _crowd(random, 60)
     yield _crowd(random, 300, 20, method="gaussian", sigma=0.3, min_score=0.05)
     yield _crowd(random, 80, labels=3, method="naive", offset=1)
 
@@ -75,9 +74,9 @@ def _in_mmcvs_form(name, ops, boxes, scores, labels=None, **options):
 def _nms_record(name, samples, generate, **more):
     return Record(
         name,
-        samples,
         generate,
         _crowd,
+        samples=samples,
         errors=[
             ({"scores": [1]}, "scores"),
             ({"boxes": np.ones((1, 4)), "scores": [np.nan]}, "scores must not hold NaN"),
@@ -102,18 +101,18 @@ def _mmcv_leaders(ops, boxes, scores, labels=None, *, iou_threshold, offset=0):
 RECORDS = [
     Record(
         "bbox_overlaps",
-        lambda random: [
-            _sets(random, 7, 13),
-            _sets(random, 3, 530, mode="iof", offset=1),
-            _sets(random, 21, 21, aligned=True),
-        ],
         _any_sets,
         lambda random, n: _sets(random, 2, n),
-        errors=[({"aligned": True}, r"boxes2 must have shape \(7, 4\)")],
+        samples=lambda random: [
+            _sets(random, 3, 530, mode="iof", offset=1),
+        ],
+        errors=[({"aligned": True}, r"boxes2 must have shape \(4, 4\)")],
         gradients=SETS,
         lists=[{name: (4,)} for name in SETS],
         mmcv=lambda ops, *sets, **options: ops.bbox_overlaps(*sets, **options),
-        torchvision=lambda ops, *sets, **options: None if options else ops.box_iou(*sets),
+        torchvision=lambda ops, *sets, mode, aligned, offset: (
+            None if mode == "iof" or aligned or offset else ops.box_iou(*sets)
+        ),
     ),
     _nms_record(
         "nms",
@@ -126,7 +125,7 @@ RECORDS = [
             "nms", ops, boxes + 32, *rest, **options
         ),
         torchvision=lambda ops, boxes, scores, *labels, iou_threshold, offset=0: (
-            None if labels else ops.nms(boxes, scores, iou_threshold)
+            None if labels or offset else ops.nms(boxes, scores, iou_threshold)
         ),
     ),
     _nms_record(

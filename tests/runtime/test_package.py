@@ -127,6 +127,8 @@ def test_python_in_the_docs_runs(page, python):
         for adapter in re.findall(r"import (opsc\.\w+)", block):
             for framework in NEEDS[adapter]:
                 pytest.importorskip(framework)
+        for package in re.findall(r"(?m)^(?:import|from) (torch|scipy)\b", block):
+            pytest.importorskip(package)
         printed = python("-c", block).splitlines()
         shown = re.findall(r"(?m)^print\(.*\)  # (.*)", block)
         assert printed[: len(shown)] == shown

@@ -1,18 +1,19 @@
-"""Small calls of each operator. A generator here has the name of the operator that it serves."""
+"""The calls on which an operator is checked."""
 
 import zlib
 from collections.abc import Callable
 from typing import Any
 
-from opsc.testing._cases import boxes, clouds, images, regions
+from opsc.testing._cases import edges, sizes
 from opsc.testing._cases.case import Case, Draw
 from opsc.testing._reference import description_of
 
-_GENERATORS = {**vars(boxes), **vars(clouds), **vars(images), **vars(regions)}
-
 
 def cases(operator: Callable[..., Any]) -> list[Case]:
-    """Return small calls of an operator, which include what usually breaks an implementation.
+    """Return calls of an operator, which include what usually breaks an implementation.
+
+    Small ones with ties, borders and empty input come first. Then come "distinct sizes", and those
+    that are named for their long axes, such as "67 channels".
 
     They are the same in every process, and each call of this function makes new arrays. Floats are
     float64 that float32 holds exactly, so either dtype may be checked on them.
@@ -26,7 +27,8 @@ def cases(operator: Callable[..., Any]) -> list[Case]:
     -------
     list
         Each case has a `name`, and the `args` and `kwargs` to call the operator with. `kinked` says
-        whether it lies where the operator has no one slope.
+        whether it lies where the operator has no one slope, and `tied` whether a gradient depends
+        on the order of ties.
 
     See Also
     --------
@@ -39,4 +41,5 @@ def cases(operator: Callable[..., Any]) -> list[Case]:
     ('IoU equal to the threshold', [0, 1, 2])
     """
     name = description_of(operator).name
-    return list(_GENERATORS[name](Draw(zlib.crc32(name.encode()))))
+    seed = zlib.crc32(name.encode())
+    return [case for kind in (edges, sizes) for case in kind.GENERATORS[name](Draw(seed))]

@@ -15,6 +15,8 @@ class Case:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     kinked: bool = False
+    tied: bool = False
+    float32_tolerance: float | None = None  # in place of the usual one; for gradients, if larger
 
     def __repr__(self) -> str:
         return f"<case {self.name!r}>"
@@ -37,6 +39,19 @@ def case(name: str, *args: Any, **kwargs: Any) -> Case:
 
 def kinked(name: str, *args: Any, **kwargs: Any) -> Case:
     return replace(case(name, *args, **kwargs), kinked=True)
+
+
+def tied(name: str, *args: Any, **kwargs: Any) -> Case:
+    return replace(case(name, *args, **kwargs), tied=True)
+
+
+def distant(*args: Any, **kwargs: Any) -> Case:
+    return case("far from the origin", *args, **kwargs)
+
+
+def giving_places(far: Case) -> Case:
+    """Its results hold large coordinates, beside which the usual tolerance would pass anything."""
+    return replace(far, float32_tolerance=3e-7)
 
 
 def emptied(usual: Case, *positions: int) -> Case:
@@ -63,6 +78,21 @@ class Draw:
     def whole(self, low: int, high: int, *shape: int) -> Array:
         """Floats with many ties, on which arithmetic is exact."""
         return self.integers(low, high, *shape).astype(np.float64)
+
+    def indices(self, count: int, *shape: int) -> Array:
+        """The last is the largest, so that a result depends on both arrays' ends."""
+        chosen = self.integers(0, count, *shape)
+        chosen.flat[-1] = count - 1
+        return chosen
+
+    def among(self, pool: Any, *shape: int) -> Array:
+        return np.asarray(pool)[self.integers(0, len(pool), *shape)]
+
+    def inside(self, extent: Any, *shape: int) -> Array:
+        """Places among so many pixels, clear of the kinks at whole ones. The last is at the end."""
+        cells = np.floor(self.uniform(0, np.subtract(extent, 1), *shape))
+        cells[..., -1, :] = np.broadcast_to(np.subtract(extent, 2), shape)[..., -1, :]
+        return cells + self.uniform(0.05, 0.95, *shape)
 
     def permutation(self, count: int) -> Array:
         return self._state.permutation(count).astype(np.int64)

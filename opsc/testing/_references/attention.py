@@ -81,10 +81,9 @@ def multi_scale_deformable_attn_backward(
     grad = grad.reshape(*weights.shape[:3], value.shape[3])
     by_value, by_location, by_weight = (np.zeros(a.shape) for a in (value, locations, weights))
     for point, is_nan, taps in _attention_terms(value, shapes, starts, locations):
-        if is_nan:
-            by_location[point] = by_weight[point] = np.nan
+        own, moves = grad[point[:3]], np.full(3, np.nan if is_nan else 0.0)
         for pixel, weight, slopes in taps:
-            by_value[pixel] += weights[point] * weight * grad[point[:3]]
-            by_location[point] += weights[point] * slopes * (grad[point[:3]] @ value[pixel])
-            by_weight[point] += weight * (grad[point[:3]] @ value[pixel])
+            by_value[pixel] += weights[point] * weight * own
+            moves += np.append(slopes, weight) * (own @ value[pixel])
+        by_location[point], by_weight[point] = weights[point] * moves[:2], moves[2]
     return [by_value, by_location, by_weight]

@@ -57,14 +57,18 @@ def _measure(fields: Sequence[Decimal], kind: str, z_origin: str) -> Decimal:
     return {"iou": iou, "iof": iof, "area": common, "linear": 1 - iou, "square": 1 - iou**2}[kind]
 
 
-@precisely
 def measure(
     box1: Iterable[float], box2: Iterable[float], kind: str = "iou", z_origin: str = "center"
 ) -> float:
     """`kind` is "iou", "iof", "area" or a loss."""
-    fields = [Decimal(float(value)) for value in [*box1, *box2]]
-    finite = all(field.is_finite() for field in fields)
-    return float(_measure(fields, kind, z_origin)) if finite else math.nan
+    return _remembered(tuple(map(float, [*box1, *box2])), kind, z_origin)
+
+
+@functools.lru_cache(maxsize=4096)
+@precisely
+def _remembered(both: tuple[float, ...], kind: str, z_origin: str) -> float:
+    finite = all(map(math.isfinite, both))
+    return float(_measure([*map(Decimal, both)], kind, z_origin)) if finite else math.nan
 
 
 @functools.lru_cache(maxsize=4096)

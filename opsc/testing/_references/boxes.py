@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from .box_pairs import measure, slopes
-from .types import Array, Gradients
+from .types import Array, Arrays, Gradients
+
+_ALONG, _ACROSS = np.array([[1, -1, -1, 1], [1, 1, -1, -1]]) / 2  # of a box, to its corners
 
 
 def rotated_iou_loss(
@@ -109,23 +111,30 @@ def nms3d_normal(
     return nms3d(np.where(np.arange(7) == 6, 0, boxes), scores, iou_threshold, labels)
 
 
+def _frame(boxes: Array) -> Arrays:
+    """The cosine, the sine, and each corner's place along the box and across it."""
+    w, h, angle = np.moveaxis(boxes[..., 2:, None], -2, 0)
+    return np.cos(angle), np.sin(angle), w * _ALONG, h * _ACROSS
+
+
 def boxes_to_corners(boxes: Array) -> Array:
-    x, y, w, h, angle = np.moveaxis(boxes, -1, 0)
-    offsets = [w + 1j * h, -w + 1j * h, -w - 1j * h, w - 1j * h]
-    corners = np.stack([x + 1j * y + np.exp(1j * angle) * z / 2 for z in offsets], -1)
-    return np.stack([corners.real, corners.imag], -1)
+    cos, sin, u, v = _frame(boxes)
+    return boxes[..., None, :2] + np.stack([u * cos - v * sin, u * sin + v * cos], -1)
 
 
 def boxes_to_corners_backward(grad: Array, boxes: Array) -> Gradients:
-    changes = [
-        (boxes_to_corners(boxes + h) - boxes_to_corners(boxes - h)) / 2e-5 for h in 1e-5 * np.eye(5)
-    ]
-    return [np.stack([(grad * slope).sum((-2, -1)) for slope in changes], -1)]
+    cos, sin, u, v = _frame(boxes)
+    by_x, by_y = grad[..., 0], grad[..., 1]
+    by_u, by_v = by_x * cos + by_y * sin, by_y * cos - by_x * sin
+    terms = by_x, by_y, by_u * _ALONG, by_v * _ACROSS, by_v * u - by_u * v
+    return [np.stack(terms, -1).sum(-2)]
 
 
 def corners_to_boxes(corners: Array, convention: str = "le90") -> Array:
-    output = np.zeros((*corners.shape[:-2], 5))
+    output = np.full((*corners.shape[:-2], 5), np.nan)
     for index in np.ndindex(output.shape[:-1]):
+        if not np.isfinite(corners[index]).all():
+            continue
         points, fits = corners[index] @ [1, 1j], []
         for p, q in itertools.combinations(points, 2):
             for angle in np.angle(q - p) + np.arange(-4, 4) * np.pi / 2:

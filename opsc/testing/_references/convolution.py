@@ -85,12 +85,11 @@ def modulated_deform_conv2d_backward(
     for index, channels, is_nan, taps in _sample(input, offset, weight.shape[2:], **options):
         n, _, *rest = index
         own, scale = by_column[(n, channels, *rest)], scales[index]
-        by_point[index] = np.nan if is_nan else 0
+        moves = np.full((3, len(own)), np.nan if is_nan else 0.0)
         for row, column, w, dy, dx in taps:
             by_input[n, channels, row, column] += w * scale * own
-            by_point[index] += np.multiply(
-                [dy * scale, dx * scale, w], own @ input[n, channels, row, column]
-            )
+            moves += np.outer([dy, dx, w], input[n, channels, row, column])
+        by_point[index] = moves @ own * [scale, scale, 1]
     return [
         by_input,
         np.moveaxis(by_point[..., :2], -1, 4).reshape(offset.shape),

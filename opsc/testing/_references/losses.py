@@ -16,7 +16,8 @@ def _rows(input: Array, target: Array, weight: Array | None) -> Arrays:
 def _cost(log_right: Array, log_wrong: Array, gamma: float) -> Arrays:
     """Of an answer with these probabilities, and its slope by the logit of the right one."""
     focus = np.exp(log_wrong) ** gamma
-    return -focus * log_right, focus * (gamma * np.exp(log_right) * log_right - np.exp(log_wrong))
+    entropy = np.where(log_right == -np.inf, 0, np.exp(log_right) * log_right)
+    return -focus * log_right, focus * (gamma * entropy - np.exp(log_wrong))
 
 
 def _sigmoid(
@@ -40,6 +41,8 @@ def _softmax(
     alpha: float = 0.25,
 ) -> Arrays:
     own, scale = _rows(input, target, weight)
+    largest = input.max(1, keepdims=True, initial=-np.inf)
+    input = input - largest  # as in any softmax, an infinite one gives NaN
     others = np.where(own, -1e300, input)
     pooled = np.logaddexp.reduce(others, 1, keepdims=True)
     lead = np.where(own, input, 0).sum(1, keepdims=True) - pooled

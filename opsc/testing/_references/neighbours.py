@@ -225,7 +225,7 @@ def assign_score_withk(
     for slot, place, _, _, gaps, shares in _weighed(
         scores, point_features, center_features, knn_idx, aggregate
     ):
-        output[place] = scores[slot] @ (shares * gaps)
+        output[place] = np.where(shares, scores[slot][:, None] * shares * gaps, 0).sum(0)
     return output
 
 
@@ -242,6 +242,7 @@ def assign_score_withk_backward(
         scores, points, centers, knn_idx, aggregate
     ):
         results[0][slot] = (shares * gaps) @ grad[place]
-        results[1][point] += shares * np.outer(scores[slot], grad[place])
-        results[2][center] -= shares * np.outer(scores[slot], grad[place])
+        by_gaps = shares * np.outer(scores[slot], grad[place])
+        results[1][point] += by_gaps
+        results[2][center] -= by_gaps
     return results

@@ -1,5 +1,6 @@
 """Quadrilaterals and convex hulls, by polygon clipping at 60 digits."""
 
+import functools
 import itertools
 from decimal import Decimal
 from typing import Any
@@ -50,8 +51,14 @@ def _iou(polygon: Any, quad: Any, mode: str = "iou") -> float:
     return float(common / (area(polygon) + (area(quad) - common) * (mode == "iou")))
 
 
+def _remembering(measure: Any) -> Any:
+    """Measures a pair of polygons once, however often it comes."""
+    known = functools.cache(lambda *pair: measure(*[each and list(each) for each in pair]))
+    return lambda *pair: known(*[each and tuple(each) for each in pair])
+
+
 def _every_pair(measure: Any, firsts: Any, seconds: Any, dtype: Any = float) -> Array:
-    seconds = list(map(_quad, seconds))
+    seconds, measure = list(map(_quad, seconds)), _remembering(measure)
     rows = [[measure(first, second) for second in seconds] for first in firsts]
     return np.array(rows, dtype).reshape(len(rows), len(seconds))
 
@@ -118,13 +125,14 @@ def convex_giou(pointsets: Array, polygons: Array, slopes: bool = True) -> Array
         np.full(pointsets.shape, np.nan),
         Decimal("1e-20"),
     )
+    giou = _remembering(_giou)
     for row, (points, quad) in enumerate(zip(map(_exact, pointsets), map(_quad, polygons))):
         if not (points and quad):
             continue
-        gious[row] = here = _giou(points, quad)
+        gious[row] = here = giou(points, quad)
         for k, axis in np.ndindex(len(points) * slopes, 2):
             moved = (points[k][0] + step * (1 - axis), points[k][1] + step * axis)
-            there = _giou([*points[:k], moved, *points[k + 1 :]], quad)
+            there = giou([*points[:k], moved, *points[k + 1 :]], quad)
             gradients[row].flat[2 * k + axis] = (there - here) / step
     return gious, gradients
 
@@ -148,7 +156,8 @@ def min_area_polygons(pointsets: Array) -> Array:
     for row, given in enumerate(pointsets):
         if not (exact := _exact(given)):
             continue
-        points = np.array([complex(*point) for point in exact])
+        origin = complex(*exact[0])  # so that no digits are lost
+        points = np.array([complex(*point) - origin for point in exact])
         sides: Any = itertools.combinations(sorted(exact), 2)
         if len(points) != 4:
             outline = hull(exact) or sorted(exact)
@@ -156,6 +165,6 @@ def min_area_polygons(pointsets: Array) -> Array:
             sides = edges(outline[start:] + outline[:start])
         fits = [_rectangle_along(points, complex(*p), complex(*q)) for p, q in sides]
         least = min(size for size, _ in fits)
-        corners = next(corners for size, corners in fits if size <= least * (1 + 1e-12))
+        corners = origin + next(corners for size, corners in fits if size <= least * (1 + 1e-12))
         output[row] = np.transpose([corners.real, corners.imag])
     return output.reshape(-1, 8) if pointsets.ndim == 2 else output

@@ -14,14 +14,14 @@ def bbox_overlaps(
     def area(x1: float, y1: float, x2: float, y2: float) -> float:
         return (x2 + offset - x1) * (y2 + offset - y1)
 
-    output = np.full((len(boxes1), len(boxes2)), np.nan)
-    for i, j in np.ndindex(output.shape):
-        a, b = boxes1[i], boxes2[j]
-        if np.isfinite([a, b]).all():
+    output = np.full(len(boxes1) if aligned else (len(boxes1), len(boxes2)), np.nan)
+    for place in np.ndindex(output.shape):
+        a, b = boxes1[place[0]].tolist(), boxes2[place[-1]].tolist()
+        if all(map(math.isfinite, a + b)):
             w, h = (max(min(a[k + 2], b[k + 2]) + offset - max(a[k], b[k]), 0) for k in (0, 1))
             whole = area(*a) if mode == "iof" else area(*a) + area(*b) - w * h
-            output[i, j] = w * h / max(whole, offset) if w * h else 0
-    return output.diagonal() if aligned else output
+            output[place] = w * h / max(whole, offset) if w * h else 0
+    return output
 
 
 def bbox_overlaps_backward(

@@ -16,7 +16,6 @@ def _regions(random, shape, count, output_size=(2, 3), deforms=False, **options)
 
 
 def _usual(random, **options):
-    yield _regions(random, (3, 5, 6, 9), 5, **options)
     yield _regions(random, (1, 139, 7, 5), 2, (9, 8), spatial_scale=0.25, **options)
     yield _regions(random, (1, 133, 30, 40), 1, 1, spatial_scale=0.01, **options)
 
@@ -51,14 +50,14 @@ def _record(name, samples, generate, module, gradients=("input",), **more):
     deforms = "offset" in gradients
     return Record(
         name,
-        samples,
         generate,
         lambda random, n: _regions(random, (1, n, 2, 3), 1, (1, n), deforms),
+        samples=samples,
         errors=[
             ({"output_size": 0}, "output_size"),
             *[
-                ({"rois": np.full((5, 5), bad)}, "image index below 3")
-                for bad in (3, -1, 0.5, np.nan)
+                ({"rois": np.full((4, 5), bad)}, "image index below 2")
+                for bad in (2, -1, 0.5, np.nan)
             ],
         ],
         gradients=gradients,
@@ -66,7 +65,6 @@ def _record(name, samples, generate, module, gradients=("input",), **more):
         lists=[] if deforms else [{"rois": (5,)}],
         emptied=lambda arrays: list(arrays)[1:],
         uses_scratch=True,
-        sums_infinities=True,
         module=lambda modules, **options: getattr(modules, module)(**options),
         **more,
     )
@@ -76,7 +74,7 @@ def _mmcv_align(ops, input, rois, **options):
     return ops.RoIAlign(**options)(input, rois)
 
 
-def _torchvision_align(ops, input, rois, pool_mode, aligned=True, **options):
+def _torchvision_align(ops, input, rois, pool_mode="avg", aligned=True, **options):
     return ops.roi_align(input, rois, aligned=aligned, **options) if pool_mode == "avg" else None
 
 

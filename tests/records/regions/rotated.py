@@ -56,17 +56,18 @@ def _any_pixel_boxes(draw):
 def _roi_record(name, key, samples, generate, tail_options, module, **more):
     return Record(
         name,
-        lambda random: [_rois(key, random, shape, 5, **options) for shape, options in samples],
         generate,
         lambda random, n: _rois(key, random, (1, n, 2, 3), 1, spatial_scale=1, **tail_options(n)),
-        errors=[({"rois": np.full((5, 6), bad)}, "image index below 3") for bad in (3, np.nan)],
+        samples=lambda random: [
+            _rois(key, random, shape, 5, **options) for shape, options in samples
+        ],
+        errors=[({"rois": np.full((3, 6), bad)}, "image index below 2") for bad in (2, np.nan)],
         gradients=[key],
         tangents=[key],
         dtype_from=[key],
         lists=[{"rois": (6,)}],
         emptied=lambda arrays: ["rois"],
         uses_scratch=True,
-        sums_infinities=True,
         module=lambda modules, **options: getattr(modules, module)(**options),
         **more,
     )
@@ -77,7 +78,6 @@ RECORDS = [
         "roi_align_rotated",
         "input",
         [
-            ((3, 5, 6, 9), {"output_size": (2, 3), "spatial_scale": 1}),
             (
                 (1, 139, 7, 5),
                 {"output_size": 3, "spatial_scale": 0.25, "sampling_ratio": 2, "clockwise": True},
@@ -111,19 +111,17 @@ RECORDS = [
     ),
     Record(
         "rotated_feature_align",
-        lambda random: [
-            _pixel_boxes(random, (2, 3, 4, 5), points=5),
+        _any_pixel_boxes,
+        lambda random, n: _pixel_boxes(random, (1, n, 1, n)),
+        samples=lambda random: [
             _pixel_boxes(random, (2, 3, 4, 5), points=5, like_mmcv=True),
             _pixel_boxes(random, (1, 70, 3, 9), spatial_scale=0.5, like_mmcv=True),
         ],
-        _any_pixel_boxes,
-        lambda random, n: _pixel_boxes(random, (1, n, 1, n)),
         errors=[({"points": 2}, "points must be one of")],
         gradients=["features"],
         tangents=["features"],
         dtype_from=["features"],
         uses_scratch=True,
-        sums_infinities=True,
         in_torch=derived("rotated_feature_align"),
         fixed_in_mmcv={"like_mmcv": True},
         mmcv=lambda ops, *tensors, **options: ops.rotated_feature_align(*tensors, **options),

@@ -87,7 +87,7 @@ def _any_embedded(draw):
 
 
 def _expanded(ops, masks, seeds, min_kernel_area=0):
-    return seeds.new_tensor(ops.contour_expand(masks, seeds.int(), min_kernel_area, 6))
+    return seeds.new_tensor(ops.contour_expand(masks.byte(), seeds.int(), min_kernel_area, 6))
 
 
 def _grouped(ops, score, mask, embedding, seeds, starts, **options):
@@ -102,8 +102,9 @@ def _grouped(ops, score, mask, embedding, seeds, starts, **options):
 RECORDS = [
     Record(
         "bezier_align",
-        lambda random: [
-            _curves(random, (3, 5, 6, 9), 5, output_size=(2, 3), spatial_scale=1, sampling_ratio=0),
+        _any_curves,
+        lambda random, n: _curves(random, (1, n, 2, 3), 1, output_size=(1, n), spatial_scale=1),
+        samples=lambda random: [
             _curves(
                 random,
                 (1, 70, 7, 5),
@@ -114,8 +115,6 @@ RECORDS = [
                 aligned=False,
             ),
         ],
-        _any_curves,
-        lambda random, n: _curves(random, (1, n, 2, 3), 1, output_size=(1, n), spatial_scale=1),
         errors=[({"beziers": np.full((5, 17), 3)}, "beziers must start with an image index")],
         gradients=["input"],
         dtype_from=["input"],
@@ -128,13 +127,12 @@ RECORDS = [
     ),
     Record(
         "border_align",
-        lambda random: [
-            _borders(random, (2, 12, 6, 9), 5, 4),
-            _borders(random, (1, 280, 4, 5), 3, 2),
-            _borders(random, (1, 4, 4, 5), 70, 1),
-        ],
         _any_borders,
         lambda random, n: _borders(random, (1, 4 * n, 2, 3), 2, 1),
+        samples=lambda random: [
+            _borders(random, (2, 12, 6, 9), 5, 4),
+            _borders(random, (1, 280, 4, 5), 3, 2),
+        ],
         errors=[
             ({"input": np.ones((2, 6, 6, 9))}, "multiple of 4"),
             ({"pool_size": 0}, "pool_size"),
@@ -146,13 +144,12 @@ RECORDS = [
     ),
     Record(
         "prroi_pool",
-        lambda random: [
-            _rois(random, (3, 5, 6, 9), 5, output_size=(2, 3)),
-            _rois(random, (1, 70, 7, 5), 2, output_size=(9, 8), spatial_scale=0.25),
-        ],
         _any_rois,
         lambda random, n: _rois(random, (1, n, 2, 3), 1, output_size=(1, n)),
-        errors=[({"rois": np.full((5, 5), bad)}, "image index below 3") for bad in (3, 0.5)],
+        samples=lambda random: [
+            _rois(random, (1, 70, 7, 5), 2, output_size=(9, 8), spatial_scale=0.25),
+        ],
+        errors=[({"rois": np.full((5, 5), bad)}, "image index below 2") for bad in (2, 0.5)],
         gradients=["features", "rois"],
         tangents=["features"],
         lists=[{"rois": (5,)}],
@@ -162,11 +159,6 @@ RECORDS = [
     ),
     Record(
         "contour_expand",
-        lambda random: [
-            _masks(random, (4, 12, 15), min_kernel_area=4),
-            _masks(random, (3, 12, 15), min_kernel_area=4, like_mmcv=True),
-            _masks(random, (1, 5, 9), like_mmcv=True),
-        ],
         lambda draw: _masks(
             draw.random,
             (draw.size(4), draw.size(9), draw.size(9)),
@@ -174,8 +166,13 @@ RECORDS = [
             like_mmcv=draw.one_of(False, True),
         ),
         lambda random, n: _masks(random, (2, 2, n)),
+        samples=lambda random: [
+            _masks(random, (4, 12, 15), min_kernel_area=4),
+            _masks(random, (3, 12, 15), min_kernel_area=4, like_mmcv=True),
+            _masks(random, (1, 5, 9), like_mmcv=True),
+        ],
         errors=[
-            ({"internal_kernel_label": np.full((12, 15), bad)}, "internal_kernel_label must hold")
+            ({"internal_kernel_label": np.full((6, 9), bad)}, "internal_kernel_label must hold")
             for bad in (-1, 2**21)
         ],
         emptied=lambda arrays: ["kernel_mask"],
@@ -186,9 +183,9 @@ RECORDS = [
     ),
     Record(
         "pixel_group",
-        lambda random: [_embedded(random, (12, 15, 3))],
         _any_embedded,
         lambda random, n: _embedded(random, (2, n, 2)),
+        samples=lambda random: [_embedded(random, (12, 15, 3))],
         errors=[({"kernel_region_num": 3}, "kernel_label must hold labels from 0 to 2")],
         dtype_from=["score", "embedding"],
         uses_scratch=True,

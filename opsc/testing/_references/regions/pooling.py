@@ -1,5 +1,6 @@
 """Pooling of upright RoIs."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -51,9 +52,11 @@ def _pixel_bins(
             np.floor(start + size * (p, q) / grid),
             np.ceil(start + size * (p + 1, q + 1) / grid),
         )
-        pixels = [
-            i for i in np.ndindex(input.shape[2:]) if np.all((low <= i) & (i < high) & (size > 0))
-        ]
+        rows, columns = (
+            [i for i in range(count) if low[axis] <= i < high[axis] and size[axis] > 0]
+            for axis, count in enumerate(input.shape[2:])
+        )
+        pixels = itertools.product(rows, columns)
         samples = [[(*pixel, 1, 0, 0)] for pixel in pixels] if np.isfinite(size).all() else None
         yield (r, slice(None), p, q), int(rois[r, 0]), samples, size
 

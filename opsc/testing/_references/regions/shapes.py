@@ -102,7 +102,10 @@ def prroi_pool(features: Array, rois: Array, output_size: Ints, **options: Any) 
     output = np.full(shape, np.nan, rois.dtype)
     for r in np.flatnonzero(np.isfinite(rois).all(1)):
         rows, columns = _precise_weights(rois[r], features.shape, output_size, **options)
-        output[r] = rows @ features[round(rois[r, 0].real)] @ columns.T
+        image = features[round(rois[r, 0].real)]
+        for p, q in np.ndindex(shape[2:]):
+            ys, xs = np.flatnonzero(rows[p]), np.flatnonzero(columns[q])  # it reads no others
+            output[r, :, p, q] = rows[p, ys] @ image[:, ys[:, None], xs] @ columns[q, xs]
     return output
 
 

@@ -96,7 +96,8 @@ def masked_conv2d(draw: Draw) -> Cases:
     yield (
         usual := case("usual", image, draw.whole(0, 2, 2, 4, 5), weight, draw.normal(4), padding=1)
     )
-    yield case("an even and oblong kernel", image, draw.whole(-1, 2, 2, 3, 3), weight[:, :, :2])
+    mask = draw.whole(-1, 2, 2, 3, 3)
+    yield case("an even and oblong kernel, and no bias", image, mask, weight[:, :, :2], None)
     yield case("no position is active", image, np.zeros((2, 2, 3)), weight, draw.normal(4))
     yield emptied(usual, 0, 1)
 

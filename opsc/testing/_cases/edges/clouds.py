@@ -1,15 +1,14 @@
 """Cases for points, their neighbours, and sparse layers."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from opsc._core.checks import Array
-from opsc.testing._cases.case import Cases, Draw, case, emptied
+from opsc.testing._cases.case import Cases, Draw, case, distant, emptied, giving_places, tied
+from opsc.testing._cases.geometry import around_origin, far
 
 _CUBE = [[0.0, 0, -1, 2, 2, 2, 0]]
-
-
-def _boxes(draw: Draw, *shape: int) -> Array:
-    return draw.uniform([-1, -1, -2, 3, 2, 2, -3], [1, 1, -1, 5, 3, 4, 3], *shape, 7)
 
 
 def _on_faces(draw: Draw) -> Array:
@@ -17,13 +16,24 @@ def _on_faces(draw: Draw) -> Array:
     return draw.whole(-2, 3, 40, 3) / 2
 
 
+def _beside_faces(draw: Draw) -> tuple[Array, Array]:
+    """A turned box far away, and points that only rounding has moved off its sides."""
+    (box,) = distant(far(around_origin(draw), "xyz")).args
+    x, y, z, dx, dy, dz, yaw = box
+    local = dx * draw.uniform(-0.45, 0.45, 40) + 1j * dy * draw.among([-0.5, 0.5], 40)
+    places = complex(x, y) + local * np.exp(1j * yaw)
+    heights = z + dz * draw.uniform(0.1, 0.9, 40)
+    return box[None], np.column_stack([places.real, places.imag, heights])
+
+
 def roiaware_pool3d(draw: Draw) -> Cases:
-    scene = _boxes(draw, 3), draw.normal(60, 3), draw.normal(60, 2)
+    scene = around_origin(draw, 3), draw.normal(60, 3), draw.normal(60, 2)
     yield (usual := case("usual", *scene, 2))
     yield case("means, on an oblong grid", *scene, (3, 2, 1), mode="avg")
     yield case("full voxels", *scene, 2, max_pts_per_voxel=3)
     yield case("z at the centre", *scene, 2, z_origin="center")
-    yield case(
+    yield distant(*_beside_faces(draw), draw.normal(40, 2), 2)
+    yield tied(
         "points on faces, and tied maxima", _CUBE, _on_faces(draw), draw.whole(-3, -1, 40, 2), 2
     )
     yield emptied(usual, 1, 2)
@@ -33,21 +43,25 @@ roiaware_pool3d_sparse = roiaware_pool3d
 
 
 def roipoint_pool3d(draw: Draw) -> Cases:
-    scene = draw.normal(2, 20, 3), draw.normal(2, 20, 2), _boxes(draw, 2, 3)
+    scene = draw.normal(2, 20, 3), draw.normal(2, 20, 2), around_origin(draw, 2, 3)
     yield (usual := case("usual", *scene, 4))
     yield case("repeated points", *scene, 24)
     boxes = [[*_CUBE, [9, 9, 9, 1, 1, 1, 0]]]
     yield case(
         "points on faces, and an empty box", [_on_faces(draw)], draw.normal(1, 40, 2), boxes, 8
     )
+    box, points = _beside_faces(draw)
+    yield giving_places(distant([points], draw.normal(1, 40, 2), [box], 30))
     yield emptied(usual, 0, 1, 2)
 
 
 def points_in_boxes_all(draw: Draw) -> Cases:
-    scene = 1.5 * draw.normal(2, 30, 3), _boxes(draw, 2, 4)
+    scene = 1.5 * draw.normal(2, 30, 3), around_origin(draw, 2, 4)
     yield (usual := case("usual", *scene))
     yield case("z at the centre", *scene, z_origin="center")
     yield case("points on faces of identical boxes", [_on_faces(draw)], [_CUBE * 2])
+    box, points = _beside_faces(draw)
+    yield distant([points], [box])
     yield emptied(usual, 0, 1)
 
 
@@ -59,6 +73,9 @@ def voxelization(draw: Draw) -> Cases:
     yield (usual := case("usual", points, *grid))
     yield case("full voxels, and too many", points, *grid, max_points=2, max_voxels=5)
     yield case("dynamic, with points on borders", draw.whole(-3, 5, 40, 4), *grid, max_points=-1)
+    bounds = tuple(far([0, 0, 0, 6, 6, 6], "xyzxyz").tolist())
+    beside = 0.3 * draw.among([1, 2, 3, 4, 6, 7, 8, 9], 40, 3)
+    yield distant(far(beside, "xyz"), (0.3, 0.3, 0.3), bounds, max_points=-1)
     yield emptied(usual, 0)
 
 
@@ -66,7 +83,7 @@ def dynamic_scatter(draw: Draw) -> Cases:
     features, cells = draw.normal(20, 3), draw.integers(0, 2, 20, 3)
     for kind in ("max", "mean", "sum"):
         yield (usual := case(kind, features, cells, reduce_type=kind))
-    yield case("tied maxima", draw.whole(-3, -1, 20, 3), cells)
+    yield tied("tied maxima", draw.whole(-3, -1, 20, 3), cells)
     yield case("points off the grid", features, np.where(cells[:, :1], cells, -1))
     yield case("dropped points", features, draw.integers(-1, 2, 20, 3), keep_negative=False)
     yield emptied(usual, 0, 1)
@@ -74,20 +91,23 @@ def dynamic_scatter(draw: Draw) -> Cases:
 
 def furthest_point_sample(draw: Draw) -> Cases:
     yield (usual := case("usual", draw.normal(2, 20, 3), 6))
-    yield case("tied distances", draw.whole(0, 3, 2, 20, 3), 8)
+    yield tied("tied distances", draw.whole(0, 3, 2, 20, 3), 8)
     yield case("repeated points", np.repeat(draw.normal(1, 3, 3), 2, 1), 5)
+    yield distant(far(usual.args[0], "xyz"), 6)
     yield emptied(usual, 0)
 
 
 def furthest_point_sample_with_dist(draw: Draw) -> Cases:
     for each in furthest_point_sample(draw):
         points, count = each.args
-        yield case(each.name, np.square(points[:, :, None] - points[:, None]).sum(3), count)
+        if each.name != "far from the origin":
+            yield case(each.name, np.square(points[:, :, None] - points[:, None]).sum(3), count)
 
 
 def chamfer_distance(draw: Draw) -> Cases:
     yield (usual := case("usual", draw.normal(2, 9, 3), draw.normal(2, 5, 3)))
-    yield case("tied distances", draw.whole(0, 3, 2, 12, 3), draw.whole(0, 3, 2, 8, 3))
+    yield tied("tied distances", draw.whole(0, 3, 2, 12, 3), draw.whole(0, 3, 2, 8, 3))
+    yield distant(*[far(cloud, "xyz") for cloud in usual.args])
     yield emptied(usual, 0, 1)
 
 
@@ -96,7 +116,7 @@ three_nn = chamfer_distance
 
 def knn(draw: Draw) -> Cases:
     for each in chamfer_distance(draw):
-        yield case(each.name, *each.args, 4)
+        yield replace(each, args=(*each.args, 4))
 
 
 def ball_query(draw: Draw) -> Cases:
@@ -106,6 +126,7 @@ def ball_query(draw: Draw) -> Cases:
     lattice = draw.whole(0, 3, 2, 20, 3), draw.whole(0, 3, 2, 5, 3)
     yield case("distances equal to the radius", *lattice, 2.0, 20)
     yield case("an inner radius", *lattice, 2.5, 20, min_radius=1.0)
+    yield distant(far(points, "xyz"), far(centres, "xyz"), 1.5, 4)
     yield emptied(usual, 0, 1)
 
 
@@ -124,6 +145,7 @@ def voxel_query(draw: Draw) -> Cases:
     yield case("distances equal to the radius", *asking(sites[:6]), 2.0, 30, 2)
     beyond = np.array([[0, -1, 0, 0], [1, 1, 4, 5], [1, 9, 0, 0], [0, 1, -7, 2]])
     yield case("cells off the grid", *asking(beyond), 3.0, 4, 2)
+    yield distant(far(arrays[0], "xyz"), far(arrays[1], "xyz"), *arrays[2:], 1.5, 4, 1)
     yield emptied(usual, 1, 2)
 
 
@@ -214,7 +236,7 @@ def sparse_conv(draw: Draw) -> Cases:
 def sparse_max_pool(draw: Draw) -> Cases:
     features, table = draw.normal(8, 3), _table(draw)
     yield case("usual", features, table)
-    yield case("tied maxima", draw.whole(1, 3, 8, 3), table)
+    yield tied("tied maxima", draw.whole(1, 3, 8, 3), table)
     yield case("negative maxima", features - 9, table)
     yield case("maxima that start at 0", features, table, initial=0)
     yield case("empty input", features[:0], table[:, :0])

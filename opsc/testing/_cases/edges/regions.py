@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from opsc._core.checks import Array
-from opsc.testing._cases.case import Cases, Draw, case, emptied, kinked
+from opsc.testing._cases.case import Cases, Draw, case, emptied, kinked, tied
 
 # On the image's edges, across them, outside, below a pixel, without area, and twice the same.
 _AWKWARD: list[Any] = [
@@ -44,7 +44,7 @@ def roi_align(draw: Draw) -> Cases:
 def roi_pool(draw: Draw) -> Cases:
     rois = _rois(draw)
     yield from _poolings(draw.normal(2, 3, 6, 9), rois, _AWKWARD, [0, 1, 1, 1, 1])
-    yield case("tied maxima", draw.whole(-3, -1, 2, 3, 6, 9), rois, 2)
+    yield tied("tied maxima", draw.whole(-3, -1, 2, 3, 6, 9), rois, 2)
 
 
 def prroi_pool(draw: Draw) -> Cases:
@@ -98,7 +98,7 @@ def bezier_align(draw: Draw) -> Cases:
     curves = np.column_stack([[1, 0, 1], outline + draw.uniform(-0.7, 0.7, 3, 16)])
     awkward = curves + np.outer([-3, 4, 20], [0] + [1] * 16)
     yield from _poolings(image, curves, awkward, [0] + [1] * 16)
-    yield case("level text", image, [[0, *outline]], (2, 3))
+    yield case("level text", image, [[0.0, *outline]], (2, 3))
 
 
 def border_align(draw: Draw) -> Cases:
