@@ -1,4 +1,4 @@
-"""Times whole stock models on opsc, and beside the full mmcv's CPU build where they run on it."""
+"""Times whole stock models on opsc, and without it where they run so."""
 
 import importlib
 import multiprocessing
@@ -29,9 +29,10 @@ OF_MMDET = ["Faster R-CNN", f"Faster R-CNN{MIXED}", "RTMDet", "DCNv2 backbone", 
 # Most CPUs only emulate bfloat16, and would take many minutes on a whole image.
 SIZES = {"RTMDet": (640, 640), f"Faster R-CNN{MIXED}": (128, 160)}
 OF_OPENPCDET = {"OpenPCDet's Part-A2": "PartA2", "OpenPCDet's PV-RCNN": "pv_rcnn"}
-NAMES = [*OF_MMDET, *OF_OPENPCDET]
+OF_TRANSFORMERS = "transformers' Deformable DETR"
+NAMES = [*OF_MMDET, OF_TRANSFORMERS, *OF_OPENPCDET]
 HEADER = """\
-| Model | Prediction, s | In opsc | On mmcv, s | Training step, s | In opsc | On mmcv, s \
+| Model | Prediction, s | In opsc | Without, s | Training step, s | In opsc | Without, s \
 | Losses differ by | Same detections |
 |---|--:|--:|--:|--:|--:|--:|--:|--:|"""
 
@@ -87,6 +88,35 @@ def run_mmdet(name: str, on_opsc: bool) -> Outcome:
     found = samples[0].pred_instances
     rows = np.column_stack([found.bboxes.float(), found.labels, found.scores.float()])
     return Outcome(prediction, training, np.array([x.item() for x in losses.values()]), rows)
+
+
+def run_transformers(name: str, on_opsc: bool) -> Outcome:
+    import torch
+    import transformers
+
+    if on_opsc:
+        importlib.import_module("opsc.compat").install()
+    torch.manual_seed(0)
+    backbone = transformers.ResNetConfig(out_indices=[2, 3, 4])
+    config = transformers.DeformableDetrConfig(backbone_config=backbone, num_labels=80)
+    model, watch = transformers.DeformableDetrForObjectDetection(config), Stopwatch()
+    optimizer = torch.optim.SGD(model.parameters(), 1e-6)
+    labels = [{"class_labels": torch.tensor([4]), "boxes": torch.tensor([[0.8, 0.3, 0.2, 0.5]])}]
+
+    def train(image: Any) -> Any:
+        outputs = model.train()(image, labels=labels)
+        outputs.loss.backward()
+        optimizer.step()
+        return outputs.loss.item()
+
+    for size in [(64, 64), (800, 1216)]:  # the first warms up
+        image = batches.photograph(*size)["inputs"][0][None] / 255
+        with torch.no_grad():
+            prediction, found = watch.time(partial(model.eval(), image))
+        training, loss = watch.time(partial(train, image))
+    scores, classes = found.logits[0].sigmoid().max(1)
+    rows = np.column_stack([found.pred_boxes[0] * size[1], classes, scores])
+    return Outcome(prediction, training, np.array([loss]), rows)
 
 
 def run_openpcdet(name: str, kitti: Path, clone: Path) -> Outcome:
@@ -148,9 +178,10 @@ def row_of(name: str, kitti: Path, clone: Path) -> str:
     if name in OF_OPENPCDET:
         ours = in_new_process(run_openpcdet, name, kitti, clone)
     else:
-        ours = in_new_process(run_mmdet, name, True)
+        run = run_transformers if name == OF_TRANSFORMERS else run_mmdet
+        ours = in_new_process(run, name, True)
         try:
-            theirs = in_new_process(run_mmdet, name, False)
+            theirs = in_new_process(run, name, False)
         except (ImportError, RuntimeError) as error:  # no extension, or no kernel for the dtype
             tqdm.write(f"{name} does not run on mmcv: {error}")
     cells = [name + ", {}x{}".format(*SIZES[name]) if name in SIZES else name]

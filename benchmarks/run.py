@@ -27,7 +27,7 @@ ROOT = Path(__file__).resolve().parents[1]
 JOURNAL = ROOT / "build/benchmark.json"
 PEERS = (
     "numpy torch torchvision mmcv mmdet openvino spconv scipy shapely opencv-python-headless "
-    "powerboxes lsnms fpsample pykdtree"
+    "powerboxes lsnms fpsample pykdtree transformers"
 )
 
 

@@ -12,8 +12,12 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 
+def _matches(pattern: str, name: str) -> bool:
+    return name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern
+
+
 class _Watcher:
-    """Finds one module as usual, and passes it on once it has run."""
+    """Finds a module as usual, and passes it on once it has run."""
 
     is_opscs = True
 
@@ -21,7 +25,7 @@ class _Watcher:
         self.name, self.action, self.searching = name, action, False
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if name != self.name or self.searching:
+        if not _matches(self.name, name) or self.searching:
             return None
         self.searching = True
         try:
@@ -41,10 +45,12 @@ class _Watcher:
 
 
 def when_imported(name: str, action: Callable[[ModuleType], None]) -> None:
-    if name in sys.modules:
-        action(sys.modules[name])
-    else:
+    """A name that ends in ``*`` stands for every one that starts so."""
+    if name not in sys.modules:
         sys.meta_path.insert(0, _Watcher(name, action))
+    for loaded, module in list(sys.modules.items()):
+        if _matches(name, loaded) and module is not None:
+            action(module)
 
 
 class _Provider:

@@ -146,6 +146,8 @@ def _correlation_operator(*options: int) -> _Correlation:
     names = [
         s + axis for s in ("k", "patch", "pad", "dilation", "dilation_patch", "d") for axis in "HW"
     ]
+    if len(options) != len(names):
+        raise TypeError(f"the options must be {', '.join(names)}, got {len(options)} values")
     values = [
         _checks.integer(name, value, 0 if "pad" in name else 1)
         for name, value in zip(names, options)

@@ -106,11 +106,11 @@ def both_ways(function, arrays, *options, device=None, **named):
     return results if device is None else down(results, device)
 
 
-def agree(function, arrays, *options, device=0, tolerance=3e-6, **named):
-    """The tolerance is that of float32."""
+def agree(function, arrays, *options, device=0, tolerance=3e-6, in_float64=1e-11, **named):
+    """The first tolerance is that of float32."""
     found = both_ways(function, arrays, *options, device=device, **named)
     expected = both_ways(function, arrays, *options, **named)
     dtype = next((part.dtype for part in expected if part.dtype.kind == "f"), None)
     pair = map(without_infinities, (found, expected))
-    assert_matches(*pair, dtype, tolerance if dtype == np.float32 else 1e-11)
+    assert_matches(*pair, dtype, tolerance if dtype == np.float32 else in_float64)
     return found, expected

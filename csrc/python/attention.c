@@ -34,7 +34,22 @@ static element_type type_of_points(const deformable_attention_args *args) {
     return args->has_wide_points ? FLOAT32 : STORED;
 }
 
-static deformable_attention_args take_attention(call *call, bool backward) {
+// None, or an integer for each level. Returns NULL or `counts`.
+static const int32_t *take_counts(call *call, isize levels, isize points, int32_t *counts) {
+    if (take_none(call)) {
+        require(call, levels ? points % levels == 0 : points == 0, "as many points on each level");
+        return NULL;
+    }
+    require(call, levels <= MOST_UNEVEN_LEVELS, "few levels, if they have counts");
+    for (isize l = 0; l < levels && !call->failed; l++) {
+        counts[l] = (int32_t)take_integer(call, "count", 0, OPTION_LIMIT);
+        points -= counts[l];
+    }
+    require(call, points == 0, "as many points as the counts add up to");
+    return counts;
+}
+
+static deformable_attention_args take_attention(call *call, bool backward, int32_t *counts) {
     deformable_attention_args args = {0};
     args.value = take_input(call, "value", STORED, "bsc");
     args.sizes = take_input(call, "sizes", INT64, "l2");
@@ -43,9 +58,8 @@ static deformable_attention_args take_attention(call *call, bool backward) {
     args.has_wide_points = call->real >= REAL_FLOAT16 && was_of_type(call, FLOAT32);
     require(call, was_of_type(call, type_of_points(&args)), "locations of the kernel's dtype");
     args.weights = take_input(call, "weights", type_of_points(&args), "bqhk");
+    args.counts = take_counts(call, args.sizes.shape[0], args.weights.shape[3], counts);
     args.output = (backward ? take_input : take_output)(call, "output", STORED, "bqhd");
-    const isize levels = args.sizes.shape[0], points = args.weights.shape[3];
-    require(call, levels ? points % levels == 0 : points == 0, "as many points on each level");
     require(call, is_product(args.value.shape[2], args.output.shape[2], args.output.shape[3]),
             "the channels of all heads");
     require(call, args.value.shape[1] <= INT32_MAX, "fewer than 2**31 pixels");
@@ -53,13 +67,15 @@ static deformable_attention_args take_attention(call *call, bool backward) {
 }
 
 WRAPPER(deformable_attention_forward) {
-    const deformable_attention_args args = take_attention(call, false);
+    int32_t counts[MOST_UNEVEN_LEVELS];
+    const deformable_attention_args args = take_attention(call, false, counts);
     check_even_if_empty(call);
     RUN_ON_EITHER(call, deformable_attention_forward, &args);
 }
 
 WRAPPER(deformable_attention_backward) {
-    deformable_attention_args args = take_attention(call, true);
+    int32_t counts[MOST_UNEVEN_LEVELS];
+    deformable_attention_args args = take_attention(call, true, counts);
     args.grad_value = take_optional_output(call, "grad_value", STORED, "bsc");
     args.grad_locations =
         take_optional_output(call, "grad_locations", type_of_points(&args), "bqhk2");

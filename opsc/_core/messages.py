@@ -8,7 +8,7 @@ LOWEST_INT64 = -(2**63)
 
 class _Brief(reprlib.Repr):
     def repr1(self, x: Any, level: int) -> str:
-        if not isinstance(x, type) and getattr(x, "ndim", 0):
+        if not isinstance(x, type) and getattr(x, "ndim", None):
             return f"an array of shape {tuple(x.shape)}"
         if isinstance(x, int) and x.bit_length() > 128:  # Python refuses to print the largest
             return f"an integer of {x.bit_length()} bits"

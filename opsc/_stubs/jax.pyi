@@ -1,5 +1,6 @@
 # Written by tools/write_stubs.py. Do not edit.
 # mypy: disable-error-code="overload-overlap"
+from collections.abc import Sequence
 from typing import Literal, overload
 
 import jax
@@ -227,6 +228,8 @@ def multi_scale_deformable_attn(
     level_start_index: ArrayLike | None,
     sampling_locations: ArrayLike,
     attention_weights: ArrayLike,
+    *,
+    points_per_level: Sequence[Int] | None = None,
 ) -> jax.Array:
     """Give each query a weighted sum of bilinear samples from several feature maps."""
 

@@ -277,6 +277,8 @@ def multi_scale_deformable_attn_backward(
     level_start_index: ArrayLike | None,
     sampling_locations: ArrayLike,
     attention_weights: ArrayLike,
+    *,
+    points_per_level: Sequence[Int] | None = None,
 ) -> tuple[Array, Array, Array]:
     """Return the gradient of `multi_scale_deformable_attn` by its float arrays."""
 

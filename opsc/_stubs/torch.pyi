@@ -21,6 +21,7 @@ from opsc.torch._functions.growth import pixel_group as pixel_group
 from opsc.torch._functions.layers import carafe_naive as carafe_naive
 from opsc.torch._functions.layers import deform_conv2d as deform_conv2d
 from opsc.torch._functions.layers import masked_conv2d as masked_conv2d
+from opsc.torch._functions.layers import multi_scale_deformable_attn as multi_scale_deformable_attn
 from opsc.torch._functions.layers import sigmoid_focal_loss as sigmoid_focal_loss
 from opsc.torch._functions.layers import softmax_focal_loss as softmax_focal_loss
 from opsc.torch._functions.neighbours import ball_query as ball_query
@@ -152,15 +153,6 @@ def modulated_deform_conv2d(
     deform_groups: Int = 1,
 ) -> Tensor:
     """Run `deform_conv2d` with each sample scaled by a mask, and add a bias. This is DCNv2."""
-
-def multi_scale_deformable_attn(
-    value: Tensor,
-    spatial_shapes: Tensor,
-    level_start_index: Tensor | None,
-    sampling_locations: Tensor,
-    attention_weights: Tensor,
-) -> Tensor:
-    """Give each query a weighted sum of bilinear samples from several feature maps."""
 
 def nms3d(
     boxes: Tensor, scores: Tensor, iou_threshold: Real, labels: Tensor | None = None

@@ -12,11 +12,12 @@ _register = _functools.cache(_table.register)
 
 
 def install(cuda_as_cpu: bool = False) -> None:
-    """Make spconv 2 and several repositories' CUDA extensions importable, on opsc's kernels.
+    """Run research code on opsc's kernels, in place of its compiled extension or plain PyTorch.
 
-    These are ``spconv`` with ``cumm.tensorview``, ``MultiScaleDeformableAttention``, ``DCNv3``,
-    ``pointnet2_ops._ext`` and OpenPCDet's compiled modules. None is imported until it is asked for.
-    An installed extension is used instead, and an installed spconv is if PyTorch sees a GPU.
+    It serves transformers' deformable attention, detectron2, spconv 2, OpenPCDet, the correlations
+    of ``spatial_correlation_sampler``, FlowNet2 and RAFT, and the extensions of Deformable-DETR,
+    GroundingDINO, InternImage, Pointnet2_PyTorch and Rotated_IoU. None is imported until it is
+    asked for. An installed extension is used instead, and spconv is if PyTorch sees a GPU.
 
     Call it before importing them, and at module level, so that spawned workers make the call too.
     ``python -m opsc run SCRIPT`` makes it for a script that cannot be changed.
@@ -33,11 +34,12 @@ def install(cuda_as_cpu: bool = False) -> None:
 
     Examples
     --------
-    >>> import opsc.compat
+    >>> import torch, opsc.compat
     >>> opsc.compat.install()
-    >>> import MultiScaleDeformableAttention as extension
-    >>> extension.ms_deform_attn_forward.__name__
-    'ms_deform_attn_forward'
+    >>> from spatial_correlation_sampler import spatial_correlation_sample
+    >>> image = torch.ones(1, 8, 4, 4)
+    >>> spatial_correlation_sample(image, image, patch_size=3).shape
+    torch.Size([1, 3, 3, 4, 4])
     """
     _extras.require("torch", "torch")
     _register(_imports.provide, _imports.when_imported, _flag("cuda_as_cpu", cuda_as_cpu))

@@ -2,49 +2,21 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 import opsc.torch
-from opsc.torch._attention import attend, gradients
+from opsc.torch import _attention
 from opsc.torch._buffers import fill_tensors
 
 
 def deformable_attention(
     value: Tensor, value_spatial_shapes: Any, sampling_locations: Tensor, attention_weights: Tensor
 ) -> Tensor:
-    shapes = value_spatial_shapes
-    if not isinstance(shapes, Tensor):
-        shapes = torch.stack([torch.as_tensor(shape) for shape in shapes])
+    given = value_spatial_shapes
+    shapes = given.to(value.device) if isinstance(given, Tensor) else [*map(tuple, given)]
     return opsc.torch.multi_scale_deformable_attn(
-        value, shapes.to(value.device), None, sampling_locations, attention_weights
+        value, shapes, None, sampling_locations, attention_weights
     )
-
-
-def attention_function(
-    value: Tensor,
-    value_spatial_shapes: Tensor,
-    value_level_start_index: Tensor,
-    sampling_locations: Tensor,
-    attention_weights: Tensor,
-    im2col_step: object = None,
-) -> Tensor:
-    """What mmcv's module calls on a GPU. The result has the dtype of `value`, as there."""
-    levels = value_spatial_shapes, value_level_start_index
-    return attend(value, *levels, sampling_locations, attention_weights)
-
-
-def ms_deform_attn_forward(
-    value: Tensor,
-    value_spatial_shapes: Tensor,
-    value_level_start_index: Tensor,
-    sampling_locations: Tensor,
-    attention_weights: Tensor,
-    im2col_step: object,
-) -> Tensor:
-    levels = value_spatial_shapes, value_level_start_index
-    with torch.no_grad():
-        return attend(value, *levels, sampling_locations, attention_weights)
 
 
 def ms_deform_attn_backward(
@@ -60,7 +32,8 @@ def ms_deform_attn_backward(
     im2col_step: object,
 ) -> None:
     levels = value_spatial_shapes, value_level_start_index
-    results = gradients(grad_output, value, *levels, sampling_locations, attention_weights)
+    tensors = value, *levels, sampling_locations, attention_weights
+    results = _attention.ms_deform_attn_backward(*tensors, grad_output, im2col_step)
     fill_tensors(
         grad_value=(grad_value, results[0]),
         grad_sampling_loc=(grad_sampling_loc, results[1]),

@@ -10,6 +10,7 @@ from torch import Tensor
 import opsc.torch
 from opsc._core.checks import check_shape, choice
 from opsc.mmcv._rows import in_dtype_of, is_tracing_for_onnx
+from opsc.torch._buffers import fill_with_kept
 from opsc.torch._functions.derived import DERIVED
 from opsc.torch._functions.suppression import BY_LABEL, upright_nms, with_scores
 from opsc.torch._tensors import has_tangent
@@ -198,11 +199,7 @@ def on_ranked_boxes(suppress: Callable[..., Tensor]) -> Callable[..., None]:
     def entry_point(
         boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: float
     ) -> None:
-        check_shape("keep", keep.shape, len(boxes))
-        scores = boxes.new_zeros(len(boxes))  # ties keep the order
-        kept = suppress(boxes, scores, nms_overlap_thresh)
-        keep[: len(kept)] = kept
-        num_out.fill_(len(kept))
+        num_out.fill_(fill_with_kept(suppress, boxes, keep, nms_overlap_thresh))
 
     return entry_point
 

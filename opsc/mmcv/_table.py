@@ -18,6 +18,7 @@ from opsc.mmcv import (
     _voxelization,
 )
 from opsc.mmcv._rows import Applied, Around, Faster, Function, Plain, Replacement
+from opsc.torch._attention import attend, ms_deform_attn_forward
 from opsc.torch._buffers import on_tensors
 
 
@@ -41,7 +42,7 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "iou3d_nms3d_forward": _boxes.on_ranked_boxes(opsc.torch.nms3d),
         "iou3d_nms3d_normal_forward": _boxes.on_ranked_boxes(opsc.torch.nms3d_normal),
         "ms_deform_attn_backward": _attention.ms_deform_attn_backward,
-        "ms_deform_attn_forward": _attention.ms_deform_attn_forward,
+        "ms_deform_attn_forward": ms_deform_attn_forward,
         "nms": _boxes.nms,
         "nms_match": _boxes.nms_match,
         "psamask_backward": _of_ext(ext.psamask_backward, "grad_input"),
@@ -115,7 +116,7 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     },
     "mmcv.ops.multi_scale_deform_attn": {
         "multi_scale_deformable_attn_pytorch": Faster(_attention.deformable_attention, on_gpu=True),
-        "MultiScaleDeformableAttnFunction.apply": Applied(_attention.attention_function),
+        "MultiScaleDeformableAttnFunction.apply": Applied(attend),
     },
     "mmcv.ops.nms": {
         "NMSop.apply": _boxes.nms_op,

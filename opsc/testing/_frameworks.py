@@ -19,7 +19,8 @@ def name_of(dtype: Any) -> str:
 
 def read(value: Any) -> tuple[Array, str]:
     """The values, and the name of their dtype."""
-    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+    is_tensor = isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    if is_tensor:
         tensor, name = value.detach().cpu(), name_of(value.dtype)
         return (tensor.float() if name == "bfloat16" else tensor).numpy(), name
     is_cupy = isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))

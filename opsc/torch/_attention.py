@@ -1,7 +1,4 @@
-"""Deformable attention as the compiled extensions have it: with a result of the values' dtype.
-
-`arguments` are the operator's five tensors.
-"""
+"""Deformable attention as the compiled extensions have it: with a result of the values' dtype."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,19 +14,40 @@ from opsc.torch._versions import without_autocast
 _PLAIN, _OF_HALVES = DeformableAttention(), AttentionOfHalves()
 
 
-def _operator(arguments: Sequence[Any]) -> DeformableAttention:
-    value, _, _, *points = [getattr(tensor, "dtype", None) for tensor in arguments]
+def _operator(tensors: Sequence[Any]) -> DeformableAttention:
+    value, _, _, *points = [getattr(tensor, "dtype", None) for tensor in tensors]
     is_mixed = value in HALVES and points == [torch.float32] * 2
-    return _OF_HALVES if is_mixed and arguments[0].is_cuda else _PLAIN
+    return _OF_HALVES if is_mixed and tensors[0].is_cuda else _PLAIN
 
 
 @without_autocast
-def attend(*arguments: Any) -> Tensor:
-    output = _apply.apply(_operator(arguments), list(arguments))
-    return output.to(arguments[0].dtype) if arguments[0].is_floating_point() else output
+def attend(
+    value: Tensor,
+    value_spatial_shapes: Tensor,
+    value_level_start_index: Tensor,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    im2col_step: object = None,
+) -> Tensor:
+    levels = value_spatial_shapes, value_level_start_index
+    tensors = [value, *levels, sampling_locations, attention_weights]
+    output = _apply.apply(_operator(tensors), tensors)
+    return output.to(value.dtype) if value.is_floating_point() else output
+
+
+ms_deform_attn_forward = torch.no_grad()(attend)
 
 
 @without_autocast
-def gradients(grad_output: Tensor, *arguments: Any) -> list[Tensor]:
-    """Of the value, the locations and the weights."""
-    return _apply.gradients(_operator(arguments), grad_output, list(arguments))
+def ms_deform_attn_backward(
+    value: Tensor,
+    spatial_shapes: Tensor,
+    level_start_index: Tensor,
+    sampling_loc: Tensor,
+    attn_weight: Tensor,
+    grad_output: Tensor,
+    im2col_step: object,
+) -> list[Tensor]:
+    """The gradients of the value, the locations and the weights."""
+    tensors = [value, spatial_shapes, level_start_index, sampling_loc, attn_weight]
+    return _apply.gradients(_operator(tensors), grad_output, tensors)

@@ -72,14 +72,26 @@ def entry_point(function: Callable[..., Any]) -> Callable[..., Any]:
     return without_autocast(torch.no_grad()(run))
 
 
+def check_buffer(name: str, buffer: object, result: Tensor) -> None:
+    if not isinstance(buffer, Tensor):
+        raise TypeError(f"{name} must be a tensor, got {type(buffer).__name__}")
+    dtypes = [torch.float32 if t.dtype in HALVES else t.dtype for t in (buffer, result)]
+    if dtypes[0] != dtypes[1]:
+        raise TypeError(f"{name} must have dtype {TO_NUMPY[dtypes[1]]}, got {buffer.dtype}")
+
+
 def fill_tensors(**buffers_and_results: tuple[Tensor, Tensor]) -> None:
     """Copies each result into the caller's tensor, once all of those are known to fit."""
     for name, (buffer, result) in buffers_and_results.items():
-        if not isinstance(buffer, Tensor):
-            raise TypeError(f"{name} must be a tensor, got {type(buffer).__name__}")
-        dtypes = [torch.float32 if t.dtype in HALVES else t.dtype for t in (buffer, result)]
-        if dtypes[0] != dtypes[1]:
-            raise TypeError(f"{name} must have dtype {TO_NUMPY[dtypes[1]]}, got {buffer.dtype}")
+        check_buffer(name, buffer, result)
         check_shape(name, buffer.shape, *result.shape)
     for buffer, result in buffers_and_results.values():
         buffer.detach().copy_(result)
+
+
+def fill_with_kept(suppress: Callable[..., Tensor], boxes: Tensor, keep: Tensor, iou: float) -> int:
+    """For boxes that come ranked. Returns how many indices `keep` now starts with."""
+    check_shape("keep", keep.shape, len(boxes))
+    kept = suppress(boxes, boxes.new_zeros(len(boxes)), iou)  # ties keep the order
+    fill_tensors(keep=(keep[: len(kept)], kept))
+    return len(kept)

@@ -34,6 +34,15 @@ def is_exporting() -> bool:
     return (is_compiling() or torch.jit.is_tracing()) and torch.onnx.is_in_onnx_export()
 
 
+def is_compiling_to_run() -> bool:
+    """And not for any kind of export. Before 2.7 there is no telling them apart."""
+    return (
+        is_compiling()
+        and hasattr(torch.compiler, "is_exporting")
+        and not torch.compiler.is_exporting()
+    )
+
+
 def never_traced(function: Function) -> Function:
     """After a graph break the compiler traces each function that runs, and must not enter NumPy.
 

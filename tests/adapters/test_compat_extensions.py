@@ -1,8 +1,6 @@
 """Each stand-in's conventions, without its repository."""
 
-import importlib
 import itertools
-import sys
 
 import numpy as np
 import pytest
@@ -11,26 +9,6 @@ from draw import random_boxes
 from opsc.testing import _references as references
 
 torch = pytest.importorskip("torch")
-
-import opsc.compat  # noqa: E402
-from opsc.compat import _table  # noqa: E402
-
-
-@pytest.fixture
-def load(tmp_path, monkeypatch):
-    """Imports the stand-in whose name ends so, inside empty packages."""
-    opsc.compat.install()
-    monkeypatch.syspath_prepend(tmp_path)
-
-    def run(ending):
-        (name,) = [name for name in _table._EXTENSIONS if name.endswith(ending)]
-        tmp_path.joinpath(*name.split(".")[:-1]).mkdir(parents=True, exist_ok=True)
-        importlib.invalidate_caches()
-        return importlib.import_module(name)
-
-    yield run
-    for name in [name for name in sys.modules if name.startswith(("pcdet", "pointnet2_ops"))]:
-        del sys.modules[name]
 
 
 def floats(values):
@@ -240,8 +218,9 @@ def test_pointnet2_ops_skips_points_near_the_origin(load, xs, picks):
     assert load("pointnet2_ops._ext").furthest_point_sampling(points, 4).tolist() == [picks]
 
 
-def test_deformable_attention_returns_its_gradients(load, random):
-    module, levels = load("MultiScaleDeformableAttention"), [np.array([[2, 3]]), np.array([0])]
+@pytest.mark.parametrize("name", ["MultiScaleDeformableAttention", "groundingdino._C"])
+def test_deformable_attention_returns_its_gradients(load, random, name):
+    module, levels = load(name), [np.array([[2, 3]]), np.array([0])]
     arrays = [
         random.random((1, 6, 2, 4)),
         *levels,
@@ -330,3 +309,11 @@ def test_bev_pool_refuses_places_that_are_not_integers(load):
         load("bev_pool_ext").bev_pool_forward(
             torch.ones(1, 1), -torch.ones(1, 4) / 2, *runs, 1, 1, 1, 1
         )
+
+
+def test_rotated_ious_vertices_are_sorted_and_padded(load):
+    vertices, is_valid = torch.zeros(1, 1, 24, 2), torch.zeros(1, 1, 24, dtype=torch.bool)
+    vertices[0, 0, [0, 2, 5, 9]] = floats([[-1, -1], [1, 1], [1, -1], [-1, 1]])
+    is_valid[0, 0, [0, 2, 5, 9]] = True
+    found = load("sort_vertices").sort_vertices_forward(vertices, is_valid, ints([[4]]))
+    assert found.dtype is torch.int32 and found.tolist() == [[[2, 9, 0, 5, 2, 8, 8, 8, 8]]]

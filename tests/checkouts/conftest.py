@@ -1,7 +1,23 @@
 import os
 from pathlib import Path
 
+import emulated_driver
 import pytest
+from cases import ROOT
+
+ON_A_GPU = """
+import emulated_driver
+if emulated_driver.library():
+    import pretend_cuda
+import torch, opsc.compat
+opsc.compat.install()
+torch.backends.cudnn.allow_tf32 = False
+"""
+
+
+def path_with(folder):
+    folders = [str(folder), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
+    return os.pathsep.join(filter(None, folders))
 
 
 @pytest.fixture
@@ -22,8 +38,21 @@ def launch(python):
     """Runs a script through the launcher, with this folder on its path."""
 
     def run(folder, *arguments, **environment):
-        path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
         command = "-m", "opsc", "run", "--cuda-as-cpu"
-        return python(*command, *arguments, PYTHONPATH=path, **environment)
+        return python(*command, *arguments, PYTHONPATH=path_with(folder), **environment)
+
+    return run
+
+
+@pytest.fixture
+def launch_on_gpu(python):
+    """Likewise for `-c CODE`, on a real GPU or a pretended one."""
+
+    def run(folder, flag, code, *arguments, **environment):
+        if not (emulated_driver.library() or pytest.importorskip("torch").cuda.is_available()):
+            pytest.skip("needs a GPU, or the emulated driver")
+        return python(
+            flag, ON_A_GPU + code, *arguments, PYTHONPATH=path_with(folder), **environment
+        )
 
     return run

@@ -1,14 +1,10 @@
 """OpenPCDet's own code and configs, with random weights, on a KITTI of one frame."""
 
-import os
 import re
 import shutil
-import sys
 
-import emulated_driver
 import numpy as np
 import pytest
-from cases import ROOT
 
 pytestmark = pytest.mark.checkouts
 
@@ -51,14 +47,6 @@ assert boxes.isfinite().all()
 slope = torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None]).double()
 print("boxes:", len(boxes), "loss:", loss.item(), "slope:", slope.norm().item())
 """
-ON_A_GPU = """
-import emulated_driver
-if emulated_driver.library():
-    import pretend_cuda
-import torch, opsc.compat
-opsc.compat.install()
-torch.backends.cudnn.allow_tf32 = False
-"""
 
 
 def in_tools(script):
@@ -99,13 +87,10 @@ def test_trains_and_predicts(model, repository, launch):
 
 
 @pytest.mark.parametrize("model", ["PartA2", "second"])
-def test_a_gpu_gives_the_cpus_step_without_staging(model, repository, launch, python):
-    if not (emulated_driver.library() or pytest.importorskip("torch").cuda.is_available()):
-        pytest.skip("needs a GPU, or the emulated driver")
-    path = os.pathsep.join(map(str, [repository, ROOT / "tests", *sys.path]))
+def test_a_gpu_gives_the_cpus_step_without_staging(model, repository, launch, launch_on_gpu):
     printed = [
         launch(repository, "-c", STEP, model),
-        python("-c", ON_A_GPU + STEP, model, PYTHONPATH=path, OPSC_HOST_FALLBACK="0"),
+        launch_on_gpu(repository, "-c", STEP, model, OPSC_HOST_FALLBACK="0"),
     ]
     expected, found = (
         [*map(float, re.search(r"boxes: (.*) loss: (.*) slope: (.*)", text).groups())]

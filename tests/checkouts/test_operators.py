@@ -1,4 +1,4 @@
-"""Deformable-DETR, InternImage and Pointnet2_PyTorch, unchanged."""
+"""Repositories that need one operator or a few, unchanged."""
 
 import pytest
 
@@ -54,6 +54,88 @@ for _ in range(30):
     optimizer.zero_grad(), loss.backward(), optimizer.step(), losses.append(loss.item())
 print(losses[-1] < losses[0] / 10 and all(p.grad.any() for p in down.parameters()))
 """
+
+
+FLOWNET = """
+from adapters.test_compat_correlations import flownet_by_shifts
+from correlation_package.correlation import Correlation
+
+leaves, options = [leaf(2, 5, 12, 16), leaf(2, 5, 12, 16)], (20, 1, 20, 1, 2)  # FlowNetC's
+compare(Correlation(*options)(*leaves), flownet_by_shifts(*leaves, *options), leaves, 1e-10)
+"""
+
+RAFT = """
+from argparse import Namespace
+from raft import RAFT
+
+model = RAFT(Namespace(small=False, mixed_precision=False)).eval().cuda()
+images, flows = 255 * torch.rand(2, 1, 3, 128, 160).cuda(), []
+for model.args.alternate_corr in (True, False):
+    flows.append(model(*images, iters=3)[-1])
+assert flows[1].abs().mean() > 0.1
+compare(*flows, [model.fnet.conv2.weight], 2e-3)
+"""
+
+ROTATED_IOU = """
+import numpy; numpy.int = int
+import opsc.torch, oriented_iou_loss as theirs
+
+def boxes(fields):
+    return ((torch.rand(2, 200, fields) + 0.2) * 2).cuda().requires_grad_()
+
+flat, solid = [boxes(5), boxes(5)], [boxes(7), boxes(7)]
+compare(theirs.cal_iou(*flat)[0], opsc.torch.diff_iou_rotated_2d(*flat), flat, 1e-3)
+compare(theirs.cal_iou_3d(*solid), opsc.torch.diff_iou_rotated_3d(*solid), solid, 1e-3)
+
+def exact(first, second):
+    iou = opsc.torch.diff_iou_rotated_2d(first, second)
+    union = (first[..., 2:4].prod(2) + second[..., 2:4].prod(2)) / (1 + iou)
+    return iou, theirs.box2corners_th(first), theirs.box2corners_th(second), union
+
+losses = {loss: loss(*flat)[0] for loss in (theirs.cal_giou, theirs.cal_diou)}
+theirs.cal_iou = exact
+for loss, found in losses.items():
+    compare(found, loss(*flat)[0], flat, 1e-3)
+"""
+
+GROUNDING_DINO = """
+import copy, sys, types
+# The package's own first files would import its whole model.
+for name in ("groundingdino.models", "groundingdino.models.GroundingDINO"):
+    sys.modules[name] = types.ModuleType(name)
+    sys.modules[name].__path__ = [f"{sys.argv[1]}/{name.replace('.', '/')}"]
+from groundingdino.models.GroundingDINO import ms_deform_attn as theirs
+
+layer = theirs.MultiScaleDeformableAttention(16, 2, 2, 3, batch_first=True).double()
+torch.nn.init.normal_(layer.sampling_offsets.weight)
+leaves = [torch.rand(shape).double().requires_grad_() for shape in [(2, 30, 16), (2, 30, 2, 2)]]
+
+def run(device):
+    given = [*leaves, torch.tensor([[6, 4], [3, 2]]), torch.tensor([0, 24])]
+    query, *others = [tensor.to(device) for tensor in given]
+    named = dict(zip(["reference_points", "spatial_shapes", "level_start_index"], others))
+    return copy.deepcopy(layer).to(device)(query, **named).cpu()
+
+found = run(sys.argv[2])
+theirs.multi_scale_deformable_attn_pytorch = theirs.multi_scale_deformable_attn_pytorch.__wrapped__
+compare(found, run("cpu"), leaves, 1e-10)
+"""
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize(
+    ("folder", "script", "count"),
+    [
+        ("flownet2-pytorch/networks", FLOWNET, 1),
+        ("RAFT/core", RAFT, 1),
+        ("Rotated_IoU", ROTATED_IOU, 4),
+        ("GroundingDINO", GROUNDING_DINO, 1),
+    ],
+    ids=["flownet2", "RAFT", "Rotated_IoU", "GroundingDINO"],
+)
+def test_a_caller(checkout, launch, launch_on_gpu, folder, script, count, device):
+    run, folder = launch if device == "cpu" else launch_on_gpu, checkout(folder)
+    assert run(folder, "-c", COMPARE + script, folder, device).count("equal") == count
 
 
 def test_deformable_detr(checkout, launch):

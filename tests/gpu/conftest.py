@@ -31,3 +31,9 @@ def driver():
     if not emulated_driver.library():
         pytest.skip("needs the emulated driver")
     return emulated_driver
+
+
+@pytest.fixture
+def device():
+    """For the adapters' tests that are taken again here."""
+    return "cuda"

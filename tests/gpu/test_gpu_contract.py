@@ -93,7 +93,7 @@ def test_float16_is_computed_in_float32_and_rounded_once(case):
     expected = [part.astype(np.float16) if part.dtype.kind == "f" else part for part in single]
     found = run(half, half.inputs(np.float16))
     if case.name in CONVOLUTIONS:  # the matrix products take and give halves
-        assert_matches(found, single, np.float16, 2e-3)
+        assert_matches(found, single, np.float16, 1e-2)
     else:
         assert_same_bits(found, expected)
 

@@ -284,7 +284,7 @@ def test_the_emulator_shows_a_wrong_stream(driver, monkeypatch):
 
 PSA = "attention/psa_mask_gpu.c", "test_psa_mask"
 NMS = "boxes/nms_gpu.c", "test_blocks_that_wait"
-WRONG = "Mismatched elements|nan location mismatch|shapes .* mismatch"
+WRONG = "elements differ|Mismatched elements|nan location mismatch|shapes .* mismatch"
 TICKET = "__atomic_fetch_add(&job->ranked.tallies->tickets, 1, __ATOMIC_RELAXED)"
 FAULTS = {
     "no barrier": (*PSA, "block_barrier();\n        write_tile", "write_tile", WRONG),

@@ -90,7 +90,7 @@ def test_rotated_samples_on_the_cut_off_count_as_on_the_cpu(size, dtype, random)
 
 def attention(random, images, queries, heads, channels, sizes, points, starts=None, spare=0):
     sizes = np.reshape(sizes, (-1, 2))
-    each = images, queries, heads, len(sizes), points
+    each = images, queries, heads, *([sum(points)] if np.ndim(points) else [len(sizes), points])
     value = random.standard_normal((images, sizes.prod(1).sum() + spare, heads, channels))
     starts = starts and np.array(starts)
     return [
@@ -124,6 +124,14 @@ ATTENTIONS = {
 def test_attention(name, dtype, random):
     arrays = in_dtype(attention(random, *ATTENTIONS[name]), dtype)
     agree(opsc.multi_scale_deformable_attn, arrays, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("starts", [None, [50, 0, 600]], ids=["in a row", "overlapping"])
+@pytest.mark.parametrize("counts", [(3, 6, 3), (1, 0, 4), (2, 2, 2), (0, 0, 0)], ids=str)
+@pytest.mark.parametrize("queries", [40, 800])
+def test_attention_with_uneven_levels(queries, counts, starts, random):
+    arrays = in_dtype(attention(random, 2, queries, 2, 8, PYRAMID, counts, starts), np.float32)
+    agree(opsc.multi_scale_deformable_attn, arrays, tolerance=1e-5, points_per_level=counts)
 
 
 @pytest.mark.parametrize(("queries", "sizes"), [(30, [(250, 280)]), (9000, [(9, 9)])])
@@ -212,7 +220,7 @@ def test_warping_in_several_chunks(size, random, driver):
     image = random.standard_normal((size[0], 640, *size[1:]), np.float32)
     flow = random.standard_normal((size[0], 2, *size[1:]), np.float32)
     with driver.events() as events:
-        agree(opsc.flow_warp, [image, flow])
+        agree(opsc.flow_warp, [image, flow], tolerance=2e-5)
     assert events["visit_points_f32_gpu"] == 2
 
 

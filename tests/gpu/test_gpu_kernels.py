@@ -193,8 +193,9 @@ def test_losses_at_any_angle(mode, fields, dtype, random):
     """Beyond 1e6, and for the logarithm, a GPU has stand-ins for libm."""
     boxes = random_boxes(random, (2, 300), fields)
     boxes[..., -1] *= 10.0 ** random.integers(0, 37 if dtype == np.float32 else 300, (2, 300))
-    agree(opsc.rotated_iou_loss, boxes.astype(dtype), mode)
-    agree(opsc.rotated_iou_loss, [boxes[0, :9, None].astype(dtype), boxes[1].astype(dtype)], mode)
+    boxes, allowed = boxes.astype(dtype), 1e-9 if mode == "log" else 1e-11  # 1 / IoU can be large
+    agree(opsc.rotated_iou_loss, boxes, mode, in_float64=allowed)
+    agree(opsc.rotated_iou_loss, [boxes[0, :9, None], boxes[1]], mode, in_float64=allowed)
 
 
 def test_sort_vertices_of_several_blocks(dtype, random):

@@ -5,13 +5,15 @@ import importlib
 from types import SimpleNamespace
 
 import pytest
+import stand_ins
 
 torch = pytest.importorskip("torch")
 if not torch.cuda.is_available():
     pytest.skip("PyTorch sees no GPU", allow_module_level=True)
 
+from adapters.test_compat_correlations import *  # noqa: E402, F403
+from adapters.test_compat_detectron2 import *  # noqa: E402, F403
 from adapters.test_compat_extensions import *  # noqa: E402, F403
-from adapters.test_compat_extensions import load as load_on_cpu  # noqa: E402, F401
 
 import opsc.compat  # noqa: E402
 
@@ -36,14 +38,22 @@ def through_cuda(function):
         result = function(*moved)
         for given, copy in zip(arguments, moved):
             if isinstance(given, torch.Tensor) and not torch.equal(given, copy.cpu()):
-                given.detach().copy_(copy)
+                (given if given.shape == copy.shape else given.resize_(copy.shape)).detach().copy_(
+                    copy
+                )
         return to_cpu(result)
 
     return call
 
 
 @pytest.fixture
-def load(load_on_cpu):  # noqa: F811
+def load_on_cpu(tmp_path, monkeypatch):
+    with stand_ins.importer(tmp_path, monkeypatch) as load:
+        yield load
+
+
+@pytest.fixture
+def load(load_on_cpu):
     def run(ending):
         functions = {k: f for k, f in vars(load_on_cpu(ending)).items() if callable(f)}
         return SimpleNamespace(**{name: through_cuda(f) for name, f in functions.items()})
@@ -59,7 +69,7 @@ def test_attentions_backward_marks_a_bad_level_with_nan(load):
     assert all(gradient.isnan().all() for gradient in by_points)
 
 
-def test_the_list_of_kept_boxes_may_be_on_the_host(load_on_cpu):  # noqa: F811
+def test_the_list_of_kept_boxes_may_be_on_the_host(load_on_cpu):
     boxes, keep = torch.tensor([[x, 0, 0, 2, 2, 2, 0] for x in (0, 0.1, 9)]), torch.zeros(3).long()
     module = load_on_cpu("iou3d_nms_cuda")
     assert module.nms_gpu(boxes.cuda(), keep, 0.5) == 2 and keep.tolist() == [0, 2, 0]

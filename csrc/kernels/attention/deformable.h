@@ -2,6 +2,8 @@
 
 #include "runtime/dispatch.h"
 
+enum { MOST_UNEVEN_LEVELS = 64 }; // a GPU gets their counts among a kernel's parameters
+
 // K counts the points of all L levels.
 typedef struct {
     tensor value;     // (B, S, heads * D)
@@ -11,14 +13,19 @@ typedef struct {
     tensor weights;   // (B, Q, heads, K)
     tensor output;    // (B, Q, heads, D); backward reads its gradient here
     tensor grad_value, grad_locations, grad_weights;
-    bool has_wide_points; // on a GPU: locations and weights are float32, though the values are
-                          // halves
+    const int32_t *counts; // (L,), on the host: each level's points. NULL if they are as many.
+    bool has_wide_points;  // on a GPU: locations and weights are float32, though the values are
+                           // halves
 } deformable_attention_args;
 
 typedef struct {
     _Alignas(16) int32_t first;
     int32_t height, width, area;
 } level;
+
+static inline isize points_on(const deformable_attention_args *args, isize index) {
+    return args->counts ? args->counts[index] : args->weights.shape[3] / args->sizes.shape[0];
+}
 
 // Sets `found` only if the level lies among the values, and says whether it does.
 static inline bool read_level(const deformable_attention_args *args, isize index, isize last_end,

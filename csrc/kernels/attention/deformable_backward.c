@@ -153,15 +153,25 @@ static range level_of(const attention *a, isize point) {
     return (range){first, first + (isize)level->height[lane] * level->width[lane]};
 }
 
-// Every level has as many points, so it gets as many owners. With 4 levels and 8 owners, owner 3
-// ends at the start of level 2, and owner 4 half-way through it.
-static head_part owner_from(const attention *a, isize first_pixel, isize owner, isize owners) {
-    const isize levels = a->points ? a->args->sizes.shape[0] : 0, place = (owner + 1) * levels;
-    isize end = a->pixels;
-    if (place < owners * levels) {
-        const range level = level_of(a, place / owners * (a->points / levels));
-        end = imax(level.begin + range_size(level) * (place % owners) / owners, first_pixel);
+// A level gets owners in proportion to its points. With 4 equal levels and 8 owners, owner 3 ends
+// at the start of level 2, and owner 4 half-way through it.
+static isize end_of_owner(const attention *a, isize owner, isize owners) {
+    isize place = (owner + 1) * a->points; // in which a point is `owners` long
+    for (isize l = 0, point = 0; point < a->points; l++) {
+        const isize count = points_on(a->args, l);
+        if (place < count * owners) {
+            const range level = level_of(a, point);
+            const double share = (double)place / (double)(count * owners);
+            return level.begin + (isize)(share * (double)range_size(level));
+        }
+        place -= count * owners;
+        point += count;
     }
+    return a->pixels;
+}
+
+static head_part owner_from(const attention *a, isize first_pixel, isize owner, isize owners) {
+    const isize end = imax(end_of_owner(a, owner, owners), first_pixel);
     head_part part = {.queries = {0, a->queries}, .pixels = {first_pixel, end}};
     for (isize point = 0; point < a->points; point++)
         if (ranges_meet(level_of(a, point), part.pixels))
@@ -204,7 +214,9 @@ status KERNEL(deformable_attention_backward)(const deformable_attention_args *ar
     const isize sums = args->grad_value.data ? imin(a->workers, all_heads) * job.head_size : 0;
     job.sums = SCRATCH_ARRAY(memory, real, sums);
     // Twice a usual sum is still accurate, and spares a decoder's few queries the tallies.
-    const isize most_terms = a->queries * (a->points / imax(args->sizes.shape[0], 1));
+    isize most_terms = 0;
+    for (isize l = 0; l < args->sizes.shape[0]; l++)
+        most_terms = imax(most_terms, a->queries * points_on(args, l));
     if (sums && most_terms > (isize)2 * LONG_SUM) {
         const isize counted = ceil_div(a->queries * a->point_vectors, SAMPLING) * LANES * QUAD;
         const isize carried = imin(counted / COUNTED_PER_SUM, a->pixels);

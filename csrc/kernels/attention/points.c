@@ -10,14 +10,15 @@ enum { POINTS_THAT_REPAY_A_PIXEL = 2 };
 static bool read_levels(const attention *a) {
     memset(a->levels, 0, (size_t)a->point_vectors * sizeof *a->levels);
     level own = {0};
-    for (isize point = 0; point < a->points; point++) {
-        const isize each = a->points / a->args->sizes.shape[0];
-        if (point % each == 0 && !read_level(a->args, point / each, own.first + own.area, &own))
+    for (isize l = 0, point = 0; point < a->points; l++) {
+        if (!read_level(a->args, l, own.first + own.area, &own))
             return false;
-        image_lanes *lanes = &a->levels[point / LANES];
-        lanes->first[point % LANES] = own.first;
-        lanes->height[point % LANES] = own.height;
-        lanes->width[point % LANES] = own.width;
+        for (const isize end = point + points_on(a->args, l); point < end; point++) {
+            image_lanes *lanes = &a->levels[point / LANES];
+            lanes->first[point % LANES] = own.first;
+            lanes->height[point % LANES] = own.height;
+            lanes->width[point % LANES] = own.width;
+        }
     }
     return true;
 }

@@ -231,7 +231,7 @@ static inline int put_in_quads(gpu *device, tensor *t) {
 // Of all images, less its planes.
 static inline attention_job plan_attention(gpu *device, const deformable_attention_args *args) {
     const isize *shape = args->output.shape, points = args->weights.shape[3];
-    const isize levels = points ? args->sizes.shape[0] : 0;
+    const isize each = points_per_listed_level(args);
     gpu_small_count(device, shape[2] * (shape[3] + 3) * (isize)sizeof(double));
     return (attention_job){*args,
                            split_by_head(args->value, shape[2], shape[3]),
@@ -243,8 +243,8 @@ static inline attention_job plan_attention(gpu *device, const deformable_attenti
                            .channels = (int)shape[3],
                            .queries = gpu_small_count(device, shape[1]),
                            .points = gpu_small_count(device, points),
-                           .levels = (int)levels,
-                           .points_per_level = levels ? (int)(points / levels) : 1};
+                           .levels = (int)(points / each),
+                           .points_per_level = (int)each};
 }
 
 // Into whole images.

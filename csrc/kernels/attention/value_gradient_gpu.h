@@ -48,14 +48,17 @@ INLINE int bits_of(int value) {
     return value > 0 ? 32 - __builtin_clz((unsigned)value) : 0;
 }
 
-// Every level has as many points, so it gets as many owners, each of 2^shift pixels. But if the
-// levels overlap or leave gaps, the first one's owners take all the pixels.
+// Every level has as many points, so it gets as many owners, each of 2^shift pixels. A repeated
+// level has those of its first listing. And if the levels overlap or leave gaps, the first one's
+// owners take all the pixels.
 typedef struct {
     int index, first, size, shift;
 } territory;
 
 INLINE territory territory_of(const attention_job *job, const point_notes *notes, int l) {
     const level on = job->table->levels[l];
+    while (l > 0 && is_same_level(job->table->levels[l - 1], on))
+        l--;
     const int pixels = job->pixels, in_a_row = job->table->are_in_a_row;
     territory t = {in_a_row * l, in_a_row * on.first, pixels + in_a_row * (on.area - pixels)};
     t.shift = t.size ? bits_of(quotient(t.size - 1, notes->owners)) : 0;

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,13 @@ from numpy.typing import ArrayLike
 from opsc import _opsc
 from opsc._core.arrays import merged
 from opsc._core.call import Call, empty_gradients
-from opsc._core.checks import OPTION_LIMIT, Array, Shape, check_indices, check_shape
+from opsc._core.checks import OPTION_LIMIT, Array, Int, Shape, check_indices, check_shape, integers
 from opsc._core.description import Arrays, Float, Geometry, Gradients, Index, Needed, Operator
 from opsc._core.messages import shown
 from opsc._core.registry import described_by
 from opsc._core.tangents import Point
+
+_MOST_UNEVEN_LEVELS = 64
 
 
 def _check_levels(pixels: int, sizes: Array, starts: Array | None) -> None:
@@ -26,15 +30,6 @@ def _check_levels(pixels: int, sizes: Array, starts: Array | None) -> None:
             f"spatial_shapes and level_start_index must keep within value's {pixels} pixels, got "
             f"levels that end at {shown((firsts + areas).tolist())}"
         )
-
-
-def _arguments(
-    value: Array, sizes: Array, starts: Array | None, locations: Array, weights: Array
-) -> list[Any]:
-    if isinstance(sizes, np.ndarray):  # a GPU's kernel checks them
-        _check_levels(value.shape[1], sizes, starts)
-    points = merged(weights, 3)
-    return [merged(value, 2), sizes, starts, locations.reshape(*points.shape, 2), points]
 
 
 class DeformableAttention(Operator):
@@ -50,6 +45,37 @@ class DeformableAttention(Operator):
     linear_inputs = ("value", "attention_weights")
     runs_on_gpu = stores_halves = checks_values = True
 
+    @classmethod
+    def parse(cls, points_per_level: Sequence[Int] | None) -> DeformableAttention:
+        if points_per_level is None:
+            return cls()
+        levels = len(points_per_level) if isinstance(points_per_level, list | tuple) else 0
+        if not 0 < levels <= _MOST_UNEVEN_LEVELS:
+            raise ValueError(
+                f"points_per_level must be a list or tuple of 1 to {_MOST_UNEVEN_LEVELS} counts, "
+                f"got {shown(points_per_level)}"
+            )
+        return UnevenAttention(integers("points_per_level", points_per_level, levels, 0))
+
+    def _point_axes(self, sizes: Shape) -> tuple[int | str, ...]:
+        return sizes[0], "P"
+
+    def _counts(self) -> Sequence[int | None]:
+        return [None]
+
+    def _levels_of_points(self) -> tuple[Any, ...]:
+        """An index that spreads the levels over the points' axes."""
+        return slice(None), None
+
+    def _arguments(
+        self, value: Array, sizes: Array, starts: Array | None, locations: Array, weights: Array
+    ) -> list[Any]:
+        if isinstance(sizes, np.ndarray):  # a GPU's kernel checks them
+            _check_levels(value.shape[1], sizes, starts)
+        points = merged(weights, 3)
+        places = locations.reshape(*points.shape, 2)
+        return [merged(value, 2), sizes, starts, places, points, *self._counts()]
+
     def shapes(
         self, value: Shape, sizes: Shape, starts: Shape | None, locations: Shape, weights: Shape
     ) -> list[Shape]:
@@ -57,19 +83,20 @@ class DeformableAttention(Operator):
         check_shape("spatial_shapes", sizes, "L", 2)
         if starts is not None:
             check_shape("level_start_index", starts, sizes[0])
-        check_shape("sampling_locations", locations, value[0], "Q", value[2], sizes[0], "P", 2)
+        points = self._point_axes(sizes)
+        check_shape("sampling_locations", locations, value[0], "Q", value[2], *points, 2)
         check_shape("attention_weights", weights, *locations[:-1])
         return [(*locations[:2], value[2] * value[3])]
 
     def forward(self, call: Call, value: Array, *others: Any) -> Array:
         output = call.empty()
         by_head = output.reshape(*output.shape[:2], *value.shape[2:])
-        _opsc.deformable_attention_forward(*_arguments(value, *others), by_head)
+        _opsc.deformable_attention_forward(*self._arguments(value, *others), by_head)
         return output
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         results = by_value, _, _, by_place, by_weight = empty_gradients(inputs, needed)
-        arguments = *_, locations, weights = _arguments(*inputs)
+        arguments = _, _, _, locations, weights, *_ = self._arguments(*inputs)
         upstream = grads[0].reshape(*weights.shape[:3], inputs[0].shape[3])
         by_point = None if by_place is None else by_place.reshape(locations.shape)
         gradients = merged(by_value, 2), by_point, merged(by_weight, 3)
@@ -80,7 +107,7 @@ class DeformableAttention(Operator):
         if name != "sampling_locations":
             return super().tangent(at, name, change)
         where, total = at.numpy.where, 0
-        sizes = at.floats(at["spatial_shapes"][:, None, [1, 0]])  # (L, 1, 2), x first
+        sizes = at.floats(at["spatial_shapes"][:, [1, 0]][self._levels_of_points()])  # x first
         sizes = where(sizes > 0, sizes, 1)
         pixels = at[name] * sizes - 0.5
         # A point at exactly -1 has no taps, and so no gradient.
@@ -111,13 +138,38 @@ class AttentionOfHalves(DeformableAttention):
     }
 
 
-@described_by(DeformableAttention, AttentionOfHalves)
+@dataclass(eq=False, repr=False)
+class UnevenAttention(DeformableAttention):
+    """With its own count of points on each level, as in D-FINE."""
+
+    points_per_level: tuple[int, ...]
+
+    name = "multi_scale_deformable_attn_uneven"
+
+    def _point_axes(self, sizes: Shape) -> tuple[int | str, ...]:
+        if len(self.points_per_level) != sizes[0]:
+            raise ValueError(
+                f"points_per_level must have a count for each of spatial_shapes' {sizes[0]} "
+                f"levels, got {len(self.points_per_level)}"
+            )
+        return (sum(self.points_per_level),)
+
+    def _counts(self) -> Sequence[int | None]:
+        return self.points_per_level
+
+    def _levels_of_points(self) -> tuple[Any, ...]:
+        return (np.repeat(np.arange(len(self.points_per_level)), self.points_per_level),)
+
+
+@described_by(DeformableAttention, AttentionOfHalves, UnevenAttention)
 def multi_scale_deformable_attn(
     value: ArrayLike,
     spatial_shapes: ArrayLike,
     level_start_index: ArrayLike | None,
     sampling_locations: ArrayLike,
     attention_weights: ArrayLike,
+    *,
+    points_per_level: Sequence[Int] | None = None,
 ) -> Array:
     """Give each query a weighted sum of bilinear samples from several feature maps.
 
@@ -135,6 +187,9 @@ def multi_scale_deformable_attn(
         ``(x, y)``, with 0 and 1 at the map's outer edges.
     attention_weights : array_like, shape (B, Q, heads, L, P)
         Used as they are: apply any softmax first.
+    points_per_level : list or tuple of int, optional
+        Each map's own count of points, for up to 64 maps. The locations and the weights then have
+        one axis in place of ``L, P``, with the first map's points first.
 
     Returns
     -------
@@ -150,4 +205,4 @@ def multi_scale_deformable_attn(
     array([0.5, 0.5])
     """
     arrays = value, spatial_shapes, level_start_index, sampling_locations, attention_weights
-    return Call(DeformableAttention(), *arrays).forward()
+    return Call(DeformableAttention.parse(points_per_level), *arrays).forward()

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from opsc._core.checks import check_shape, integer, integers, number
-from opsc.torch._attention import attend, gradients
+from opsc.torch._attention import attend, ms_deform_attn_backward
 
 
 class _Axis(NamedTuple):
@@ -39,7 +39,7 @@ class _Axis(NamedTuple):
 
 
 class _Attention(NamedTuple):
-    tensors: tuple[Any, ...]
+    tensors: tuple[Tensor, Tensor, Any, Tensor, Tensor]
     output_shape: tuple[int, ...]
     step: Tensor  # of a location, for an offset of 1
 
@@ -116,7 +116,8 @@ def _backward(
 ) -> list[Tensor]:
     tensors, shape, step = _as_attention(input, offset, mask, options, remove_center)
     check_shape("grad_output", grad_output.shape, *shape)
-    by_value, by_location, by_weight = gradients(grad_output.flatten(1, 2), *tensors)
+    by_query = grad_output.flatten(1, 2)
+    by_value, by_location, by_weight = ms_deform_attn_backward(*tensors, by_query, None)
     results = by_value, by_location * step, by_weight
     return [
         result.reshape(given.shape).to(given.dtype)

@@ -37,12 +37,13 @@ def psa_mask_backward(grad: Array, psa_type: Any, mask_size: Ints, centre: Any =
 
 
 def _attention_terms(
-    value: Array, shapes: Array, starts: Array | None, locations: Array
+    value: Array, shapes: Array, starts: Array | None, locations: Array, counts: Any
 ) -> Iterator[Any]:
     """Each point's index, and for each of its taps: the value's index, a weight and its slopes."""
     starts = np.cumsum(shapes.prod(1)) - shapes.prod(1) if starts is None else starts
     for point in np.ndindex(locations.shape[:-1]):
-        b, _, head, level, _ = point
+        b, _, head, place, *_ = point
+        level = place if counts is None else np.repeat(range(len(counts)), counts)[place]
         height, width = shapes[level]
         x, y = locations[point] * (width, height) - 0.5
         yield (
@@ -65,10 +66,11 @@ def multi_scale_deformable_attn(
     level_start_index: Array | None,
     sampling_locations: Array,
     attention_weights: Array,
+    points_per_level: Any = None,
 ) -> Array:
     output = np.zeros((*attention_weights.shape[:3], value.shape[3]))
     for point, is_nan, taps in _attention_terms(
-        value, spatial_shapes, level_start_index, sampling_locations
+        value, spatial_shapes, level_start_index, sampling_locations, points_per_level
     ):
         sample = sum(weight * value[pixel] for pixel, weight, _ in taps)
         output[point[:3]] += np.nan if is_nan else attention_weights[point] * sample
@@ -76,11 +78,17 @@ def multi_scale_deformable_attn(
 
 
 def multi_scale_deformable_attn_backward(
-    grad: Array, value: Array, shapes: Array, starts: Array | None, locations: Array, weights: Array
+    grad: Array,
+    value: Array,
+    shapes: Array,
+    starts: Array | None,
+    locations: Array,
+    weights: Array,
+    points_per_level: Any = None,
 ) -> Gradients:
     grad = grad.reshape(*weights.shape[:3], value.shape[3])
     by_value, by_location, by_weight = (np.zeros(a.shape) for a in (value, locations, weights))
-    for point, is_nan, taps in _attention_terms(value, shapes, starts, locations):
+    for point, is_nan, taps in _attention_terms(value, shapes, starts, locations, points_per_level):
         own, moves = grad[point[:3]], np.full(3, np.nan if is_nan else 0.0)
         for pixel, weight, slopes in taps:
             by_value[pixel] += weights[point] * weight * own

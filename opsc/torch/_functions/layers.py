@@ -1,7 +1,11 @@
-"""Convolutions and losses, with mmcv's order of arguments."""
+"""Convolutions and losses, with mmcv's order of arguments, and attention."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
+import torch
 from torch import Tensor
 
 from opsc._core.checks import Ints, Real
@@ -12,6 +16,7 @@ __all__ = [
     "carafe_naive",
     "deform_conv2d",
     "masked_conv2d",
+    "multi_scale_deformable_attn",
     "sigmoid_focal_loss",
     "softmax_focal_loss",
 ]
@@ -125,3 +130,49 @@ def softmax_focal_loss(
     tensor(0.0433)
     """
     return DERIVED["softmax_focal_loss"](input, target, weight, gamma, alpha, reduction)
+
+
+def _holds_tensors(listed: Any) -> bool:
+    return (
+        any(map(_holds_tensors, listed))
+        if isinstance(listed, list | tuple)
+        else isinstance(listed, Tensor)
+    )
+
+
+def _as_tensor(listed: Any, like: Any) -> Any:
+    """A tracer gives sizes as tensors, which must not become constants."""
+    if not isinstance(listed, list | tuple) or not isinstance(like, Tensor):
+        return listed
+    if not _holds_tensors(listed):
+        return torch.tensor(listed, device=like.device)
+    return torch.stack(
+        [torch.as_tensor(_as_tensor(item, like), device=like.device) for item in listed]
+    )
+
+
+def multi_scale_deformable_attn(
+    value: Tensor,
+    spatial_shapes: Tensor | Sequence[Sequence[int]],
+    level_start_index: Tensor | Sequence[int] | None,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    *,
+    points_per_level: Sequence[int] | None = None,
+) -> Tensor:
+    """`opsc.multi_scale_deformable_attn`, whose levels may be tensors or lists.
+
+    A list is copied to the device in each call, which a CUDA graph cannot capture.
+
+    Examples
+    --------
+    >>> value, shapes = torch.tensor([2.0, 4, 10]).reshape(1, 3, 1, 1), [(1, 2), (1, 1)]
+    >>> where, weights = torch.full((1, 1, 1, 3, 2), 0.5), torch.ones(1, 1, 1, 3)
+    >>> attend = opsc.torch.multi_scale_deformable_attn
+    >>> attend(value, shapes, None, where, weights, points_per_level=[2, 1])
+    tensor([[[16.]]])
+    """
+    levels = _as_tensor(spatial_shapes, value), _as_tensor(level_start_index, value)
+    return DERIVED["multi_scale_deformable_attn"](
+        value, *levels, sampling_locations, attention_weights, points_per_level=points_per_level
+    )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from opsc._core.checks import check_shape
-from opsc.torch._buffers import entry_point, fill_tensors
+from opsc.torch._buffers import entry_point, fill_tensors, fill_with_kept
 from opsc.torch._functions.derived import DERIVED
 
 
@@ -56,12 +56,7 @@ def boxes_aligned_iou_bev_cpu(boxes_a: Tensor, boxes_b: Tensor, ans_iou: Tensor)
 def _on_ranked(suppress: Callable[..., Tensor]) -> Callable[..., Any]:
     @entry_point
     def nms(boxes: Tensor, keep: Tensor, nms_overlap_thresh: float) -> int:
-        check_shape("keep", keep.shape, len(boxes))
-        kept = suppress(
-            boxes, boxes.new_zeros(len(boxes)), nms_overlap_thresh
-        )  # ties keep the order
-        fill_tensors(keep=(keep[: len(kept)], kept))
-        return len(kept)
+        return fill_with_kept(suppress, boxes, keep, nms_overlap_thresh)
 
     return nms
 

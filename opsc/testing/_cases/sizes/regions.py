@@ -101,7 +101,7 @@ def contour_expand(draw: Draw) -> Cases:
     for n in sizes("masks", "rows", "columns"):
         labels = _seeds(draw, n)
         if n.masks > 64:  # each mask settles one race: it gives the right seed a head start
-            labels = np.tile(np.int32([[2, 0, 0, 0, 1]]), n.masks)
+            labels = np.tile(np.array([[2, 0, 0, 0, 1]], np.int32), n.masks)
             freed_by = np.arange(n.masks).repeat(5) - np.tile([0, 1, 0, 0, 0], n.masks)
             masks = np.arange(n.masks)[:, None, None] <= freed_by
         else:

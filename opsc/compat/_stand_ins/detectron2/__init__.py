@@ -1,0 +1,1 @@
+"""What detectron2 lacks if it is not built."""
