@@ -23,9 +23,15 @@ if _t.TYPE_CHECKING:
     from opsc import testing as testing
     from opsc._core.gradcheck import gradcheck as gradcheck
     from opsc._core.gradients import vjp as vjp
+    from opsc._ops.neighbours.tree import PointTree as PointTree
     from opsc._stubs.numpy import *  # noqa: F403
 else:
-    _LATER = {"gradcheck": "opsc._core.gradcheck", "vjp": "opsc._core.gradients", **_MODULES}
+    _LATER = {
+        "PointTree": "opsc._ops.neighbours.tree",
+        "gradcheck": "opsc._core.gradcheck",
+        "vjp": "opsc._core.gradients",
+        **_MODULES,
+    }
     _NOW = {f.__name__: f for f in (get_num_threads, set_num_threads, show_config)}
     __all__ = ["ext", *sorted([*_publish(globals(), _NOW), *_LATER])]
 

@@ -133,7 +133,6 @@ static forest plant_forest(const tensor *points, const tensor *ends, range cloud
                            scratch *memory) {
     const isize count = range_size(clouds), axes = imax(points->shape[1], 3), first_row = *row;
     point_tree *trees = SCRATCH_ARRAY(memory, point_tree, count);
-    planting *jobs = SCRATCH_ARRAY(memory, planting, count);
     forest f = {clouds, trees};
     for (isize i = 0; i < count && !memory->exhausted; i++) {
         const int64_t *end = (const int64_t *)ends->data + (clouds.begin + i) * ends->stride[0];
@@ -147,6 +146,8 @@ static forest plant_forest(const tensor *points, const tensor *ends, range cloud
     real *coordinates = SCRATCH_ARRAY(memory, real, f.leaves * LEAF * axes);
     int32_t *indices = SCRATCH_ARRAY(memory, int32_t, f.leaves *LEAF);
     point_node *nodes = SCRATCH_ARRAY(memory, point_node, f.nodes);
+    const void *mark = scratch_mark(memory);
+    planting *jobs = SCRATCH_ARRAY(memory, planting, count);
     kd_item *items = SCRATCH_ARRAY(memory, kd_item, 2 * (*row - first_row));
     if (memory->exhausted)
         return f;
@@ -160,7 +161,16 @@ static forest plant_forest(const tensor *points, const tensor *ends, range cloud
     // The loops within one cloud gain less from threads than four clouds side by side.
     const int workers = parallel_workers(50 * (double)(f.leaves * LEAF));
     parallel_for(count < imin(workers, 4) ? 1 : workers, count, build_trees, jobs);
+    scratch_rewind(memory, mark, NULL);
     return f;
+}
+
+const forest *KERNEL(plant_one_tree)(const tensor *points, scratch *memory) {
+    forest *one = SCRATCH_ARRAY(memory, forest, 1);
+    const tensor ends = list_cloud_ends(&(cloud_sizes){1}, points->shape[0], memory);
+    if (!memory->exhausted)
+        *one = plant_forest(points, &ends, (range){0, 1}, &(isize){0}, memory);
+    return one;
 }
 
 status KERNEL(visit_forests)(const tensor *points, const cloud_sizes *sizes, forest_visitor *visit,

@@ -42,8 +42,8 @@ INLINE isize leaves_for(isize points) {
     return imax(ceil_div(points, LEAF), 1);
 }
 
-// The trees of some consecutive clouds.
-typedef struct {
+// The trees of some consecutive clouds. Their layout is the same for every instruction set.
+typedef struct forest {
     range clouds;
     const point_tree *trees;
     isize leaves, nodes, most_points; // of all, and of the largest
@@ -55,6 +55,9 @@ typedef status forest_visitor(const void *args, const forest *trees, scratch *me
 // freed between.
 status KERNEL(visit_forests)(const tensor *points, const cloud_sizes *sizes, forest_visitor *visit,
                              const void *args, scratch *memory);
+
+// Of one cloud. It is valid unless the memory is exhausted, and searches only read it.
+const forest *KERNEL(plant_one_tree)(const tensor *points, scratch *memory);
 
 // The point that a search is about.
 typedef struct {

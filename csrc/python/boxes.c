@@ -5,7 +5,6 @@
 #include "kernels/boxes/fit_rectangles.h"
 #include "kernels/boxes/nms.h"
 #include "kernels/boxes/pairwise_iou.h"
-#include "kernels/boxes/rank.h"
 #include "kernels/boxes/sort_vertices.h"
 
 static void require_box_fields(call *call, isize fields) {
@@ -49,45 +48,6 @@ WRAPPER(pairwise_iou) {
     RUN_ON_EITHER(call, pairwise_iou, &args);
 }
 
-WRAPPER(rank_scores) {
-    rank_args args = {0};
-    args.scores = take_input(call, "scores", REAL, "n");
-    args.order = take_output(call, "order", INT64, "n");
-    bool has_nan = false;
-    args.has_nan = &has_nan;
-    RUN_KERNEL(call, rank_scores, &args);
-    return_integer(call, has_nan);
-}
-
-static box_view take_flat_view(call *call, isize fields) {
-    const box_view view = (box_view)take_integer(call, "view", 0, VIEW_UNTURNED);
-    require(call, is_flat(view) ? fields == 7 : fields == 4 || fields == 5 || fields == 8,
-            "boxes with 4, 5 or 8 fields, or 7 from above");
-    return view;
-}
-
-static nms_args take_rivals(call *call) {
-    nms_args args = {0};
-    args.boxes = take_input(call, "boxes", REAL, "nf");
-    args.order = take_input(call, "order", INT64, "n");
-    args.starts_group = take_optional_input(call, "starts_group", BOOL, "n");
-    args.threshold = take_double(call, "threshold");
-    args.offset = take_double(call, "offset");
-    args.view = take_flat_view(call, args.boxes.shape[1]);
-    require_int32_count(call, args.boxes.shape[0]);
-    return args;
-}
-
-WRAPPER(nms) {
-    nms_args args = take_rivals(call);
-    kept_boxes kept = {0};
-    if (!take_none(call)) // the kernel runs even without this output
-        args.leaders = take_output(call, "leaders", INT64, "n");
-    args.kept = &kept;
-    RUN_KERNEL(call, nms, &args);
-    return_array(call, INT64, kept.indices, kept.count);
-}
-
 static numbers take_numbers(call *call, const char *name) {
     static const element_type types[] = {FLOAT32, FLOAT64, INT64, UINT64};
     numbers taken = {take_input(call, name, ANY_TYPE, "n"), NUMBER_FLOAT32};
@@ -97,29 +57,48 @@ static numbers take_numbers(call *call, const char *name) {
     return taken;
 }
 
-WRAPPER(gpu_nms) {
-    isize kept_count = 0;
-    ranked_nms_args args = {.kept_count = &kept_count};
+static nms_args take_detections(call *call) {
+    nms_args args = {0};
     args.boxes = take_input(call, "boxes", REAL, "nf");
     args.scores = take_numbers(call, "scores");
     if (!take_none(call))
         args.labels = take_numbers(call, "labels");
     args.threshold = take_double(call, "threshold");
     args.offset = take_double(call, "offset");
-    args.view = take_flat_view(call, args.boxes.shape[1]);
+    args.view = (box_view)take_integer(call, "view", 0, VIEW_UNTURNED);
+    const isize fields = args.boxes.shape[1];
+    require(call,
+            is_flat(args.view) ? fields == 7
+                               : fields == 4 || fields == 5 || (fields == 8 && !call->device),
+            "boxes with 4, 5 or on a CPU 8 fields, or 7 from above");
+    require_int32_count(call, args.boxes.shape[0]);
+    return args;
+}
+
+WRAPPER(nms) {
+    nms_args args = take_detections(call);
     args.keep = take_output(call, "keep", INT64, "n");
-    require(call, args.boxes.shape[1] != 8, "rectangles");
-    RUN_LAUNCHER(call, ranked_nms, &args);
+    isize kept_count = 0;
+    args.kept_count = &kept_count;
+    RUN_ON_EITHER(call, nms, &args);
     return_integer(call, kept_count);
 }
 
+WRAPPER(nms_match) {
+    nms_match_args args = {take_detections(call)};
+    args.leaders = take_output(call, "leaders", INT64, "n");
+    RUN_KERNEL(call, nms_match, &args);
+}
+
 WRAPPER(soft_nms) {
-    nms_args args = take_rivals(call);
+    soft_nms_args args = {take_detections(call)};
+    require(call, args.nms.scores.type == NUMBER_FLOAT64, "float64 scores");
     args.rule.kind = (decay_kind)take_integer(call, "method", 0, DECAY_GAUSSIAN);
     args.rule.sigma = take_double(call, "sigma");
     args.rule.min_score = take_double(call, "min_score");
-    args.scores = take_output(call, "scores", FLOAT64, "n");
-    RUN_KERNEL(call, nms, &args);
+    args.nms.keep = take_output(call, "keep", INT64, "n");
+    args.decayed = take_output(call, "decayed", FLOAT64, "n");
+    RUN_KERNEL(call, soft_nms, &args);
 }
 
 WRAPPER(sort_vertices) {
@@ -163,9 +142,8 @@ PyMethodDef boxes_methods[] = {
     METHOD(aligned_iou_forward),
     METHOD(aligned_iou_backward),
     METHOD(pairwise_iou),
-    METHOD(rank_scores),
     METHOD(nms),
-    METHOD(gpu_nms),
+    METHOD(nms_match),
     METHOD(soft_nms),
     METHOD(sort_vertices),
     METHOD(boxes_to_corners_forward),

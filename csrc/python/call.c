@@ -1,6 +1,7 @@
 #include "python/call.h"
 
 #include "python/device.h"
+#include "python/results.h"
 
 #include "runtime/parallel.h"
 
@@ -171,6 +172,14 @@ double take_double(call *call, const char *name) {
     return 0;
 }
 
+const void *take_capsule(call *call, const char *name, const char *kind) {
+    PyObject *object = take_object(call, name);
+    if (object && PyCapsule_IsValid(object, kind))
+        return PyCapsule_GetPointer(object, kind);
+    fail(call, PyExc_TypeError, name, "must be a capsule of its kind");
+    return NULL;
+}
+
 void require(call *call, bool condition, const char *message) {
     if (!condition)
         fail(call, PyExc_ValueError, "expected", message);
@@ -222,7 +231,7 @@ void leave_kernel(call *call, status result) {
     else if (result == STATUS_BAD_COUNT)
         fail(call, PyExc_ValueError, "a count", "is wrong");
     else if (result == STATUS_NAN)
-        fail(call, PyExc_ValueError, "a value", "is NaN");
+        fail(call, PyExc_ValueError, "scores", "must not hold NaN");
 }
 
 bool enter_launcher(call *call) {
@@ -247,8 +256,8 @@ void return_array(call *call, element_type type, const void *data, isize count) 
         return;
     if (!call->result)
         call->result = PyList_New(0);
-    const npy_intp size = count;
-    PyObject *array = call->result ? PyArray_SimpleNew(1, &size, type) : NULL;
+    const PyArray_Dims shape = {&(npy_intp){count}, 1};
+    PyObject *array = call->result ? new_result(shape, PyArray_DescrFromType(type), false) : NULL;
     call->failed = !array || PyList_Append(call->result, array) < 0;
     if (!call->failed)
         parallel_copy(PyArray_DATA((PyArrayObject *)array), data, count * (type == INT64 ? 8 : 4));

@@ -9,6 +9,7 @@
 #include <Python.h>
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_25_API_VERSION // which 1.26 has
 #define PY_ARRAY_UNIQUE_SYMBOL opsc_numpy_api
 #ifndef IMPORTS_NUMPY
 #define NO_IMPORT_ARRAY
@@ -66,6 +67,7 @@ bool was_of_type(call *call, element_type type); // the last array
 isize take_integer(call *call, const char *name, isize low, isize high);
 bool take_flag(call *call, const char *name);
 double take_double(call *call, const char *name);
+const void *take_capsule(call *call, const char *name, const char *kind); // or NULL, on failure
 
 // Raises ValueError unless the condition holds.
 void require(call *call, bool condition, const char *message);
@@ -123,4 +125,4 @@ PyObject *end_call(call *call);
 
 extern PyMethodDef runtime_methods[], attention_methods[], matching_methods[], boxes_methods[],
     regions_methods[], convolution_methods[], losses_methods[], points_methods[], voxels_methods[],
-    neighbours_methods[], sparse_methods[], polygons_methods[], upright_methods[];
+    neighbours_methods[], trees_methods[], sparse_methods[], polygons_methods[], upright_methods[];

@@ -2,6 +2,7 @@
 #define IMPORTS_NUMPY
 #include "python/call.h"
 #include "python/device.h"
+#include "python/results.h"
 #include "kernels/boxes/aligned_iou.h"
 #include "kernels/boxes/nms.h"
 #include "kernels/boxes/pairwise_iou.h"
@@ -37,15 +38,13 @@ PyMODINIT_FUNC PyInit__opsc(void) {
     import_array();
     if (!parallel_init())
         return PyErr_Format(PyExc_ImportError, "opsc could not set up its thread pool");
-    if (!device_init())
+    if (!device_init() || !results_init())
         return NULL;
-    PyMethodDef *families[] = {runtime_methods,  attention_methods,
-                               matching_methods, boxes_methods,
-                               regions_methods,  convolution_methods,
-                               losses_methods,   points_methods,
-                               voxels_methods,   neighbours_methods,
-                               sparse_methods,   polygons_methods,
-                               upright_methods,  NULL};
+    PyMethodDef *families[] = {
+        runtime_methods, attention_methods,   matching_methods, boxes_methods,
+        regions_methods, convolution_methods, losses_methods,   points_methods,
+        voxels_methods,  neighbours_methods,  sparse_methods,   polygons_methods,
+        upright_methods, trees_methods,       results_methods,  NULL};
     PyObject *module = PyModule_Create(&definition);
     for (PyMethodDef **family = families; module && *family; family++)
         if (PyModule_AddFunctions(module, *family) < 0)

@@ -19,6 +19,16 @@ WRAPPER(set_thread_cap) {
         return_integer(call, parallel_set_cap((int)threads));
 }
 
+WRAPPER(set_openmp) {
+    const isize run = take_integer(call, "run", 1, PTRDIFF_MAX);
+    const isize thread_number = take_integer(call, "thread_number", 1, PTRDIFF_MAX);
+    // NOLINTBEGIN(performance-no-int-to-ptr): ctypes has found the functions
+    if (all_taken(call))
+        parallel_lend_threads((openmp){(void (*)(void (*)(void *), void *, unsigned, unsigned))run,
+                                       (int (*)(void))thread_number});
+    // NOLINTEND(performance-no-int-to-ptr)
+}
+
 WRAPPER(set_grain) {
     const isize nanoseconds = take_integer(call, "nanoseconds", 1, PTRDIFF_MAX);
     if (all_taken(call))
@@ -85,19 +95,12 @@ WRAPPER(get_card) {
 }
 
 PyMethodDef runtime_methods[] = {
-    METHOD(get_num_threads),
-    METHOD(set_num_threads),
-    METHOD(set_thread_cap),
-    METHOD(set_grain),
-    METHOD(count_isas),
-    METHOD(get_isa_name),
-    METHOD(get_isa),
-    METHOD(set_isa),
-    METHOD(set_scratch_limit),
-    METHOD(read_scratch_peak),
-    METHOD(set_scratch_junk),
-    METHOD(read_wide_loops),
-    METHOD(get_driver_version),
-    METHOD(get_card),
-    {0},
+    METHOD(get_num_threads),   METHOD(set_num_threads),
+    METHOD(set_thread_cap),    METHOD(set_openmp),
+    METHOD(set_grain),         METHOD(count_isas),
+    METHOD(get_isa_name),      METHOD(get_isa),
+    METHOD(set_isa),           METHOD(set_scratch_limit),
+    METHOD(read_scratch_peak), METHOD(set_scratch_junk),
+    METHOD(read_wide_loops),   METHOD(get_driver_version),
+    METHOD(get_card),          {0},
 };

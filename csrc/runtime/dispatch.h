@@ -19,7 +19,7 @@ typedef enum {
     STATUS_NO_MEMORY,
     STATUS_BAD_INDEX, // an index array points outside the array that it indexes
     STATUS_BAD_COUNT, // a count is not that of the things that it counts
-    STATUS_NAN,       // a value that decides an order is NaN
+    STATUS_NAN,       // a score is NaN
 } status;
 
 typedef struct gpu gpu; // see gpu/launch.h

@@ -4,7 +4,9 @@
 // wake-up costs nothing.
 //
 // It is not OpenMP because a process forked after a libgomp region hangs in its next one, which
-// would break multiprocessing and data loaders, and because Apple's compiler has no OpenMP.
+// would break multiprocessing and data loaders, and because Apple's compiler has no OpenMP. But
+// PyTorch's OpenMP threads spin for milliseconds after their work, and would hold the cores that
+// these want. So calls from PyTorch run on those threads, where it has lent them.
 #define _POSIX_C_SOURCE 200809L // NOLINT(bugprone-reserved-identifier)
 
 #include "runtime/parallel.h"
@@ -28,7 +30,8 @@ typedef struct {
     const void *context;
     share *shares;
     int workers, share_count;
-    float_modes modes; // the caller's rounding and flush-to-zero modes, which affect the bits
+    float_modes modes;  // the caller's rounding and flush-to-zero modes, which affect the bits
+    const openmp *team; // if it runs on lent threads. No helper then joins.
     int joined;
     _Atomic bool all_claimed;
     _Atomic unsigned helping;
@@ -44,6 +47,7 @@ static struct {
 
 static _Atomic int thread_limit = 1;
 static thread_slot thread_cap; // 0 until the thread sets one
+static const openmp *_Atomic lent_threads;
 static _Atomic isize wide_loops;
 static _Atomic isize grain = 25000;
 
@@ -54,6 +58,7 @@ static void reset_pool(void) {
     condition_init(&pool.helper_left);
     pool.open_job = NULL;
     pool.helpers = 0;
+    lent_threads = NULL;
 }
 
 bool parallel_init(void) {
@@ -114,19 +119,32 @@ _Noreturn static thread_result run_helper(void *unused) {
     }
 }
 
+static void run_lent_thread(void *context) {
+    job *job = context;
+    const int worker = job->team->thread_number();
+    if (worker >= job->workers)
+        return;
+    float_modes own;
+    float_modes_get(&own);
+    float_modes_set(&job->modes);
+    work_on(job, worker);
+    float_modes_set(&own);
+}
+
 static bool post(job *job) {
+    const int helpers = job->workers - job->joined;
     float_modes_get(&job->modes);
     mutex_lock(&pool.lock);
     const bool idle = !pool.open_job;
     if (idle) {
         pool.open_job = job;
-        while (pool.helpers < job->workers - 1 && thread_start(run_helper))
+        while (pool.helpers < helpers && thread_start(run_helper))
             pool.helpers++;
     }
     mutex_unlock(&pool.lock);
     if (idle) {
         pool.jobs_posted++;
-        for (int helper = 1; helper < job->workers; helper++)
+        for (int helper = 0; helper < helpers; helper++)
             condition_wake_one(&pool.job_posted);
     }
     return idle;
@@ -141,6 +159,11 @@ static void finish(job *job) {
     mutex_unlock(&pool.lock);
 }
 
+static int own_cap(void) {
+    const intptr_t cap = (intptr_t)thread_slot_get(thread_cap);
+    return cap ? (int)cap : MAX_THREADS;
+}
+
 void parallel_for(int workers, isize count, parallel_body *body, const void *context) {
     share shares[MAX_SHARES];
     job job = {body, context, shares, (int)imin(workers, count), .joined = 1};
@@ -152,19 +175,21 @@ void parallel_for(int workers, isize count, parallel_body *body, const void *con
         shares[i].end = begin;
         shares[i].least_claim = imax(count / 64 / job.workers, 1);
     }
+    job.team = job.workers > 1 && own_cap() < MAX_THREADS ? lent_threads : NULL;
+    if (job.team)
+        job.joined = job.workers;
     if (job.workers > 1 && post(&job)) {
         if (job.workers >= WIDE_LOOP)
             wide_loops++;
-        work_on(&job, 0);
+        // The team's usual size: GNU OpenMP ends the threads that a smaller one leaves out.
+        if (job.team)
+            job.team->run(run_lent_thread, &job, 0, 0);
+        else
+            work_on(&job, 0);
         finish(&job);
     } else if (count > 0) {
         body(context, (range){0, count}, 0);
     }
-}
-
-static int own_cap(void) {
-    const intptr_t cap = (intptr_t)thread_slot_get(thread_cap);
-    return cap ? (int)cap : MAX_THREADS;
 }
 
 int parallel_most_workers(void) {
@@ -190,6 +215,12 @@ int parallel_set_cap(int threads) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): a slot holds a pointer
     thread_slot_set(thread_cap, (void *)iclamp(threads, 1, MAX_THREADS));
     return previous;
+}
+
+void parallel_lend_threads(openmp runtime) {
+    static openmp kept;
+    kept = runtime;
+    lent_threads = &kept;
 }
 
 isize parallel_set_grain(isize nanoseconds) {

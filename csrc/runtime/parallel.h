@@ -29,6 +29,15 @@ void parallel_set_threads(int threads);
 // A further limit, on the calls that this thread makes. Returns the previous value.
 int parallel_set_cap(int threads);
 
+// GOMP_parallel and omp_get_thread_num, of an OpenMP runtime that the process has loaded.
+typedef struct {
+    void (*run)(void (*body)(void *), void *context, unsigned threads, unsigned flags);
+    int (*thread_number)(void);
+} openmp;
+
+// From now on, a thread that has a cap runs its loops on its OpenMP team. Call it once.
+void parallel_lend_threads(openmp runtime);
+
 // For tests: the least work that is given a thread, so that small inputs are split too.
 // Returns the previous value.
 isize parallel_set_grain(isize nanoseconds);

@@ -1,4 +1,4 @@
-// Large blocks are kept for the next call. glibc would often hand them back to the system, and
+// Large blocks are kept for the next call. malloc would often hand them back to the system, and
 // faulting their pages in again can take longer than the kernel that uses them.
 #include "runtime/scratch.h"
 
@@ -8,12 +8,14 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
+// It lies just before its array.
 typedef struct scratch_block {
     struct scratch_block *next;
+    void *allocation;
     isize bytes, capacity;
 } scratch_block;
 
-enum { IDLE_SLOTS = 16, LEAST_IDLE_BYTES = 128 << 10, MOST_IDLE_BYTES = 64 << 20 };
+enum { IDLE_SLOTS = 16, OVERHEAD = sizeof(scratch_block) + CACHE_LINE };
 
 // A thread owns a block once it has exchanged it out of its slot, so nothing needs a lock.
 static scratch_block *_Atomic idle[IDLE_SLOTS];
@@ -24,21 +26,20 @@ static _Atomic isize limit = PTRDIFF_MAX;
 static _Atomic isize peak;
 static atomic_bool fills_with_junk;
 
-// Aligned by hand: glibc's aligned_alloc splits its blocks, and so keeps faulting in new pages.
-static char *array_of(scratch_block *block) {
-    char *start = (char *)(block + 1);
-    return start + -(uintptr_t)start % CACHE_LINE;
+static void *array_of(scratch_block *block) {
+    return block + 1;
 }
 
 static void discard(scratch_block *block) {
-    if (block)
+    if (block) {
         idle_bytes -= block->capacity;
-    free(block);
+        free(block->allocation);
+    }
 }
 
 static void give_back(scratch_block *block) {
     if (block->capacity < LEAST_IDLE_BYTES || block->capacity > MOST_IDLE_BYTES) {
-        free(block);
+        free(block->allocation);
         return;
     }
     idle_bytes += block->capacity;
@@ -47,19 +48,23 @@ static void give_back(scratch_block *block) {
     discard(atomic_exchange(&idle[next_slot++ % IDLE_SLOTS], block));
 }
 
-static scratch_block *new_block(isize bytes) {
+static scratch_block *find_block(isize bytes, isize slack) {
     for (int slot = 0; slot < IDLE_SLOTS && bytes >= LEAST_IDLE_BYTES; slot++) {
         scratch_block *block = atomic_exchange(&idle[slot], NULL);
-        if (block && block->capacity >= bytes && block->capacity / 2 <= bytes) {
+        if (block && block->capacity >= bytes && block->capacity - bytes <= slack) {
             idle_bytes -= block->capacity;
             return block;
         }
         if (block)
             discard(atomic_exchange(&idle[slot], block));
     }
-    scratch_block *block = malloc(sizeof *block + CACHE_LINE + (size_t)bytes);
-    if (block)
-        block->capacity = bytes;
+    // Aligned by hand: glibc's aligned_alloc splits its blocks, and so keeps faulting in new pages.
+    char *allocation = malloc(OVERHEAD + (size_t)bytes);
+    if (!allocation)
+        return NULL;
+    char *end = allocation + OVERHEAD;
+    scratch_block *block = (scratch_block *)(end - (uintptr_t)end % CACHE_LINE) - 1;
+    *block = (scratch_block){.allocation = allocation, .capacity = bytes};
     return block;
 }
 
@@ -69,28 +74,48 @@ static void fill_with_junk(void *start, isize bytes) {
         ((uint32_t *)start)[i] = 0x7ff7a5a5;
 }
 
+static scratch_block *new_block(isize bytes, isize slack) {
+    scratch_block *block = find_block(bytes, slack);
+    if (!block)
+        return NULL;
+    block->bytes = bytes;
+#ifdef __SANITIZE_ADDRESS__ // so that the slack cannot hide an overrun
+    char *start = array_of(block), *end = (char *)block->allocation + OVERHEAD + block->capacity;
+    ASAN_POISON_MEMORY_REGION(start, (size_t)(end - start));
+    ASAN_UNPOISON_MEMORY_REGION(start, (size_t)bytes);
+#endif
+    if (fills_with_junk)
+        fill_with_junk(array_of(block), bytes);
+    return block;
+}
+
 void *scratch_take(scratch *memory, isize count, isize item_size) {
-    const isize header = (isize)sizeof(scratch_block) + CACHE_LINE;
     isize bytes = 0;
     scratch_block *block = NULL;
     if (!__builtin_mul_overflow(count, item_size, &bytes) &&
-        bytes <= limit - header - memory->bytes)
-        block = new_block(bytes);
+        bytes <= limit - OVERHEAD - memory->bytes)
+        block = new_block(bytes, bytes);
     if (!block) {
         memory->exhausted = true;
         return NULL;
     }
     memory->bytes += bytes;
     block->next = atomic_exchange(&memory->blocks, block);
-    block->bytes = bytes;
-    char *start = array_of(block);
-#ifdef __SANITIZE_ADDRESS__ // so that the slack cannot hide an overrun
-    ASAN_POISON_MEMORY_REGION(block + 1, (size_t)(CACHE_LINE + block->capacity));
-    ASAN_UNPOISON_MEMORY_REGION(start, (size_t)bytes);
-#endif
-    if (fills_with_junk)
-        fill_with_junk(start, bytes);
-    return start;
+    return array_of(block);
+}
+
+// It may be held for long, so it must fit closely.
+void *scratch_lend(isize bytes) {
+    scratch_block *block = new_block(bytes, bytes / 8);
+    return block ? array_of(block) : NULL;
+}
+
+isize scratch_lent_bytes(const void *array) {
+    return ((const scratch_block *)array - 1)->bytes;
+}
+
+void scratch_take_back(void *array) {
+    give_back((scratch_block *)array - 1);
 }
 
 const void *scratch_mark(const scratch *memory) {

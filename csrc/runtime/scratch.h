@@ -20,6 +20,14 @@ void scratch_rewind(scratch *memory, const void *mark, const void *spared);
 
 #define SCRATCH_ARRAY(memory, type, count) ((type *)scratch_take(memory, count, sizeof(type)))
 
+// Blocks of these sizes are kept between calls, up to the larger in all.
+enum { LEAST_IDLE_BYTES = 128 << 10, MOST_IDLE_BYTES = 64 << 20 };
+
+// For a result, which outlives its call: an array from those blocks, or NULL.
+void *scratch_lend(isize bytes);
+isize scratch_lent_bytes(const void *array);
+void scratch_take_back(void *array);
+
 // For tests and benchmarks: a cap on each call's bytes, and the most that any call has taken
 // since the previous reading.
 void scratch_set_limit(isize bytes);

@@ -97,33 +97,6 @@ INLINE void vec_store_first(real *to, isize stride, isize count, vec value) {
     }
 }
 
-INLINE vec vec_gather(const real *base, const isize offsets[LANES]) {
-    vec values = {0};
-    UNROLL
-    for (int lane = 0; lane < LANES; lane++)
-        values[lane] = base[offsets[lane]];
-    return values;
-}
-
-// Lane l of the two results is base[offsets[l]] and the element after it.
-INLINE void vec_load_pairs(const real *base, const isize offsets[LANES], vec pair[2]) {
-#if REAL_BITS == 32 // two floats are one load
-    dvec low = {0}, high = {0};
-    UNROLL
-    for (int lane = 0; lane < DLANES; lane++) {
-        double first, second;
-        memcpy(&first, base + offsets[lane], sizeof first);
-        memcpy(&second, base + offsets[DLANES + lane], sizeof second);
-        low[lane] = first;
-        high[lane] = second;
-    }
-    vec_unzip((vec)low, (vec)high, pair);
-#else
-    pair[0] = vec_gather(base, offsets);
-    pair[1] = vec_gather(base + 1, offsets);
-#endif
-}
-
 // Unlike fmin and fmax these are one instruction, and give `b` if either is NaN.
 INLINE double lesser(double a, double b) {
     return a < b ? a : b;

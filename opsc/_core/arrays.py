@@ -6,20 +6,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opsc._core.checks import Array, Shape, check_writable, common_device
+from opsc import _opsc
+from opsc._core.checks import Array, Dtype, Shape, check_writable, common_device
 from opsc._core.device import DeviceArray
 
 
 def empty(like: Any, shape: Shape, dtype: DTypeLike | None = None) -> Any:
     """Uninitialised and C-contiguous, where `like` is, and by default of its dtype."""
     dtype = like.dtype if dtype is None else np.dtype(dtype)
-    return like.device.empty(shape, dtype) if type(like) is DeviceArray else np.empty(shape, dtype)
+    if type(like) is DeviceArray:
+        return like.device.empty(shape, dtype)
+    return _opsc.new_array(shape, dtype, False)
+
+
+def blank(like: Any, shape: Shape) -> Any:
+    """For a result that is mostly 0. A CPU's kernel expects zeros, and a GPU's writes it all."""
+    if type(like) is DeviceArray:
+        return empty(like, shape)
+    return _opsc.new_array(shape, like.dtype, True)
 
 
 def broadcast(array: Any, shape: Shape) -> Any:
     if type(array) is DeviceArray:
         return array.broadcast_to(shape)
     return np.broadcast_to(array, shape)
+
+
+def rounded(array: Array, dtype: Dtype) -> Array:
+    if array.dtype == dtype:
+        return array
+    with np.errstate(over="ignore"):  # the kernels overflow to infinity silently too
+        return array.astype(dtype)
 
 
 def trimmed(array: Any, rows: int) -> Any:

@@ -3,11 +3,11 @@
 import functools
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from opsc._core.arrays import broadcast, empty
+from opsc._core.arrays import broadcast, empty, rounded
 from opsc._core.checks import (
     COUNT_LIMIT,
     Array,
@@ -33,18 +33,38 @@ from opsc._core.description import (
     is_float,
     make_plan,
 )
-from opsc._core.device import Device, DeviceArray, as_given, to_device, to_host
+from opsc._core.device import Device, DeviceArray, as_given, device_of, to_device, to_host
 
-_ON_HOST, _ON_DEVICE = {np.ndarray}, {DeviceArray}  # the usual calls, which need no conversion
+# A dtype comes with its letter, since on Windows a long double equals a float64.
+_Layout: TypeAlias = tuple[Shape, Dtype, str] | None
+
+
+def _layouts_of(values: Sequence[Any]) -> tuple[list[_Layout], bool]:
+    """And whether they are all plain, aligned arrays or None. If not, the list is cut short."""
+    layouts: list[_Layout] = []
+    for value in values:
+        if value is None:
+            layouts.append(None)
+        elif type(value) is np.ndarray and value.flags.aligned:
+            layouts.append((value.shape, value.dtype, value.dtype.char))
+        else:
+            return layouts, False
+    return layouts, True
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(op: Operator, on_gpu: bool, *inputs: tuple[Shape, Dtype, str] | None) -> Plan:
-    """Each dtype comes with its letter, since on Windows a long double equals a float64."""
-    for name, given in zip(op.inputs, inputs):
+def _plan(op: Operator, on_gpu: bool, *inputs: _Layout) -> tuple[Plan, bool]:
+    """And whether the inputs fit the kernel as they are."""
+    for (name, spec), given in zip(op.inputs.items(), inputs):
         if given is not None:
             check_real(name, given[1])
-    return make_plan(op, *[given and given[:2] for given in inputs], on_gpu=on_gpu)
+        elif not spec.optional:
+            as_array(name, None)  # which refuses it
+    plan = make_plan(op, *[given and given[:2] for given in inputs], on_gpu=on_gpu)
+    return plan, not op.index_inputs and all(
+        given is None or (given[1] == dtype and 0 not in given[0])
+        for given, dtype in zip(inputs, plan.input_dtypes)
+    )
 
 
 def _require_staging(name: str) -> None:
@@ -52,13 +72,6 @@ def _require_staging(name: str) -> None:
         raise RuntimeError(
             f"{name} has no GPU kernel, and OPSC_HOST_FALLBACK=0 forbids running it on the host"
         )
-
-
-def _rounded(array: Array, dtype: Dtype) -> Array:
-    if array.dtype == dtype:
-        return array
-    with np.errstate(over="ignore"):  # the kernels overflow to infinity silently too
-        return array.astype(dtype)
 
 
 def _overlap(out: Any, array: Any) -> bool:
@@ -89,30 +102,40 @@ class Call:
     def __init__(self, op: Operator, *values: Any) -> None:
         self.given: Sequence[Any] = values
         self.device: Device | None = None
-        present, kinds = values, set(map(type, values))
-        if type(None) in kinds:
-            specs = op.inputs.values()
-            present = tuple([v for v, s in zip(values, specs) if v is not None or not s.optional])
-            kinds = set(map(type, present))
-        if kinds == _ON_DEVICE and len({value.device for value in present}) == 1:
-            self.device = present[0].device
-        elif kinds != _ON_HOST:
-            self.given = [
-                None if value is None and spec.optional else as_operand(name, value)
-                for (name, spec), value in zip(op.inputs.items(), values)
-            ]
-            if DeviceArray in map(type, self.given):
-                self.device = common_device(dict(zip(op.inputs, values)))
+        layouts, are_plain = _layouts_of(values)
+        if not are_plain:
+            self._take_operands(op, values)
+            layouts = [a if a is None else (a.shape, a.dtype, a.dtype.char) for a in self.given]
         self.is_native = self.device is not None and op.runs_on_gpu
         self.op = op = op.for_gpu() if self.is_native else op
-        layouts = [a if a is None else (a.shape, a.dtype, a.dtype.char) for a in self.given]
-        self.plan = _plan(op, self.is_native, *layouts)
+        self.plan, fit = _plan(op, self.is_native, *layouts)
         self.inputs: list[Any] = list(self.given)
-        if self.device is not None and not self.is_native:
-            _require_staging(op.name)
-        if self.device is not None and not (self.is_native and kinds == _ON_DEVICE):
-            self.inputs = [*map(self._for_operator, self.given)]
-        for i in op.index_inputs:
+        if not (are_plain and fit):
+            self._convert_inputs()
+        self.saved: Arrays | None = None if op.saved else ()
+        self._out: Array | None = None
+        self._is_unchecked = self.is_native and op.checks_values
+
+    def _take_operands(self, op: Operator, values: Sequence[Any]) -> None:
+        devices = {device_of(value) for value in values if value is not None}
+        if len(devices) == 1 and None not in devices:  # as from PyTorch, on one GPU
+            (self.device,) = devices
+            return
+        self.given = [
+            None if value is None and spec.optional else as_operand(name, value)
+            for (name, spec), value in zip(op.inputs.items(), values)
+        ]
+        if DeviceArray in map(type, self.given):
+            self.device = common_device(dict(zip(op.inputs, values)))
+
+    def _convert_inputs(self) -> None:
+        """To where the kernel runs, and to its dtypes and shapes."""
+        if self.device is not None:
+            if not self.is_native:
+                _require_staging(self.op.name)
+            if not self.is_native or np.ndarray in map(type, self.given):
+                self.inputs = [*map(self._for_operator, self.given)]
+        for i in self.op.index_inputs:
             if not self.is_native:
                 self.inputs[i] = self._checked_index(i)
             elif self.inputs[i] is not None:
@@ -125,9 +148,6 @@ class Call:
                 and 0 not in array.shape
             ):
                 self.inputs[i] = array.astype(dtype).reshape(self.plan.input_shapes[i])
-        self.saved: Arrays | None = None if op.saved else ()
-        self._out: Array | None = None
-        self._is_unchecked = self.is_native and op.checks_values
 
     def _for_operator(self, array: Any) -> Any:
         """Moves a list to the GPU for a kernel there, or else an array to the host."""
@@ -139,7 +159,7 @@ class Call:
 
     def _result(self, array: Any, dtype: Dtype) -> Any:
         """Compilers rely on its being C-contiguous, and NumPy's follow the layout of its inputs."""
-        array = _rounded(array, dtype)
+        array = rounded(array, dtype)
         if self.is_native:
             return array
         array = np.asarray(array, order="C")
@@ -265,8 +285,8 @@ class Call:
             check_shape("grad_output", grad.shape, *shape)
         if self.device is not None or type(grad) is DeviceArray:
             self._check_beside_inputs("grad_output", value)
-            grad = self._for_operator(grad if type(grad) is DeviceArray else _rounded(grad, work))
-        grad = for_kernel(_rounded(grad, work), work)
+            grad = self._for_operator(grad if type(grad) is DeviceArray else rounded(grad, work))
+        grad = for_kernel(rounded(grad, work), work)
         return grad if grad.shape == shape else broadcast(grad, shape)
 
     def gradients(self, grads: Sequence[object], needed: Needed | None = None) -> list[Any]:

@@ -235,6 +235,14 @@ def integers(name: str, value: object, count: int, low: int, high: int = OPTION_
     return tuple([integer(name, item, low, high) for item in _per_axis(name, value, count)])
 
 
+def some_integers(name: str, value: object, most: int, low: int) -> Shape:
+    """A sequence of integers, whose length is the caller's to choose."""
+    values = _plain(value)
+    if not isinstance(values, (tuple, list)) or not 1 <= len(values) <= most:
+        raise ValueError(f"{name} must have 1 to {most} sizes, got {shown(value)}")
+    return integers(name, values, len(values), low)
+
+
 def number(name: str, value: Any, low: float = -math.inf, finite: bool = True) -> float:
     given = _plain(value)
     if not isinstance(value, list) and isinstance(given, list) and len(given) == 1:

@@ -68,6 +68,7 @@ roiaware_pool3d roiaware_pool3d_sparse roipoint_pool3d
 voxelization dynamic_scatter
 furthest_point_sample furthest_point_sample_with_dist gather_points
 knn three_nn ball_query stack_ball_query voxel_query chamfer_distance
+knn ball_query PointTree
 gather_points grouping_operation stack_group_points three_interpolate assign_score_withk
 submanifold_neighbours sparse_neighbours inverse_neighbours sparse_conv sparse_max_pool
 sparse_conv sparse_to_dense

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from opsc._core.checks import check_shape
 from opsc.torch._device import HALVES, TO_NUMPY, as_device_array
-from opsc.torch._tensors import as_tensor, check_device, has_memory, on_torchs_threads
+from opsc.torch._tensors import as_tensor, check_device, has_memory
+from opsc.torch._threads import on_torchs_threads
 from opsc.torch._versions import without_autocast
 
 

@@ -1,21 +1,20 @@
 """Tensors as arrays and back, and which tensors may be read that way."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.utils.data import get_worker_info
 from torch.utils.dlpack import to_dlpack
 
-from opsc import _opsc, _runtime
 from opsc._core.call import Call
 from opsc._core.checks import Array
 from opsc._core.description import Needed, Operator
 from opsc._core.device import DeviceArray
 from opsc.torch._device import as_device_array
+from opsc.torch._threads import on_torchs_threads
 from opsc.torch._versions import is_compiling
 
 Tensors = Sequence[Tensor | None]
@@ -106,20 +105,6 @@ def check_memory(names: Sequence[str], tensors: Tensors) -> None:
     for name, tensor in zip(names, tensors):
         if tensor is not None and not has_memory(tensor):
             raise ValueError(f"{name} has no memory")
-
-
-def on_torchs_threads(step: Callable[..., Any], *args: object) -> Any:
-    """The cap is this thread's own, so that it holds back no call from NumPy code."""
-    # A data loader's workers set one thread, so that they do not fight over the cores.
-    if get_worker_info() is not None:
-        _opsc.set_num_threads(torch.get_num_threads())
-    if _runtime.threads_were_chosen:
-        return step(*args)
-    previous = _opsc.set_thread_cap(torch.get_num_threads())
-    try:
-        return step(*args)
-    finally:
-        _opsc.set_thread_cap(previous)
 
 
 class _TorchCall(Call):

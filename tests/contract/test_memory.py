@@ -20,7 +20,7 @@ from records import CASES, ORDINARY, RECORDS, SHORT
 import opsc
 from opsc import _opsc
 
-OTHERS = ("_", "get_", "set_", "count_", "read_", "gpu_")
+OTHERS = ("_", "get_", "set_", "count_", "read_", "new_", "gpu_", "tree_")
 KERNELS = {k: v for k, v in vars(_opsc).items() if callable(v) and not k.startswith(OTHERS)}
 REFUSALS = (TypeError, ValueError, MemoryError)
 WITH_SCRATCH = [case for case in ORDINARY if case.has("uses_scratch")]

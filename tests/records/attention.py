@@ -56,9 +56,7 @@ def _any_attention(draw):
     return call(arrays, **options)
 
 
-def _mmcv_attention(ops, value, shapes, starts, *points, points_per_level=None):
-    if points_per_level:
-        return None
+def _mmcv_attention(ops, value, shapes, starts, *points):
     return ops.multi_scale_deform_attn.multi_scale_deformable_attn_pytorch(value, shapes, *points)
 
 
@@ -78,7 +76,7 @@ RECORDS = [
             ({"level_start_index": [0, 13]}, "level_start_index"),
             ({"attention_weights": np.ones((2, 3, 2, 4))}, "attention_weights"),
             ({"points_per_level": [4]}, "points_per_level must have a count for each"),
-            ({"points_per_level": [1] * 65}, "points_per_level must be a list or tuple of 1 to 64"),
+            ({"points_per_level": [1] * 65}, "points_per_level must have 1 to 64 sizes"),
             ({"points_per_level": [5, -1]}, "points_per_level"),
             ({"points_per_level": [1, 3]}, r"sampling_locations must have shape \(2, Q, 2, 4, 2\)"),
         ],
@@ -88,6 +86,7 @@ RECORDS = [
         emptied=lambda arrays: ["value", "sampling_locations", "attention_weights"],
         uses_scratch=True,
         mmcv=_mmcv_attention,
+        fixed_in_mmcv={"points_per_level": None},
     ),
     Record(
         "psa_mask",

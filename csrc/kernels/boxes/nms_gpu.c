@@ -25,7 +25,7 @@ enum {
 _Static_assert((int)LABEL_BUCKETS == THREADS, "a thread empties one bucket");
 
 typedef struct {
-    ranked_nms_args args;
+    nms_args args;
     ranked_boxes ranked;
 } nms_job;
 
@@ -260,7 +260,7 @@ GPU_KERNEL(suppress_rotated, nms_job, THREADS, 3) {
 }
 
 #ifdef ON_HOST
-status KERNEL(ranked_nms)(const ranked_nms_args *args, gpu *device) {
+status KERNEL(nms)(const nms_args *args, gpu *device) {
     const nms_job job = {*args, KERNEL(rank_boxes)(device, args)};
     const gpu_grid tiles = {ceil_div(job.ranked.count, TILE)};
     if (args->boxes.shape[1] == 4)

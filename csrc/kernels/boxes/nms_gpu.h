@@ -31,4 +31,4 @@ typedef struct {
 } ranked_boxes;
 
 // It leaves every box open, and no ticket taken.
-ranked_boxes KERNEL(rank_boxes)(gpu *device, const ranked_nms_args *args);
+ranked_boxes KERNEL(rank_boxes)(gpu *device, const nms_args *args);

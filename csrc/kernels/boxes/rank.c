@@ -1,25 +1,11 @@
-// A radix sort of the scores' leading bits, which nearly always tell them apart. NumPy's argsort
-// would take a third of a suppression's time.
+// A radix sort of the numbers' leading bits, which nearly always tell them apart.
 #include "kernels/boxes/rank.h"
 
 #include "primitives/radix.h"
-#include "primitives/score_key.h"
-#include "runtime/vector.h"
 
-#include <math.h>
+#include <string.h>
 
 enum { EXTRA_BITS = 6, SHORT_RUN = 32 };
-
-static uint64_t key_of(real score) {
-    const real canonical = score + 0; // -0 ties with 0
-#if REAL_BITS == 32
-    uint32_t bits;
-#else
-    uint64_t bits;
-#endif
-    memcpy(&bits, &canonical, sizeof bits);
-    return falling_key(bits, (uint64_t)1 << (REAL_BITS - 1));
-}
 
 // For the few items whose leading bits tie. A long run of them goes back to the radix sort.
 static void sort_run(keyed *run, keyed *spare, isize count, int bits) {
@@ -36,21 +22,13 @@ static void sort_run(keyed *run, keyed *spare, isize count, int bits) {
     }
 }
 
-status KERNEL(rank_scores)(const rank_args *args, scratch *memory) {
-    const isize count = args->scores.shape[0], stride = args->scores.stride[0];
-    keyed *items = SCRATCH_ARRAY(memory, keyed, 2 * count);
-    uint64_t *keys = SCRATCH_ARRAY(memory, uint64_t, count);
-    if (memory->exhausted)
-        return STATUS_NO_MEMORY;
-    const real *scores = args->scores.data;
+// Stable. Only the indices of the result are of use. `items` has room for twice the keys.
+static const keyed *sort_keys(const uint64_t *keys, isize count, keyed *items) {
     uint64_t least = UINT64_MAX, most = 0;
     for (isize i = 0; i < count; i++) {
-        keys[i] = key_of(scores[i * stride]);
         least = keys[i] < least ? keys[i] : least;
         most = keys[i] > most ? keys[i] : most;
     }
-    *args->has_nan = least < key_of(INFINITY) || most > key_of(-INFINITY);
-
     const int bits = bits_for(most - least);
     const int leading = (int)imin(bits, bits_for((uint64_t)count) + EXTRA_BITS),
               rest = bits - leading;
@@ -66,8 +44,53 @@ status KERNEL(rank_scores)(const rank_args *args, scratch *memory) {
             sorted[i].key = (keys[sorted[i].index] - least) & (((uint64_t)1 << rest) - 1);
         sort_run(sorted + begin, spare, end - begin, rest);
     }
-    int64_t *order = args->order.data;
+    return sorted;
+}
+
+status rank_scores(const numbers *scores, int64_t *ranking, scratch *memory) {
+    const numbers own = *scores;
+    const isize count = own.values.shape[0];
+    const void *mark = scratch_mark(memory);
+    keyed *items = SCRATCH_ARRAY(memory, keyed, 2 * count);
+    uint64_t *keys = SCRATCH_ARRAY(memory, uint64_t, count);
+    if (memory->exhausted)
+        return STATUS_NO_MEMORY;
+    bool has_nan = false;
+    for (isize i = 0; i < count; i++) {
+        const ordinal score = ordinal_at(&own, i);
+        keys[i] = score.key;
+        has_nan |= score.is_nan;
+    }
+    const keyed *sorted = sort_keys(keys, count, items);
     for (isize i = 0; i < count; i++)
-        order[i] = sorted[i].index;
-    return STATUS_OK;
+        ranking[i] = sorted[i].index;
+    scratch_rewind(memory, mark, NULL);
+    return has_nan ? STATUS_NAN : STATUS_OK;
+}
+
+grouping group_by_label(const numbers *labels, const int64_t *ranking, isize count,
+                        scratch *memory) {
+    static bool never = false;
+    const numbers own = *labels;
+    if (!own.values.data)
+        return (grouping){ranking, {&never, {count}}};
+    int64_t *order = SCRATCH_ARRAY(memory, int64_t, count);
+    bool *starts = SCRATCH_ARRAY(memory, bool, count);
+    const void *mark = scratch_mark(memory);
+    keyed *items = SCRATCH_ARRAY(memory, keyed, 2 * count);
+    uint64_t *keys = SCRATCH_ARRAY(memory, uint64_t, count);
+    if (memory->exhausted)
+        return (grouping){0};
+    for (isize i = 0; i < count; i++)
+        keys[i] = ordinal_at(&own, ranking[i]).key;
+    const keyed *sorted = sort_keys(keys, count, items);
+    const bool are_floats = own.type <= NUMBER_FLOAT64;
+    for (isize i = 0; i < count; i++) {
+        const uint64_t key = keys[sorted[i].index];
+        order[i] = ranking[sorted[i].index];
+        // NaN equals no label.
+        starts[i] = i == 0 || key != keys[sorted[i - 1].index] || (are_floats && key == 0);
+    }
+    scratch_rewind(memory, mark, NULL);
+    return (grouping){order, {starts, {count}, {1}}};
 }

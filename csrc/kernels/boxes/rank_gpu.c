@@ -2,57 +2,31 @@
 // need just one: a box's place is the number of better ones. More are sorted.
 #include "kernels/boxes/nms_gpu.h"
 
-#include "primitives/score_key.h"
 #include "primitives/sort_gpu.h"
 
 enum { THREADS = 256, WARPS = THREADS / WARP, MOST_COUNTED = 4096 };
 
 typedef struct {
-    ranked_nms_args args;
+    nms_args args;
     ranked_boxes ranked;
     uint32_t *keys;
     int key_word;
 } rank_job;
 
-// It rises as the number falls. A float32's fits the low word.
-typedef struct {
-    uint64_t key;
-    bool is_nan; // its key is then 0, which no other float has
-} ordinal;
-
-INLINE ordinal ordinal_at(const numbers *all, int index) {
-    const isize at = index * all->values.stride[0];
-    const uint64_t sign = (uint64_t)1 << 63;
-    if (all->type == NUMBER_FLOAT32) {
-        const union {
-            float number;
-            uint32_t bits;
-        } own = {((const float *)all->values.data)[at] + 0}; // -0 ties with 0
-        return __builtin_isnan(own.number) ? (ordinal){0, true}
-                                           : (ordinal){falling_key(own.bits, sign >> 32)};
-    }
-    const double_bits given = {.bits = ((const uint64_t *)all->values.data)[at]},
-                      own = {given.number + 0};
-    if (all->type != NUMBER_FLOAT64)
-        return (ordinal){~given.bits ^ (all->type == NUMBER_INT64 ? sign : 0)};
-    return __builtin_isnan(own.number) ? (ordinal){0, true}
-                                       : (ordinal){falling_key(own.bits, sign)};
-}
-
-INLINE float_bounds prepare_upright(const ranked_nms_args *args, int index, shape *to) {
+INLINE float_bounds prepare_upright(const nms_args *args, int index, shape *to) {
     upright_lanes b = to->upright = upright_in_row(&args->boxes, index, args->offset);
     shrink_to_core(&b, args->threshold);
     return as_floats(b.low, b.high);
 }
 
-INLINE float_bounds prepare_rotated(const ranked_nms_args *args, int index, shape *to) {
+INLINE float_bounds prepare_rotated(const nms_args *args, int index, shape *to) {
     const box_lanes b = to->rotated = rotated_in_row(&args->boxes, index, args->view);
     const bool takes_part = b.w[0] > 0 && b.h[0] > 0 && nan_unless_finite(&b, false)[0] == 0;
     return takes_part ? bounds_of_rotated(&b, false) : NO_FLOAT_BOUNDS;
 }
 
 INLINE void put_in_place(const rank_job *job, int index, int place) {
-    const ranked_nms_args *args = &job->args;
+    const nms_args *args = &job->args;
     const ranked_boxes *ranked = &job->ranked;
     const ordinal label =
         args->labels.values.data ? ordinal_at(&args->labels, index) : (ordinal){0};
@@ -127,7 +101,7 @@ GPU_KERNEL(place_as_sorted, rank_job, THREADS, 1) {
 }
 
 #ifdef ON_HOST
-ranked_boxes KERNEL(rank_boxes)(gpu *device, const ranked_nms_args *args) {
+ranked_boxes KERNEL(rank_boxes)(gpu *device, const nms_args *args) {
     const int count = gpu_small_count(device, args->boxes.shape[0]);
     const isize tiles = ceil_div(count, TILE);
     rank_job job = {*args,

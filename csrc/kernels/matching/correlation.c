@@ -18,11 +18,13 @@
 //
 // Every part packs its inputs anew, and kernel size 8 at stride 8 has 64 parts on each axis. An
 // axis may therefore use a finer lattice than its stride, on which it has just one part, and leave
-// the rest of the stride to the box sum. That never costs more than stride 1 does.
+// the rest of the stride to the box sum. That never costs more than stride 1 does. Going forward,
+// block_matching.c takes the calls that it can do for less.
 //
 // Only the runs of images, which do not affect the bits, depend on the thread count.
 #include "kernels/matching/correlation.h"
 
+#include "kernels/matching/block_matching.h"
 #include "kernels/matching/box_sum.h"
 #include "primitives/long_sum.h"
 
@@ -124,7 +126,8 @@ static double estimate_cost(const axis_split axes[2], const isize shape[4], bool
            START_PARCEL * (double)count_parts(y) * (double)count_parts(x);
 }
 
-static void choose_lattices(plan *plan) {
+// Returns the cost.
+static double choose_lattices(plan *plan) {
     double least = INFINITY;
     for (int choice = 0; choice < 4; choice++) {
         const axis_split axes[2] = {split_axis(plan->args, 0, choice & 1),
@@ -138,6 +141,7 @@ static void choose_lattices(plan *plan) {
         }
     }
     plan->box_sum = needs_box_sum(plan->axes);
+    return least;
 }
 
 static axis_part part_at(const axis_split *s, isize index) {
@@ -344,7 +348,9 @@ static status correlate(const correlation_args *args, bool backward, scratch *me
         return STATUS_OK;
     }
     plan plan = {args, backward};
-    choose_lattices(&plan);
+    const double cost = choose_lattices(&plan);
+    if (!backward && plan.box_sum && KERNEL(estimate_block_matching)(args) < cost)
+        return KERNEL(match_blocks)(args, memory);
     const cost_volume largest = size_parcels(&plan);
     plan.accumulate = !writes_once(&plan);
     plan.workspace = backward ? KERNEL(reserve_volume_gradients)(&largest, memory)

@@ -6,6 +6,7 @@
 // meet it. It therefore splits over many threads even for one image with one channel.
 #include "kernels/matching/sample_bilinear.h"
 
+#include "primitives/bilinear/planes.h"
 #include "primitives/bilinear/thin_spread.h"
 #include "primitives/bilinear/windows.h"
 #include "runtime/budgets.h"
@@ -14,7 +15,6 @@
 enum {
     RUN_VECTORS = 8,
     RUN = RUN_VECTORS * LANES,
-    ROWS_AHEAD = 4,
     SIDE = 2,
     TAPS = SIDE * SIDE,
     // Fewer points than one for this many pixels do not repay a copy of the image.
@@ -33,81 +33,27 @@ typedef struct {
     real *weights;      // likewise: [point][tap]
 } sample_job;
 
-// For reading planes in place. In each of its two rows, a point reads two adjacent pixels. Beyond
-// an edge it reads the nearest two: at x = -1 those are 0 and 1, and its right tap is then their
-// first.
-typedef struct {
-    bool all_inside;
-    vec_mask inside[TAPS], moved;
-    isize offset[SIDE][LANES];
-} places;
-
-INLINE vec_int32 clamped(vec_int32 pixel, int32_t last) {
-    return (pixel & (pixel > 0) & (pixel < last)) | (last & (pixel >= last));
-}
-
-INLINE void find_places(const tensor *input, const taps *t, places *p) {
-    const int32_t height = (int32_t)input->shape[2], width = (int32_t)input->shape[3];
-    UNROLL
-    for (int tap = 0; tap < TAPS; tap++) {
-        const vec_int32 y = t->y.pixel + tap / 2, x = t->x.pixel + tap % 2;
-        p->inside[tap] =
-            __builtin_convertvector((y >= 0) & (y < height) & (x >= 0) & (x < width), vec_mask);
-    }
-    p->all_inside = !vec_bits(~(p->inside[0] & p->inside[TAPS - 1]));
-    const vec_int32 x = clamped(t->x.pixel, (int32_t)imax(width - 2, 0));
-    p->moved = __builtin_convertvector(x != t->x.pixel, vec_mask);
-    for (int row = 0; row < (p->all_inside ? 1 : SIDE); row++) {
-        const vec_int32 y = clamped(t->y.pixel + row, (int32_t)imax(height - 1, 0));
-        for (int lane = 0; lane < LANES; lane++)
-            p->offset[row][lane] = y[lane] * input->stride[2] + x[lane] * input->stride[3];
-    }
-}
-
-INLINE void read_pairs(const tensor *input, const real *plane, const isize offsets[LANES],
-                       vec pair[2]) {
-    if (input->shape[2] == 0 || input->shape[3] == 0) {
-        pair[0] = pair[1] = (vec){0};
-    } else if (input->stride[3] == 1 && input->shape[3] > 1) {
-        vec_load_pairs(plane, offsets, pair);
-    } else {
-        pair[0] = vec_gather(plane, offsets);
-        pair[1] = vec_gather(plane + (input->shape[3] > 1 ? input->stride[3] : 0), offsets);
-    }
-}
-
-INLINE void read_places(const tensor *input, isize n, isize c, const places *p, vec values[TAPS]) {
-    const real *plane = tensor_at(input, n, c, 0, 0);
-    // For the next rows of points, which mostly fall just below these.
-    __builtin_prefetch(plane + p->offset[0][0] + ROWS_AHEAD * input->stride[2]);
-    __builtin_prefetch(plane + p->offset[0][LANES - 1] + ROWS_AHEAD * input->stride[2]);
-    read_pairs(input, plane, p->offset[0], values);
-    read_pairs(input, p->all_inside ? plane + input->stride[2] : plane, p->offset[!p->all_inside],
-               values + 2);
-    if (p->all_inside)
-        return;
-    vec_swap(p->moved, &values[0], &values[1]);
-    vec_swap(p->moved, &values[2], &values[3]);
-    UNROLL
-    for (int tap = 0; tap < TAPS; tap++)
-        values[tap] = vec_keep(p->inside[tap], values[tap]);
-}
-
 static void sample_planes(const void *context, range runs, int worker) {
     const sample_job *job = context;
-    const tensor *input = &job->args->input;
+    const sampling points = job->points;
+    const isize channels = job->args->input.shape[1];
     for (isize index = runs.begin; index < runs.end; index++) {
-        const run r = run_at(&job->points, RUN, index);
+        const run r = run_at(&points, RUN, index);
+        const planes image = planes_of(&job->args->input, r.n);
         const matrix output = by_point(&job->args->output, r);
+        taps located[RUN_VECTORS];
+        squares found[RUN_VECTORS];
         for (isize i = 0; i < r.count; i += LANES) {
-            const taps t = find_taps(&job->points, r, i);
-            places p;
-            find_places(input, &t, &p);
-            for (isize c = 0; c < input->shape[1]; c++) {
+            located[i / LANES] = find_taps(&points, r, i);
+            find_squares(&image, &located[i / LANES], &found[i / LANES]);
+        }
+        for (isize c = 0; c < channels; c++) {
+            real *to = matrix_at(output, 0, c);
+            for (isize i = 0; i < r.count; i += LANES) {
                 vec values[TAPS];
-                read_places(input, r.n, c, &p, values);
-                __builtin_prefetch(matrix_at(output, i + POINTS_AHEAD, c), 1);
-                vec_store_first(matrix_at(output, i, c), 1, r.count - i, interpolate(&t, values));
+                read_squares(&image, c, &found[i / LANES], values);
+                __builtin_prefetch(to + i + POINTS_AHEAD, 1);
+                vec_store_first(to + i, 1, r.count - i, interpolate(&located[i / LANES], values));
             }
         }
     }
@@ -147,25 +93,29 @@ static void sample_packed(const void *context, range runs, int worker) {
 }
 
 // The sum over channels of the output's gradient times each tap's pixel.
-static void dot_planes(const sample_job *job, run r, isize i, const taps *t, real dots[TAPS][RUN]) {
-    const tensor *input = &job->args->input;
+static void dot_planes(const sample_job *job, run r, const taps *located, real dots[TAPS][RUN]) {
+    const planes image = planes_of(&job->args->input, r.n);
     const matrix upstream = by_point(&job->args->output, r);
-    places p;
-    find_places(input, t, &p);
-    vec sums[TAPS] = {0};
-    for (isize c = 0; c < input->shape[1]; c++) {
-        __builtin_prefetch(matrix_at(upstream, i + POINTS_AHEAD, c));
-        const vec grad =
-            vec_load_first(matrix_at(upstream, i, c), upstream.row_stride, r.count - i);
-        vec values[TAPS];
-        read_places(input, r.n, c, &p, values);
+    const isize channels = job->args->input.shape[1];
+    squares found[RUN_VECTORS];
+    for (isize i = 0; i < r.count; i += LANES)
+        find_squares(&image, &located[i / LANES], &found[i / LANES]);
+    for (isize i = 0; i < r.count; i += LANES) {
+        vec sums[TAPS] = {0};
+        for (isize c = 0; c < channels; c++) {
+            __builtin_prefetch(matrix_at(upstream, i + POINTS_AHEAD, c));
+            const vec grad =
+                vec_load_first(matrix_at(upstream, i, c), upstream.row_stride, r.count - i);
+            vec values[TAPS];
+            read_squares(&image, c, &found[i / LANES], values);
+            UNROLL
+            for (int tap = 0; tap < TAPS; tap++)
+                sums[tap] = vec_fma(grad, values[tap], sums[tap]);
+        }
         UNROLL
         for (int tap = 0; tap < TAPS; tap++)
-            sums[tap] = vec_fma(grad, values[tap], sums[tap]);
+            vec_store(dots[tap] + i, vec_keep(found[i / LANES].inside[tap], sums[tap]));
     }
-    UNROLL
-    for (int tap = 0; tap < TAPS; tap++)
-        vec_store(dots[tap] + i, vec_keep(p.inside[tap], sums[tap]));
 }
 
 INLINE void store_weights(const taps *t, isize count, real *to) {
@@ -194,8 +144,6 @@ static void visit_points(const void *context, range runs, int worker) {
                 place_windows(&t, 0, r.count - i, corners + i);
             if (args->grad_input.data)
                 store_weights(&t, r.count - i, job->weights + (r.first + i) * TAPS);
-            if (args->grad_coords.data && !job->packed)
-                dot_planes(job, r, i, &t, dots);
         }
         vec *upstream = job->vectors ? job->vectors + r.first * job->pixel_vectors : NULL;
         if (upstream)
@@ -203,7 +151,9 @@ static void visit_points(const void *context, range runs, int worker) {
                                  args->input.shape[1]);
         if (!args->grad_coords.data)
             continue;
-        if (job->packed)
+        if (!job->packed)
+            dot_planes(job, r, located, dots);
+        else
             KERNEL(dot_windows)(&job->image, r.n,
                                 &(windows){.corners = corners,
                                            .vectors = upstream,

@@ -30,5 +30,7 @@ static inline status search_clouds(const search_args *given, forest_visitor *vis
                                    scratch *memory) {
     search_args args = *given;
     args.query_ends = list_cloud_ends(&args.query_clouds, args.queries.shape[0], memory);
+    if (args.kept)
+        return memory->exhausted ? STATUS_NO_MEMORY : visit(&args, args.kept, memory);
     return KERNEL(visit_forests)(&args.points, &args.point_clouds, visit, &args, memory);
 }

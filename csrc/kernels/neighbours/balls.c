@@ -15,6 +15,7 @@ typedef struct {
     isize summary_words;
     isize marked, cap;
     int32_t limit;
+    bool may_overflow; // so that branches are taken by index, and the limit falls soon
 } ball_search;
 
 INLINE void mark(ball_search *s, uint32_t index) {
@@ -44,7 +45,7 @@ INLINE unsigned before_limit(const ball_search *s, const int32_t *indices) {
     return vec_bits(__builtin_convertvector(lanes < s->limit, vec_mask));
 }
 
-INLINE void search_leaf(ball_search *s, isize leaf) {
+INLINE void search_leaf(ball_search *s, isize leaf, bool only_counts) {
     const int32_t *indices = s->tree->indices + leaf * LEAF;
     vec squares[LEAF_VECS];
     measure_leaf(s->tree, leaf, &s->centre, squares);
@@ -54,6 +55,10 @@ INLINE void search_leaf(ball_search *s, isize leaf) {
         const vec_mask inside =
             (squares[v] == 0) | ((squares[v] >= s->inner) & (squares[v] < s->outer));
         hits |= (vec_bits(inside) & before_limit(s, indices + v * LANES)) << (v * LANES);
+    }
+    if (only_counts) {
+        s->marked += __builtin_popcount(hits);
+        return;
     }
     while (hits)
         mark(s, (uint32_t)indices[pop_bit(&hits)]);
@@ -78,15 +83,16 @@ INLINE unsigned branches_to_visit(const ball_search *s, const point_node *node) 
 static void search_node(ball_search *s, int level, isize number, int32_t *row) {
     const point_node *node = &s->tree->levels[level][number];
     for (unsigned near = branches_to_visit(s, node); near;) {
-        const int branch = first_by_index(near, node->least_index);
+        const int branch =
+            s->may_overflow ? first_by_index(near, node->least_index) : __builtin_ctz(near);
         near &= ~(1U << branch);
         if (node->least_index[branch] >= s->limit)
             return;
         if (level)
             search_node(s, level - 1, number * BRANCHES + branch, row);
         else
-            search_leaf(s, number * BRANCHES + branch);
-        if (row && s->marked > 3 * s->cap + s->summary_words) {
+            search_leaf(s, number * BRANCHES + branch, !row);
+        if (s->may_overflow && s->marked > 3 * s->cap + s->summary_words) {
             unmark_all(s, row, s->cap);
             for (isize i = 0; i < s->cap; i++)
                 mark(s, (uint32_t)row[i]);
@@ -103,6 +109,16 @@ typedef struct {
     isize summary_words, bitmap_words;
 } ball_job;
 
+// Where a query's indices go.
+static range row_of(const search_args *args, isize query) {
+    const int64_t *starts = args->starts.data;
+    if (!starts)
+        return (range){query * args->cap, (query + 1) * args->cap};
+    return clip_range(READ_ONCE(starts + query * args->starts.stride[0]),
+                      READ_ONCE(starts + (query + 1) * args->starts.stride[0]),
+                      args->indices.shape[0]);
+}
+
 static void answer_queries(const void *context, range queries, int worker) {
     const ball_job *job = context;
     const search_args *args = job->args;
@@ -110,6 +126,7 @@ static void answer_queries(const void *context, range queries, int worker) {
     uint64_t *summary = job->bitmaps + worker * job->bitmap_words;
     for (isize i = queries.begin; i < queries.end; i++) {
         const isize query = job->first_query + i;
+        const range places = row_of(args, query);
         ball_search s = {.centre = probe_of(&args->queries, query),
                          .inner = vec_splat(inner * inner),
                          .outer = vec_splat(outer * outer),
@@ -118,14 +135,16 @@ static void answer_queries(const void *context, range queries, int worker) {
                          .marks = summary + job->summary_words,
                          .summary = summary,
                          .summary_words = job->summary_words,
-                         .cap = args->cap,
-                         .limit = INT32_MAX};
-        int32_t *row = args->indices.data ? (int32_t *)args->indices.data + query * s.cap : NULL;
-        if (s.centre.is_finite)
+                         .cap = range_size(places),
+                         .limit = INT32_MAX,
+                         .may_overflow = args->indices.data && !args->was_counted};
+        int32_t *row = args->indices.data ? (int32_t *)args->indices.data + places.begin : NULL;
+        if (s.centre.is_finite && s.cap > 0)
             search_node(&s, s.tree->top, 0, row);
         const isize count = imin(s.marked, s.cap);
         ((int32_t *)args->counts.data)[query] = (int32_t)count;
-        unmark_all(&s, row, row ? count : 0);
+        if (row)
+            unmark_all(&s, row, count);
         for (isize place = count; row && place < s.cap; place++)
             row[place] = count ? row[0] : 0;
     }

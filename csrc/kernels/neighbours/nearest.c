@@ -141,7 +141,7 @@ static void answer_queries(const void *context, range queries, int worker) {
 static status search_forest(const void *context, const forest *trees, scratch *memory) {
     const search_args *args = context;
     const range queries = queries_of(args, trees->clouds);
-    const double each = (50 + 10 * (double)args->indices.shape[1]) * (double)args->points.shape[1];
+    const double each = (50 + 10 * (double)args->indices.shape[1]) * (double)args->queries.shape[1];
     parallel_for(parallel_workers(each * (double)range_size(queries)), range_size(queries),
                  answer_queries, &(nearest_job){args, trees, queries.begin});
     return STATUS_OK;
@@ -149,4 +149,9 @@ static status search_forest(const void *context, const forest *trees, scratch *m
 
 status KERNEL(find_nearest)(const search_args *args, scratch *memory) {
     return search_clouds(args, search_forest, memory);
+}
+
+status KERNEL(plant_tree)(const plant_args *args, scratch *memory) {
+    *args->result = KERNEL(plant_one_tree)(&args->points, memory);
+    return memory->exhausted ? STATUS_NO_MEMORY : STATUS_OK;
 }

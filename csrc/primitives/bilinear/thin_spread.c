@@ -10,7 +10,7 @@
 #include "runtime/budgets.h"
 #include "runtime/parallel.h"
 
-enum { RUN_VECTORS = 16, RUN = RUN_VECTORS * LANES };
+enum { RUN_VECTORS = 16, RUN = RUN_VECTORS * LANES, BATCH = 4 * LANES };
 
 typedef double pixel __attribute__((vector_size(THIN_CHANNELS * sizeof(double)), aligned(8)));
 
@@ -79,36 +79,60 @@ static void list_visits(const void *context, range runs, int worker) {
     }
 }
 
-INLINE void add_points(const thin_job *job, run r, isize offset, range rows, pixel *sums) {
-    const isize pitch = job->points.width + 2;
+// Some vectors of points, ready to be added. Working ahead keeps the additions from waiting.
+typedef struct {
+    int32_t places[BATCH]; // of each point's first tap among the sums
+    real given[THIN_CHANNELS][BATCH];
+    double weights[4][BATCH];
+} batch;
+
+// Two rows beyond a band's margin take the points that miss it, so that no loop has a branch.
+INLINE isize sink_of(const thin_job *job) {
+    return (((isize)1 << job->height_bits) + 2) * (job->points.width + 2);
+}
+
+INLINE isize sums_per_worker(const thin_job *job) {
+    return sink_of(job) + job->points.width + 2 + LANES + 1;
+}
+
+INLINE void prepare_points(const thin_job *job, run r, isize offset, range rows, batch *b,
+                           isize first) {
     const taps t = find_taps(&job->points, r, offset);
     const matrix upstream = matrix_from(by_point(job->upstream, r), offset, 0);
-    double given[THIN_CHANNELS][LANES], weights[4][LANES];
-    pixel values[LANES];
     UNROLL
-    for (int c = 0; c < THIN_CHANNELS; c++) {
-        const vec own =
-            c < job->upstream->shape[1]
-                ? vec_load_first(matrix_at(upstream, 0, c), upstream.row_stride, r.count - offset)
-                : (vec){0};
-        *(vec_wide *)given[c] = WIDENED(own);
-    }
+    for (int c = 0; c < THIN_CHANNELS; c++)
+        if (c < job->upstream->shape[1])
+            vec_store(b->given[c] + first, vec_load_first(matrix_at(upstream, 0, c),
+                                                          upstream.row_stride, r.count - offset));
     UNROLL
     for (int tap = 0; tap < 4; tap++)
-        *(vec_wide *)weights[tap] = WIDENED(tap_weight(&t, tap));
-    for (isize lane = 0; lane < LANES; lane++)
+        *(vec_wide *)(b->weights[tap] + first) = WIDENED(tap_weight(&t, tap));
+    const vec_int32 lanes = __builtin_convertvector(vec_iota(), vec_int32);
+    const vec_int32 meets =
+        meeting(&t, rows, job->points.width) & (lanes < (int32_t)(r.count - offset));
+    const vec_int32 row = meets & (t.y.pixel - (int32_t)rows.begin + 1);
+    const vec_int32 places = (meets & (row * (int32_t)(job->points.width + 2) + t.x.pixel + 1)) |
+                             (~meets & ((int32_t)sink_of(job) + lanes));
+    memcpy(b->places + first, &places, sizeof places);
+}
+
+// A point's right taps are mostly its neighbour's left ones, so a vector adds one side at a time.
+INLINE void add_points(const batch *b, isize count, isize pitch, pixel *sums) {
+    double values[BATCH][THIN_CHANNELS];
+    for (isize i = 0; i < count; i++)
         for (int c = 0; c < THIN_CHANNELS; c++)
-            ((double *)values)[lane * THIN_CHANNELS + c] = given[c][lane];
-    const vec_int32 meets = meeting(&t, rows, job->points.width);
-    const vec_int32 places =
-        (meets & (t.y.pixel - (int32_t)rows.begin + 1)) * (int32_t)pitch + t.x.pixel + 1;
-    for (unsigned bits = first_lanes(r.count - offset) & bits_of(meets); bits;) {
-        const int lane = pop_bit(&bits);
-        pixel *corner = sums + places[lane];
-        const pixel value = values[lane];
-        UNROLL
-        for (int tap = 0; tap < 4; tap++)
-            corner[tap / 2 * pitch + tap % 2] += weights[tap][lane] * value;
+            values[i][c] = b->given[c][i];
+    for (isize first = 0; first < count; first += LANES) {
+        for (int side = 0; side < 2; side++) {
+            UNROLL
+            for (isize lane = 0; lane < LANES; lane++) {
+                const isize i = first + lane;
+                const pixel value = *(const pixel *)values[i];
+                pixel *top = sums + b->places[i] + side;
+                top[0] += b->weights[side][i] * value;
+                top[pitch] += b->weights[2 + side][i] * value;
+            }
+        }
     }
 }
 
@@ -136,7 +160,10 @@ INLINE void write_row(const tensor *grad, isize n, isize y, const double *sums) 
 static void fill_bands(const void *context, range tasks, int worker) {
     const thin_job job = *(const thin_job *)context;
     const isize width = job.points.width, pitch = width + 2, tallest = (isize)1 << job.height_bits;
-    pixel *sums = job.sums + worker * ((tallest + 2) * pitch + LANES);
+    pixel *sums = job.sums + worker * sums_per_worker(&job);
+    batch b = {0};
+    run r = {0};
+    isize index = -1; // of that run
     for (isize task = tasks.begin; task < tasks.end; task++) {
         const isize n = task / job.bands, top = task % job.bands * tallest;
         const range rows = clip_range(top, top + tallest, job.points.height);
@@ -147,9 +174,15 @@ static void fill_bands(const void *context, range tasks, int worker) {
             continue;
         }
         memset(sums, 0, (size_t)((range_size(rows) + 2) * pitch) * sizeof *sums);
-        for (isize i = visits.begin; i < visits.end; i++) {
-            const isize place = job.places[job.by_band.items[i]];
-            add_points(&job, run_at(&job.points, RUN, place / RUN), place % RUN, rows, sums);
+        for (isize i = visits.begin; i < visits.end;) {
+            isize count = 0;
+            for (; count < BATCH && i < visits.end; count += LANES, i++) {
+                const isize place = job.places[job.by_band.items[i]];
+                if (place / RUN != index)
+                    r = run_at(&job.points, RUN, index = place / RUN);
+                prepare_points(&job, r, place % RUN, rows, &b, count);
+            }
+            add_points(&b, count, pitch, sums);
         }
         for (isize y = rows.begin; y < rows.end; y++)
             write_row(job.grad, n, y, (const double *)(sums + (y - top + 1) * pitch + 1));
@@ -179,8 +212,7 @@ status KERNEL(spread_thin)(const tensor *grad, const sampling *points, const ten
     job.keys = SCRATCH_ARRAY(memory, isize, visits);
     job.places = SCRATCH_ARRAY(memory, isize, visits);
     job.by_band = reserve_buckets(visits, images * job.bands, memory);
-    job.sums = SCRATCH_ARRAY(memory, pixel,
-                             workers * ((((isize)1 << job.height_bits) + 2) * pitch + LANES));
+    job.sums = SCRATCH_ARRAY(memory, pixel, workers * sums_per_worker(&job));
     if (memory->exhausted)
         return STATUS_NO_MEMORY;
     parallel_for(parallel_workers(3 * (double)visits), runs, list_visits, &job);

@@ -9,6 +9,8 @@ static void visit_groups(const void *context, range groups, int worker) {
 }
 
 static void run_groups(group_loop loop, isize count, int workers, scratch *memory) {
+    if (count == 0)
+        return;
     isize largest = 0;
     for (isize i = 0; i < count; i++)
         largest = imax(largest, range_size(loop.groups[i]));

@@ -12,7 +12,15 @@ from numpy.typing import ArrayLike
 from opsc import _opsc
 from opsc._core.arrays import merged
 from opsc._core.call import Call, empty_gradients
-from opsc._core.checks import OPTION_LIMIT, Array, Int, Shape, check_indices, check_shape, integers
+from opsc._core.checks import (
+    OPTION_LIMIT,
+    Array,
+    Int,
+    Shape,
+    check_indices,
+    check_shape,
+    some_integers,
+)
 from opsc._core.description import Arrays, Float, Geometry, Gradients, Index, Needed, Operator
 from opsc._core.messages import shown
 from opsc._core.registry import described_by
@@ -49,13 +57,9 @@ class DeformableAttention(Operator):
     def parse(cls, points_per_level: Sequence[Int] | None) -> DeformableAttention:
         if points_per_level is None:
             return cls()
-        levels = len(points_per_level) if isinstance(points_per_level, list | tuple) else 0
-        if not 0 < levels <= _MOST_UNEVEN_LEVELS:
-            raise ValueError(
-                f"points_per_level must be a list or tuple of 1 to {_MOST_UNEVEN_LEVELS} counts, "
-                f"got {shown(points_per_level)}"
-            )
-        return UnevenAttention(integers("points_per_level", points_per_level, levels, 0))
+        return UnevenAttention(
+            some_integers("points_per_level", points_per_level, _MOST_UNEVEN_LEVELS, 0)
+        )
 
     def _point_axes(self, sizes: Shape) -> tuple[int | str, ...]:
         return sizes[0], "P"

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._core.arrays import broadcast, empty
+from opsc._core.arrays import blank, broadcast
 from opsc._core.call import Call
 from opsc._core.checks import (
     Array,
@@ -31,11 +30,6 @@ from opsc._core.description import (
 from opsc._core.registry import described_by
 
 DISTRIBUTES = {"collect": False, "distribute": True, 0: False, 1: True}
-
-
-def _blank(like: Array, shape: Shape) -> Array:
-    """Most of a large mask is 0, as the host's fresh pages are. A GPU's kernel writes it all."""
-    return np.zeros(shape, like.dtype) if isinstance(like, np.ndarray) else empty(like, shape)
 
 
 @dataclass(eq=False, repr=False)
@@ -67,7 +61,7 @@ class PsaMask(Operator):
         return output
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        grad, grad_input = grads[0], _blank(grads[0], inputs[0].shape)
+        grad, grad_input = grads[0], blank(grads[0], inputs[0].shape)
         _opsc.psa_mask_backward(grad, grad_input, self.distribute, *self._geometry())
         return [grad_input]
 
@@ -76,7 +70,7 @@ class PsaMask(Operator):
         grad = as_operand("grad_output", grad_output)
         check_shape("grad_output", grad.shape, "N", "H*W", "H", "W")
         shape = (len(grad), self.mask_size[0] * self.mask_size[1], *grad.shape[2:])
-        return [broadcast(_blank(grad, ()), shape)]
+        return [broadcast(blank(grad, ()), shape)]
 
     def _geometry(self) -> tuple[int, int, int, int]:
         return self.mask_size[0], self.mask_size[1], self.centre[0], self.centre[1]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._core.arrays import merged
+from opsc._core.arrays import empty, merged
 from opsc._core.call import Call
 from opsc._core.checks import Array, Shape, check_indices, check_shape
 from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
@@ -45,7 +45,7 @@ class ActiveRotatedFilter(Operator):
             merged(inputs[0], 2).shape,
             _sources(inputs[1], len(inputs[0])),
         )
-        result = np.empty((filters, places, channels), inputs[0].dtype)
+        result = empty(inputs[0], (filters, places, channels))
         grouped = grads[0].reshape(*sources.shape[:2], channels, places)
         _opsc.grouping_backward(True, sources, None, result, grouped)
         return [result.swapaxes(1, 2), None]

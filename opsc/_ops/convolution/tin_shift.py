@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import empty
 from opsc._core.call import Call
 from opsc._core.checks import COUNT_LIMIT, Array, Shape, check_shape
 from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
@@ -15,7 +16,7 @@ from opsc._core.registry import described_by
 
 
 def _shifted(input: Array, shift: Array, backward: bool) -> Array:
-    groups, output = shift.shape[1], np.empty(input.shape, input.dtype)
+    groups, output = shift.shape[1], empty(input, input.shape)
     shape = (*input.shape[:2], groups, input.shape[2] // groups, math.prod(input.shape[3:]))
     _opsc.tin_shift(input.reshape(shape), shift, backward, output.reshape(shape))
     return output

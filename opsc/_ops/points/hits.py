@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opsc import _opsc
+from opsc._core.arrays import empty
 from opsc._core.checks import Array, Shape
 from opsc._core.description import Float, Geometry, Spec, Typed
 
@@ -59,7 +60,7 @@ class Hits(NamedTuple):
 
     def argmax(self, features: Array) -> Array:
         """For each occupied voxel and channel, the point that has the first maximum."""
-        winners = np.empty((len(self.cells), features.shape[1]), np.int32)
+        winners = empty(features, (len(self.cells), features.shape[1]), np.int32)
         _opsc.pool_argmax(*self, features, winners)
         return winners
 
@@ -69,7 +70,7 @@ class Hits(NamedTuple):
         """Sends (boxes, voxels, C) back to the points: to the winners if given, else to all."""
         evenly = _opsc.REDUCE_SUM if is_sum else _opsc.REDUCE_MEAN
         reduction = evenly if argmax is None else _opsc.REDUCE_MAXIMUM
-        grad_features = np.empty((point_count, grad.shape[2]), grad.dtype)
+        grad_features = empty(grad, (point_count, grad.shape[2]))
         _opsc.pool_backward(*self, grad, reduction, argmax, grad_features)
         return grad_features
 

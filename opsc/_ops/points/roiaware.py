@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import empty
 from opsc._core.call import Call
 from opsc._core.checks import (
     COUNT_LIMIT,
@@ -144,7 +145,7 @@ class RoiawarePool3d(Operator):
             if out is not None and (out.shape == shape or not is_seen):
                 part = out[boxes]
             else:
-                part = np.empty(shape, features.dtype)
+                part = empty(features, shape)
                 parts.append(part)
             arranged, by_box = self._arranged(hits, part)
             _opsc.pool_forward(*arranged, features, reduction, by_box)

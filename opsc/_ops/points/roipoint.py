@@ -68,7 +68,7 @@ class RoipointPool3d(Operator):
         return _SamplingOnGpu(self.samples, self.z_at_centre)
 
     def recover(self, points: Array, features: Array, boxes: Array) -> Arrays:
-        slots = np.empty((*boxes.shape[:2], self.samples), np.int64)
+        slots = empty(boxes, (*boxes.shape[:2], self.samples), np.int64)
         for scene, rows in enumerate(slots):
             scan = boxes[scene], points[scene], (1, 1, 1), self.samples, self.z_at_centre
             for batch, hits in Hits.in_batches(*scan):

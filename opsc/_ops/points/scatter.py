@@ -107,7 +107,7 @@ class DynamicScatter(Operator):
     def forward(self, call: Call, feats: Array, coors: Array) -> tuple[Array, ...]:
         voxels = self.sorted(coors)
         hits = voxels.hits()
-        output = np.empty((len(hits.cells), feats.shape[1]), feats.dtype)
+        output = empty(feats, (len(hits.cells), feats.shape[1]))
         _opsc.pool_forward(*hits, feats, self.reduction, output[None])
         return output, *voxels[:3], *hits, no_winners(feats)
 

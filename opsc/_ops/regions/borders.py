@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
+from opsc._core.arrays import empty
 from opsc._core.call import Call
 from opsc._core.checks import OPTION_LIMIT, Array, Int, Shape, check_shape, integer
 from opsc._core.description import Arrays, Float, Geometry, Gradients, Needed, Operator, Typed
@@ -66,7 +67,7 @@ class BorderAlign(Operator):
     def forward(self, call: Call, input: Array, boxes: Array) -> tuple[Array, Array]:
         output, argmax = call.empty(), call.empty(1)
         if output.size:
-            by_side = np.empty(argmax.shape, input.dtype)
+            by_side = empty(input, argmax.shape)
             _opsc.roi_pool_forward(*self._bins(input, boxes), by_side, argmax)
             for side in range(4):
                 output[..., side] = by_side[side::4]
@@ -77,7 +78,7 @@ class BorderAlign(Operator):
             return [np.zeros_like(inputs[0]), None]
         bins = self._bins(*inputs)
         by_side = np.moveaxis(grads[0], 3, 1).reshape(saved[0].shape)
-        result = np.empty(bins.input.shape, by_side.dtype)
+        result = empty(by_side, bins.input.shape)
         _opsc.roi_pool_backward(*bins, by_side, saved[0], result, None)
         return [result, None]
 

@@ -137,7 +137,7 @@ class RiroiAlignRotated(RoiAlignRotated):
         whole, fractions = self._turns(rois[:, 5])
         count, channels, bins = merged(pooled, 2).shape
         grouped = pooled.reshape(count, channels // self.orientations, self.orientations, bins)
-        result, shifts = np.empty(grouped.shape, pooled.dtype), -direction * whole.astype(np.int64)
+        result, shifts = empty(pooled, grouped.shape), -direction * whole.astype(np.int64)
         step = direction if self.like_mmcv else -direction
         _opsc.mix_orientations(grouped, shifts, fractions.astype(pooled.dtype), step, result)
         return result.reshape(pooled.shape)
@@ -186,7 +186,7 @@ class RotatedFeatureAlign(Operator):
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
         (grad,), (features, boxes) = grads, inputs
-        result = np.empty(features.shape, features.dtype)
+        result = empty(features, features.shape)
         wide = self._by_pixel(boxes, features.shape)
         _opsc.feature_align_backward(result, wide, grad, self.spatial_scale, self.points)
         return [result, None]

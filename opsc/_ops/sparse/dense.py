@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from opsc import _opsc
-from opsc._core.arrays import empty, merged
+from opsc._core.arrays import blank, empty, merged
 from opsc._core.call import Call
 from opsc._core.checks import COUNT_LIMIT, Array, Int, Ints, Shape, check_shape, integer
 from opsc._core.description import Arrays, Float, Gradients, Index, Needed, Operator
@@ -46,7 +46,7 @@ class SparseToDense(Operator):
     def forward(self, call: Call, features: Array, coords: Array) -> Array:
         shape: Any = call.plan.shapes[0]
         # NumPy's zeros take no memory until they are touched.
-        output = call.empty() if call.is_native else np.zeros(shape, features.dtype)
+        output = blank(features, shape)
         self._move(coords, False, features, output)
         return output
 

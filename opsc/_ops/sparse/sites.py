@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -15,17 +14,13 @@ from opsc._core.checks import (
     Shape,
     check_shape,
     checked_by_kernel,
-    integers,
+    some_integers,
 )
 from opsc._core.device import to_host
-from opsc._core.messages import shown
 
 
 def parse_grid(spatial_shape: Ints) -> Shape:
-    sizes: Any = spatial_shape.tolist() if hasattr(spatial_shape, "tolist") else spatial_shape
-    if not isinstance(sizes, (tuple, list)) or not 1 <= len(sizes) <= 4:
-        raise ValueError(f"spatial_shape must have 1 to 4 sizes, got {shown(spatial_shape)}")
-    return integers("spatial_shape", sizes, len(sizes), 1)
+    return some_integers("spatial_shape", spatial_shape, 4, 1)
 
 
 def by_axis(*options: Shape) -> list[int]:

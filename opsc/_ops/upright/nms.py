@@ -22,14 +22,7 @@ from opsc._core.description import (
     Verbatim,
 )
 from opsc._core.registry import described_by
-from opsc._ops.boxes.suppression import (
-    check_detections,
-    find_leaders,
-    group_by_label,
-    parse_threshold,
-    rank,
-    suppress,
-)
+from opsc._ops.boxes.suppression import check_detections, comparable, parse_threshold, suppress
 
 _METHODS = {
     "naive": _opsc.DECAY_TO_ZERO,
@@ -76,8 +69,10 @@ class NmsMatch(NmsUpright):
         return [scores]
 
     def forward(self, call: Call, boxes: Array, scores: Array, labels: Array | None) -> Array:
-        threshold = _just_below(self.threshold)
-        return find_leaders(boxes, rank(scores), labels, threshold, float(self.offset))
+        options = _just_below(self.threshold), float(self.offset), _opsc.VIEW_AS_GIVEN
+        leaders = call.empty()
+        _opsc.nms_match(boxes, comparable(scores), comparable(labels), *options, leaders)
+        return leaders
 
 
 @dataclass(eq=False, repr=False)
@@ -127,29 +122,12 @@ class SoftNms(Operator):
             keep = suppress(boxes, scores, labels, self._least_overlap(), float(self.offset))
             left = scores[keep].astype(np.float64)
         else:
-            decayed = self._decayed(boxes, scores, labels)
-            keep = rank(decayed)
-            left = decayed[keep]
+            keep, left = np.empty(len(scores), np.int64), np.empty(len(scores))
+            arrays = boxes, scores.astype(np.float64), comparable(labels)
+            options = self._least_overlap(), float(self.offset), _opsc.VIEW_AS_GIVEN
+            _opsc.soft_nms(*arrays, *options, self.method, self.sigma, self.min_score, keep, left)
         count = max(np.count_nonzero(left >= self.min_score), 1)
         return keep[:count], left[:count].astype(scores.dtype)
-
-    def _decayed(self, boxes: Array, scores: Array, labels: Array | None) -> Array:
-        order, starts_group = group_by_label(np.arange(len(scores), dtype=np.int64), labels)
-        in_order, decayed = scores[order].astype(np.float64), np.empty(len(scores))
-        _opsc.soft_nms(
-            boxes,
-            order,
-            starts_group,
-            self._least_overlap(),
-            float(self.offset),
-            _opsc.VIEW_AS_GIVEN,
-            self.method,
-            self.sigma,
-            self.min_score,
-            in_order,
-        )
-        decayed[order] = in_order
-        return decayed
 
 
 @described_by(NmsUpright)

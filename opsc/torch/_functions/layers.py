@@ -168,8 +168,8 @@ def multi_scale_deformable_attn(
     --------
     >>> value, shapes = torch.tensor([2.0, 4, 10]).reshape(1, 3, 1, 1), [(1, 2), (1, 1)]
     >>> where, weights = torch.full((1, 1, 1, 3, 2), 0.5), torch.ones(1, 1, 1, 3)
-    >>> attend = opsc.torch.multi_scale_deformable_attn
-    >>> attend(value, shapes, None, where, weights, points_per_level=[2, 1])
+    >>> arrays = value, shapes, None, where, weights
+    >>> opsc.torch.multi_scale_deformable_attn(*arrays, points_per_level=[2, 1])
     tensor([[[16.]]])
     """
     levels = _as_tensor(spatial_shapes, value), _as_tensor(level_start_index, value)

@@ -85,7 +85,8 @@ def dynamic_scatter(draw: Draw) -> Cases:
         yield (usual := case(kind, features, cells, reduce_type=kind))
     yield tied("tied maxima", draw.whole(-3, -1, 20, 3), cells)
     yield case("points off the grid", features, np.where(cells[:, :1], cells, -1))
-    yield case("dropped points", features, draw.integers(-1, 2, 20, 3), keep_negative=False)
+    some_negative = draw.integers(-1, 2, 20, 3).astype(np.int32)
+    yield case("dropped points", features, some_negative, keep_negative=False)
     yield emptied(usual, 0, 1)
 
 
