@@ -1,5 +1,6 @@
 """The pool follows PyTorch's settings."""
 
+import ctypes
 import sys
 
 import pytest
@@ -7,6 +8,10 @@ import pytest
 torch = pytest.importorskip("torch")
 
 import opsc.torch  # noqa: E402
+
+LENDS_THREADS = sys.platform == "linux" and hasattr(
+    ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all"
+)
 
 
 def _in_worker(boxes):
@@ -38,7 +43,8 @@ def test_helper_threads_flush_denormals_when_the_caller_does():
 @pytest.mark.native
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
-    ("setting", "helpers"), [("", "0 2 5"), ("opsc.set_num_threads(6)", "5 5 5")]
+    ("setting", "helpers"),
+    [("", "0 0 5" if LENDS_THREADS else "0 2 5"), ("opsc.set_num_threads(6)", "5 5 5")],
 )
 def test_calls_keep_within_torchs_threads(setting, helpers, python):
     script = f"""
@@ -59,3 +65,41 @@ counts.append(started_by(1, lambda: opsc.correlation(array, array, 1, 4)))
 print(*[sum(counts[: i + 1]) for i in range(3)])
 """
     assert python("-c", script, PYTHON_CPU_COUNT="6") == helpers + "\n"
+
+
+@pytest.mark.native
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.parametrize(
+    ("in_parent", "in_child"),
+    [("ours()", "theirs(); ours()"), ("theirs(); ours()", "ours()"), ("theirs()", "ours()")],
+)
+def test_no_forked_child_hangs_for_our_use_of_torchs_threads(in_parent, in_child, python):
+    script = f"""
+import os, signal, torch
+torch.set_num_threads(3)
+image = torch.from_numpy(__import__("numpy").ones((1, 32, 64, 64), "f"))
+def ours():
+    import opsc.torch
+    assert opsc.torch.correlation(image, image, 1, 4).numpy().max() == 32
+def theirs():
+    assert torch.ones(2**20).sum() == 2**20
+{in_parent}
+if os.fork() == 0:
+    signal.alarm(60)
+    {in_child}
+    os._exit(0)
+{in_parent}
+print(os.wait()[1])
+"""
+    assert python("-c", script, PYTHON_CPU_COUNT="6") == "0\n"
+
+
+def test_lent_threads_take_the_callers_float_modes_and_keep_their_own(monkeypatch):
+    monkeypatch.setattr(opsc._runtime, "threads_were_chosen", False)
+    tiny, ones = torch.full((1, 8, 96, 96), 1e-40), torch.ones(1, 8, 96, 96)
+    try:
+        torch.set_flush_denormal(True)
+        assert not opsc.torch.correlation(tiny, ones, max_displacement=0).view(torch.int32).any()
+    finally:
+        torch.set_flush_denormal(False)
+    assert (tiny * ones).view(torch.int32).all()

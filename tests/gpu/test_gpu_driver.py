@@ -130,7 +130,7 @@ def test_the_compiled_module_refuses_arrays_in_the_wrong_place():
         with pytest.raises(ValueError, match="box2 must be on the device of the arrays before"):
             _opsc.aligned_iou_forward(first, second, 0, True, False, out)
     with pytest.raises(TypeError, match="the kernel needs NumPy's arrays"):
-        _opsc.rank_scores(on_device[1][0], as_operand("", up(np.zeros(1, np.int64))))
+        _opsc.furthest_by_distances(on_device[1][None], as_operand("", up(np.zeros((1, 1), "i4"))))
     arrays = [np.ones(shape) for shape in [(1, 7), (1, 3), (1, 1), (1, 1, 1, 1, 1)]]
     with pytest.raises(TypeError, match="the kernel needs a GPU"):
         _opsc.gpu_roiaware_forward(*arrays, np.zeros(8, np.int32), 1, True, True, 0.0, None)

@@ -253,3 +253,26 @@ def test_a_bad_setting_is_named(name, python):
 def test_bad_thread_counts(count):
     with pytest.raises(ValueError, match="n must be"):
         opsc.set_num_threads(count)
+
+
+def _large_result(value):
+    return opsc.tin_shift(np.full((1, 4, 1, 2**16), value, np.float32), [[0]])
+
+
+def test_a_large_result_is_an_ordinary_array_whose_memory_is_used_again():
+    first, second = _large_result(1), _large_result(2)
+    address = first.ctypes.data
+    assert first.flags.owndata and np.all(first == 1) and np.all(second == 2)
+    del first
+    later = [_large_result(3) for _ in range(16)]  # one for each block that can be kept
+    assert address in [array.ctypes.data for array in later]
+    second.resize(2**19, refcheck=False)
+    assert np.all(second[: 2**18] == 2) and not second[2**18 :].any()
+    second.resize(3, refcheck=False)
+    assert second.tolist() == [2, 2, 2]
+
+
+def test_a_result_of_zeros_is_cleared_when_its_memory_is_used_again():
+    _large_result(1)
+    dense = opsc.sparse_to_dense(np.ones((1, 1), np.float32), [[0, 5]], [2**18])
+    assert dense.sum() == 1

@@ -1,4 +1,4 @@
-// Vectors run across the classes.
+// Vectors run across the classes, or for the sigmoid loss of a few classes, across the rows.
 #include "kernels/losses/focal_loss.h"
 
 #include "kernels/losses/terms.h"
@@ -44,6 +44,48 @@ INLINE void sigmoid_row(const focal_loss_args *args, isize row, const bool backw
     }
     if (!backward && args->by_row)
         *output = vec_sum(settled(&total, sum, ceil_div(s.classes, LANES)));
+}
+
+// Up to LANES rows from `first`.
+INLINE void sigmoid_rows(const focal_loss_args *args, isize first, isize count,
+                         const bool backward) {
+    real labels[LANES] = {0}, weights[LANES] = {0};
+    for (isize lane = 0; lane < count; lane++) {
+        const sample s = sample_at(args, first + lane);
+        labels[lane] = (real)s.label;
+        weights[lane] = s.weight;
+    }
+    const vec positive = (backward ? -1 : 1) * (real)args->alpha * vec_load(weights),
+              negative = (real)(1 - args->alpha) * vec_load(weights);
+    const isize classes = args->input.shape[1], step = args->output.stride[0];
+    vec sum = {0};
+    for (isize c = 0; c < classes; c++) {
+        const vec x =
+            vec_load_first(tensor_at(&args->input, first, c, 0, 0), args->input.stride[0], count);
+        const vec_mask own = vec_load(labels) == (real)c;
+        const vec term = sigmoid_term(vec_select(own, -x, x), (real)args->gamma, backward) *
+                         vec_select(own, positive, negative);
+        real *output = tensor_at(&args->output, first, args->by_row ? 0 : c, 0, 0);
+        if (backward)
+            vec_store_first(tensor_at(&args->grad_input, first, c, 0, 0), classes, count,
+                            term * vec_load_first(output, step, count));
+        else if (!args->by_row)
+            vec_store_first(output, step, count, term);
+        sum += term;
+    }
+    if (!backward && args->by_row)
+        vec_store_first(tensor_at(&args->output, first, 0, 0, 0), step, count, sum);
+}
+
+static void run_narrow_rows(const void *context, range vectors, int worker) {
+    const focal_loss_args args = *(const focal_loss_args *)context;
+    for (isize first = vectors.begin * LANES; first < vectors.end * LANES; first += LANES) {
+        const isize count = imin(LANES, args.input.shape[0] - first);
+        if (args.grad_input.data)
+            sigmoid_rows(&args, first, count, true);
+        else
+            sigmoid_rows(&args, first, count, false);
+    }
 }
 
 static real largest_logit(const sample *s) {
@@ -101,7 +143,11 @@ static void run_rows(const void *context, range rows, int worker) {
 
 status KERNEL(focal_loss)(const focal_loss_args *args, scratch *memory) {
     const isize *shape = args->input.shape;
-    parallel_for(parallel_workers((double)(shape[0] * (shape[1] + 16))), shape[0], run_rows, args);
+    const int workers = parallel_workers((double)(shape[0] * (shape[1] + 16)));
+    if (!args->softmax && shape[1] <= LANES / 2)
+        parallel_for(workers, ceil_div(shape[0], LANES), run_narrow_rows, args);
+    else
+        parallel_for(workers, shape[0], run_rows, args);
     return STATUS_OK;
 }
 

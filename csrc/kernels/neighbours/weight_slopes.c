@@ -1,69 +1,94 @@
-// The gradient of grouping's weights. A task takes a run of terms through all channels, so that
-// each channel's features stay in the cache.
+// The gradient of grouping's weights: for each term, a point's features times its slot's upstream
+// gradient, summed over the channels. A task copies a run of slots so that their channels are
+// adjacent. So are the features, unless the terms read too few of them to repay it.
 #include "kernels/neighbours/grouping.h"
 
+#include "primitives/copy.h"
 #include "runtime/parallel.h"
-#include "runtime/strided.h"
 
-enum { RUN = 512, AT_ONCE = 4 }; // terms, and channels
+enum { RUN = 32, BLOCK = 256 }; // slots or points, and channels
 
 typedef struct {
-    isize count, points[RUN], slots[RUN]; // as offsets within a channel
-    double sums[RUN];
-} term_run;
+    const grouping_args *args;
+    tensor features; // (clouds, channels, points)
+    isize runs;      // in a cloud
+} slopes_job;
 
-INLINE void add_channels(const grouping_args *args, term_run *run, isize cloud, isize first,
-                         const int count) {
-    const real *features = tensor_at(&args->features, cloud, first, 0, 0);
-    const real *upstream = tensor_at(&args->grouped, cloud, first, 0, 0);
-    const isize feature_step = args->features.stride[1], upstream_step = args->grouped.stride[1];
-    for (isize i = 0, terms = run->count; i < terms; i++) {
-        real sum = 0;
-        UNROLL
-        for (int c = 0; c < count; c++)
-            sum += features[run->points[i] + c * feature_step] *
-                   upstream[run->slots[i] + c * upstream_step];
-        run->sums[i] += sum;
+static void copy_features(const void *context, range tasks, int worker) {
+    const slopes_job *job = context;
+    const tensor *from = &job->args->features, *to = &job->features;
+    const isize runs = ceil_div(from->shape[2], RUN);
+    for (isize task = tasks.begin; task < tasks.end; task++) {
+        const isize cloud = task / runs, first = task % runs * RUN;
+        copy_matrix((matrix){tensor_at(to, cloud, 0, first, 0), to->stride[2], 1},
+                    (matrix){tensor_at(from, cloud, 0, first, 0), from->stride[2], from->stride[1]},
+                    imin(RUN, from->shape[2] - first), from->shape[1]);
     }
 }
 
-static isize count_terms(const grouping_args *args) {
-    return args->indices.shape[1] * args->indices.shape[2] * args->indices.shape[3];
+INLINE real dot(const real *features, isize stride, const real *upstream, isize channels) {
+    vec sum = {0};
+    for (isize c = 0; c < channels; c += LANES)
+        sum = vec_fma(vec_load_first(features + c * stride, stride, channels - c),
+                      vec_load_first(upstream + c, 1, channels - c), sum);
+    return vec_sum(sum);
+}
+
+// Some of a cloud's slots, through a block of channels.
+static void add_block(const slopes_job *job, isize cloud, range slots, range channels) {
+    const grouping_args *args = job->args;
+    const tensor features = job->features, indices = args->indices, *grouped = &args->grouped;
+    const isize samples = indices.shape[2], terms = indices.shape[3], size = range_size(channels);
+    real upstream[RUN * BLOCK];
+    const isize step = samples == 1 ? grouped->stride[2] : grouped->stride[3];
+    for (isize slot = slots.begin, count; slot < slots.end; slot += count) {
+        count = samples == 1 ? slots.end - slot : imin(slots.end - slot, samples - slot % samples);
+        real *from = tensor_at(grouped, cloud, channels.begin, slot / samples, slot % samples);
+        copy_matrix((matrix){upstream + (slot - slots.begin) * size, size, 1},
+                    (matrix){from, step, grouped->stride[1]}, count, size);
+    }
+    for (isize slot = slots.begin; slot < slots.end; slot++) {
+        const int64_t *points = (const int64_t *)indices.data + cloud * indices.stride[0] +
+                                slot / samples * indices.stride[1] +
+                                slot % samples * indices.stride[2];
+        real *slopes = tensor_at(&args->weights, cloud, 0, 0, 0) + slot * terms;
+        for (isize k = 0; k < terms; k++) {
+            const isize point =
+                iclamp(READ_ONCE(points + k * indices.stride[3]), 0, features.shape[2] - 1);
+            slopes[k] += dot(tensor_at(&features, cloud, channels.begin, point, 0),
+                             features.stride[1], upstream + (slot - slots.begin) * size, size);
+        }
+    }
 }
 
 static void sum_runs(const void *context, range tasks, int worker) {
-    const grouping_args *args = context;
-    const isize *shape = args->indices.shape, *stride = args->indices.stride;
-    const isize all = count_terms(args), runs = ceil_div(all, RUN);
+    const slopes_job *job = context;
+    const isize *shape = job->args->indices.shape;
+    const isize channels = job->features.shape[2] > 0 ? job->features.shape[1] : 0;
     for (isize task = tasks.begin; task < tasks.end; task++) {
-        const isize cloud = task / runs, first = task % runs * RUN, count = imin(RUN, all - first);
-        term_run run = {.count = count};
-        for (isize i = 0; i < count; i++) {
-            const isize k = (first + i) % shape[3], slot = (first + i) / shape[3];
-            const isize m = slot / shape[2], s = slot % shape[2];
-            const int64_t point =
-                READ_ONCE((const int64_t *)args->indices.data + cloud * stride[0] + m * stride[1] +
-                          s * stride[2] + k * stride[3]);
-            run.points[i] =
-                iclamp(point, 0, args->features.shape[2] - 1) * args->features.stride[2];
-            run.slots[i] = m * args->grouped.stride[2] + s * args->grouped.stride[3];
-        }
-        const isize channels = args->features.shape[2] > 0 ? args->features.shape[1] : 0;
-        isize c = 0;
-        for (; c + AT_ONCE <= channels; c += AT_ONCE)
-            add_channels(args, &run, cloud, c, AT_ONCE);
-        for (; c < channels; c++)
-            add_channels(args, &run, cloud, c, 1);
-        for (isize i = 0; i < count; i++)
-            ((real *)args->weights.data)[cloud * all + first + i] = (real)run.sums[i];
+        const isize cloud = task / job->runs, first = task % job->runs * RUN;
+        const range slots = clip_range(first, first + RUN, shape[1] * shape[2]);
+        zero_row(tensor_at(&job->args->weights, cloud, 0, 0, 0) + first * shape[3],
+                 range_size(slots) * shape[3]);
+        for (isize c = 0; c < channels; c += BLOCK)
+            add_block(job, cloud, slots, clip_range(c, c + BLOCK, channels));
     }
 }
 
 status KERNEL(weight_slopes)(const grouping_args *args, scratch *memory) {
-    const isize clouds = args->indices.shape[0];
-    const double products =
-        (double)(clouds * count_terms(args)) * (double)(args->features.shape[1] + 8);
-    parallel_for(parallel_workers(products), clouds * ceil_div(count_terms(args), RUN), sum_runs,
-                 args);
+    const isize *shape = args->indices.shape, terms = shape[1] * shape[2] * shape[3];
+    const isize channels = args->features.shape[1], points = args->features.shape[2];
+    const int workers =
+        parallel_workers(0.2 * (double)(shape[0] * terms) * (double)(channels + 32));
+    slopes_job job = {args, args->features, ceil_div(shape[1] * shape[2], RUN)};
+    if (args->features.stride[1] != 1 && terms >= points / 4 && channels > 0) {
+        job.features = (tensor){SCRATCH_ARRAY(memory, real, shape[0] * points * channels),
+                                {shape[0], channels, points},
+                                {points * channels, 1, channels}};
+        if (memory->exhausted)
+            return STATUS_NO_MEMORY;
+        parallel_for(workers, shape[0] * ceil_div(points, RUN), copy_features, &job);
+    }
+    parallel_for(workers, shape[0] * job.runs, sum_runs, &job);
     return STATUS_OK;
 }

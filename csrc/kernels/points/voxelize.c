@@ -5,10 +5,11 @@
 #include "runtime/parallel.h"
 
 static void locate_all(const void *context, range indices, int worker) {
-    const locate_voxels_args *args = context;
-    for (isize i = indices.begin; i < indices.end; i += LANES) {
-        locate_points(args, i, indices.end - i);
-    }
+    const locate_voxels_args args = *(const locate_voxels_args *)context;
+    isize i = indices.begin;
+    for (; i + LANES <= indices.end; i += LANES)
+        locate_points(&args, i, LANES);
+    locate_points(&args, i, indices.end - i);
 }
 
 status KERNEL(locate_voxels)(const locate_voxels_args *args, scratch *memory) {
@@ -18,13 +19,19 @@ status KERNEL(locate_voxels)(const locate_voxels_args *args, scratch *memory) {
 }
 
 static void scatter_points(const void *context, range indices, int worker) {
-    const fill_slots_args *args = context;
+    const fill_slots_args args = *(const fill_slots_args *)context;
+    const matrix points = as_matrix(&args.points);
+    const isize columns = args.points.shape[1];
     for (isize point = indices.begin; point < indices.end; point++) {
-        const isize row = row_of_point(args, point);
-        if (row >= 0)
-            copy_matrix_inline(
-                matrix_from((matrix){args->output.data, args->points.shape[1], 1}, row, 0),
-                matrix_from(as_matrix(&args->points), point, 0), 1, args->points.shape[1]);
+        const isize row = row_of_point(&args, point);
+        if (row < 0)
+            continue;
+        real *to = (real *)args.output.data + row * columns;
+        isize column = 0;
+        for (; points.column_stride == 1 && column + 4 <= columns; column += 4)
+            memcpy(to + column, matrix_at(points, point, column), 4 * sizeof(real));
+        for (; column < columns; column++)
+            to[column] = *matrix_at(points, point, column);
     }
 }
 

@@ -9,8 +9,8 @@ INLINE dvec share_of(dvec edge, dvec other) {
     return dvec_keep(edge <= other, dvec_select(edge < other, dvec_splat(1), dvec_splat(0.5)));
 }
 
-// In some lane. A box that is not finite counts too, as its overlaps are NaN.
-INLINE bool may_overlap(const upright_lanes *a, const upright_lanes *b) {
+// A bit for each lane. A box that is not finite counts too, as its overlaps are NaN.
+INLINE unsigned may_overlap(const upright_lanes *a, const upright_lanes *b) {
     return dvec_bits(((common_side(a, b, 0) > 0) & (common_side(a, b, 1) > 0)) |
                      ~(dvec_abs(a->area + b->area) < INFINITY));
 }

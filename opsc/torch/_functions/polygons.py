@@ -41,4 +41,4 @@ def points_in_polygons(points: Tensor, polygons: Tensor) -> Tensor:
     >>> opsc.torch.points_in_polygons(torch.tensor([[1, 3.5]]), quads)
     tensor([[1., 0.]])
     """
-    return DERIVED["points_in_polygons"](points, polygons).float()
+    return DERIVED["points_in_polygons"](points, polygons).byte().float()  # sooner than from bool

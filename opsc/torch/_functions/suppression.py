@@ -20,7 +20,7 @@ def with_scores(boxes: Tensor, scores: Tensor, keep: Tensor, fields: int = 5) ->
     """The kept rows, each followed by its score. ``torch.cat`` refuses float16 under autocast."""
     boxes = boxes.reshape(0, fields) if boxes.ndim == 1 else boxes  # no boxes
     if boxes.dtype == scores.dtype == torch.float32 or is_exporting():
-        return torch.cat([boxes[keep], scores[:, None]], 1)
+        return torch.cat([boxes.index_select(0, keep), scores.unsqueeze(1)], 1)
     rows = boxes.new_empty(
         keep.shape[0], boxes.shape[1] + 1, dtype=torch.promote_types(boxes.dtype, scores.dtype)
     )
@@ -76,7 +76,7 @@ def nms(
     tensor([1, 2])
     """
     keep = upright_nms(boxes, scores, iou_threshold, offset, score_threshold, max_num, labels)
-    return with_scores(boxes, scores[keep], keep, 4), keep
+    return with_scores(boxes, scores.index_select(0, keep), keep, 4), keep
 
 
 def soft_nms(
@@ -147,7 +147,7 @@ def nms_rotated(
     (tensor([[0., 0., 4., 3., 0., 1.]]), tensor([1]))
     """
     keep = DERIVED["nms_rotated"](without_scores(dets), scores, iou_threshold, labels, clockwise)
-    return with_scores(dets, scores[keep], keep), keep
+    return with_scores(dets, scores.index_select(0, keep), keep), keep
 
 
 def nms_quadri(
@@ -167,7 +167,9 @@ def nms_quadri(
     (tensor([[0., 0., 4., 0., 4., 3., 0., 3., 1.]]), tensor([1]))
     """
     keep = DERIVED["nms_quadri"](without_scores(dets, 8), scores, iou_threshold, labels)
-    return with_scores(dets.flatten(1) if dets.ndim > 2 else dets, scores[keep], keep, 8), keep
+    return with_scores(
+        dets.flatten(1) if dets.ndim > 2 else dets, scores.index_select(0, keep), keep, 8
+    ), keep
 
 
 BY_LABEL: dict[str, Callable[..., tuple[Tensor, Tensor]]] = {
