@@ -82,10 +82,10 @@ def measure(workload: Workload, skip: Callable[[str], None]) -> Row:
     for rival in workload.rivals:
         try:
             run = rival.prepare()
+            result = run()  # which also warms it up
         except ImportError as error:
             skip(f"{rival.name}: {error}")
             continue
-        result = run()  # which also warms it up
         if rival.check:
             rival.check(expected, result)
         sides.append((rival, run, []))

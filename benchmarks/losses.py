@@ -1,4 +1,4 @@
-"""Focal losses on 120,000 anchors and 80 classes, each with its gradient."""
+"""Focal losses with their gradients, on 120,000 anchors and 80 classes unless a row says."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -54,6 +54,11 @@ def focal_loss(lidar: Lidar) -> Iterator[Workload]:
     yield Workload("sigmoid, summed by the caller", unreduced, rivals[:1])
     rivals = [peer("PyTorch's cross_entropy", _cross_entropy, classes)]
     yield Workload("softmax", partial(ours, opsc.softmax_focal_loss, classes), rivals)
+
+    logits, target = normal(320_000, 3) - 4, np.where(np.arange(320_000) % 100, 3, 0)
+    rivals = [peer("torchvision", _torchvision, np.float32(target[:, None] == np.arange(3)))]
+    name = "sigmoid, 320,000 anchors and 3 classes"
+    yield Workload(name, partial(ours, opsc.sigmoid_focal_loss, target), rivals)
 
 
 GROUPS = [focal_loss]

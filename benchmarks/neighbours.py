@@ -1,4 +1,4 @@
-"""Sampling, searching and grouping points. Every time includes building the index."""
+"""Sampling, searching and grouping points. Times include building a tree, unless it is kept."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -79,6 +79,42 @@ def _scipy_balls(points: Floats, centers: Floats, radius: float) -> Rival:
         assert np.mean(same) > 0.99
 
     return Rival("SciPy", prepare, check)
+
+
+def _kept_by_scipy(points: Floats, search: Callable[..., Any], check: Any) -> list[Rival]:
+    def prepare(workers: int) -> Run:
+        from scipy.spatial import KDTree
+
+        return partial(search, KDTree(points), workers=workers)
+
+    return [
+        Rival(name, partial(prepare, workers), check)
+        for name, workers in [("SciPy", 1), ("SciPy, all cores", -1)]
+    ]
+
+
+def kept_tree(lidar: Lidar) -> Iterator[Workload]:
+    """Searches of a whole sweep, whose tree each side has built before."""
+    points = lidar.sweep[:, :3].copy()
+    tree = opsc.PointTree(points)
+
+    def same_distances(ours: Any, theirs: Any) -> None:
+        assert_close(ours[0], theirs[0].reshape(ours[0].shape))
+
+    def same_counts(ours: Any, theirs: Any) -> None:
+        assert np.mean(np.diff(ours[0]) == [*map(len, theirs)]) > 0.95
+
+    for count in (100, 1000, 100_000):
+        queries = scenes.subset(points, count) + 0.05 * normal(count, 3)
+        for k in (1, 16):
+            nearest = partial(lambda own, **o: own.query(**o), x=queries, k=k)
+            rivals = _kept_by_scipy(points, nearest, same_distances)
+            yield Workload(f"{count:,} queries, {k} nearest", partial(tree.knn, queries, k), rivals)
+        if count <= 1000:
+            balls = partial(lambda own, **o: own.query_ball_point(**o), x=queries, r=0.5)
+            rivals = _kept_by_scipy(points, balls, same_counts)
+            run = partial(tree.within, queries, 0.5)
+            yield Workload(f"{count:,} balls of 0.5 m, {len(run()[1]):,} pairs", run, rivals)
 
 
 def neighbour_search(lidar: Lidar) -> Iterator[Workload]:
@@ -180,4 +216,4 @@ def grouping(lidar: Lidar) -> Iterator[Workload]:
         yield Workload(f"{name}, backward", backward_of(function, *arrays, wrt=wrt), rivals)
 
 
-GROUPS = [furthest_points, neighbour_search, voxel_query, hard_clouds, grouping]
+GROUPS = [furthest_points, neighbour_search, kept_tree, voxel_query, hard_clouds, grouping]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import models
-from families import FAMILIES, GROUPS
+from families import FAMILIES, GROUPS, title_of
 from harness import Row
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -13,20 +13,11 @@ FOLDER = ROOT / "docs/performance"
 # Each headline spans every row of its group that has a peer, but for these, which the fastest
 # peers cannot run.
 NO_HEADLINE = "10,000 boxes with 80 labels", "nms_match, 10,000 boxes"
-HEADLINES = {
-    "PSA mask": "psa_mask",
-    "RoI-aware 3D pooling": "roiaware_pool3d",
-    "Differentiable rotated IoU": "diff_iou_rotated",
-    "Correlation": "correlation",
-    "NMS": "upright_nms",
-    "Rotated NMS": "rotated_nms",
-    "RoIAlign": "roi_align",
-    "Deformable convolution": "deform_conv2d",
-    "Deformable attention": "deformable_attention",
-    "Furthest points": "furthest_points",
-    "kNN and ball query": "neighbour_search",
-    "SECOND's sparse encoder": "sparse_encoder",
-}
+HEADLINES = (
+    *("psa_mask", "roiaware_pool3d", "diff_iou_rotated", "correlation", "upright_nms"),
+    *("rotated_nms", "roi_align", "deform_conv2d", "deformable_attention", "furthest_points"),
+    *("neighbour_search", "sparse_encoder"),
+)
 
 
 def figure(value: float) -> str:
@@ -69,7 +60,7 @@ def section(name: str, rows: list[Row]) -> str:
     used = [i for i in range(len(columns)) if any(line[i] for line in body)]
     header, alignment = (f"| {' | '.join(columns[i][part] for i in used)} |" for part in (0, 1))
     text = table(header, alignment, [[line[i] for i in used] for line in body])
-    return "\n\n".join(filter(None, [f"## {name}", GROUPS[name].__doc__, text]))
+    return "\n\n".join(filter(None, [f"## {title_of(name)}", GROUPS[name].__doc__, text]))
 
 
 def headlines(results: dict[str, Any]) -> str:
@@ -77,7 +68,7 @@ def headlines(results: dict[str, Any]) -> str:
         rows = [row for row in rows if row["work"] not in NO_HEADLINE]
         forward, backward = with_a_peer(rows, False), with_a_peer(rows, True)
         peers = {fastest_peer(row).partition(",")[0] for row in forward + backward}
-        leads = [span([*map(lead, part)]) for part in (forward, backward)]
+        leads = [span([*map(lead, part)]) + "\u00d7" * bool(part) for part in (forward, backward)]
         return [
             title,
             span([1e3 * row["ours"] for row in forward]),
@@ -86,9 +77,9 @@ def headlines(results: dict[str, Any]) -> str:
         ]
 
     return table(
-        "| Operator | Forward, ms | Times as fast, forward | Backward | As the fastest peer |",
+        "| Operator | Forward time, ms | Forward speed-up | Backward speed-up | Fastest peers |",
         "|---|--:|--:|--:|---|",
-        [cells(title, results[group]) for title, group in HEADLINES.items()],
+        [cells(title_of(group), results[group]) for group in HEADLINES],
     )
 
 
@@ -108,7 +99,7 @@ def save_chart(results: dict[str, Any]) -> None:
         axes.scatter([], [], s=22, c="tab:blue", marker=marker, label=label)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlabel="Times as fast as the fastest peer, for each workload")
-    axes.set_yticks(range(len(groups)), groups)
+    axes.set_yticks(range(len(groups)), [*map(title_of, groups)])
     axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(alpha=0.3)
     axes.margins(y=0.02)

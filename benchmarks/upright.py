@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import peers
 import scenes
-from harness import Rival, Run, Workload, assert_close
+from harness import Rival, Run, Workload, assert_close, backward_of, yardstick
 from scenes import Lidar
 
 import opsc
@@ -99,6 +99,9 @@ def bbox_overlaps(lidar: Lidar) -> Iterator[Workload]:
         peers.torchvision(lambda ops, *sets: ops.box_iou(*sets), *sets),
     ]
     yield Workload("20 labels by 200,000 anchors", partial(opsc.bbox_overlaps, *sets), rivals)
+    sets = np.split(scenes.proposals(3500, 150), [500])
+    forward = yardstick("forward", partial(opsc.bbox_overlaps, *sets))
+    yield Workload("500 by 3,000, backward", backward_of(opsc.bbox_overlaps, *sets), [forward])
 
 
 GROUPS = [upright_nms, soft_nms, bbox_overlaps]

@@ -23,7 +23,7 @@ autosummary_generate = numpydoc_show_class_members = False
 
 DOCS = Path(__file__).parent
 MODULES = "opsc opsc.testing opsc.torch opsc.jax opsc.autograd opsc.mmcv opsc.compat opsc.ext"
-METHODS = "forward", "dense", "fused"
+METHODS = "forward", "dense", "fused", "knn", "within"
 
 
 def other_names() -> dict[str, list[str]]:

@@ -28,7 +28,6 @@ ROOT = Path(__file__).parents[1]
 HEADER = "# Written by tools/write_stubs.py. Do not edit.\n"
 # Each adapter's array types: for arguments, and for results.
 ARRAY_TYPES = {
-    "autograd": ("ArrayLike", "Array", ""),
     "jax": ("ArrayLike", "jax.Array", "import jax"),
     "torch": ("Tensor", "Tensor", "from torch import Tensor"),
 }
@@ -143,7 +142,9 @@ def files() -> Iterator[tuple[Path, str]]:
     yield path, tidied(index(), path)
     for module in (opsc._ops.index, opsc):
         importlib.reload(module)
-    stubs = {"numpy": numpy_stub()} | {name: adapter_stub(name) for name in ARRAY_TYPES}
+    # autograd's functions take and give NumPy's arrays, and differ only in refusing `out`.
+    stubs = {"numpy": numpy_stub(), "autograd": (exported(e.function) for e in all_descriptions())}
+    stubs |= {name: adapter_stub(name) for name in ARRAY_TYPES}
     for name, lines in stubs.items():
         path = ROOT / f"opsc/_stubs/{name}.pyi"
         yield path, tidied(HEADER + "\n".join(lines) + "\n", path)

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
 from opsc._core.checks import Array, Dtype, Shape
 from opsc._core.device import BFLOAT16
-
-if TYPE_CHECKING:
-    from opsc._core.tangents import Point
 
 
 @dataclass(eq=False, repr=False)
@@ -111,6 +108,10 @@ class Operator:
     # Optional, for an operator whose NAME_backward takes no inputs. Takes the output's gradient,
     # and returns arrays of the inputs' shapes and dtypes.
     stand_ins: ClassVar[Callable[..., Arrays]]
+    # Optional, for slopes in inputs that are not linear. Takes a `tangents.Point`, an input's name
+    # and its change, and returns the slope of the one output that has a gradient. It is made of the
+    # operator's own calls and of array arithmetic, which a framework can differentiate again.
+    tangent: ClassVar[Callable[..., Any]]
 
     # The positions of the inputs and of the outputs that have gradients, and of the indices.
     differentiable_inputs: ClassVar[tuple[int, ...]] = ()
@@ -154,18 +155,6 @@ class Operator:
         position = needed.index(True)
         is_settled = has_winners or "argmax" in self.saved
         return position if is_settled or self.is_linear_in(list(self.inputs)[position]) else None
-
-    def tangent(self, at: "Point", name: str, change: Any) -> Any:
-        """The slope of the one output that has a gradient, as this input moves by `change`.
-
-        It is made of the operator's own calls and of array arithmetic, which a framework can
-        differentiate again. Forward mode and all higher derivatives follow from it.
-        """
-        if not self.is_linear_in(name):
-            raise NotImplementedError(
-                f"opsc's {self.name} has no forward-mode or second derivative in {name}"
-            )
-        return at.output(**{name: change})
 
     def empty_row(self, name: str, shapes: Sequence[Shape | None]) -> Shape:
         """The `row` of an input, for an operator where it depends on the other inputs."""

@@ -128,3 +128,10 @@ def of_adapter(function: Callable[..., Any], module: str) -> str:
         "Examples": f"The same call on NumPy's arrays:\n\n{own.get('Examples', '')}",
     }
     return _joined(own | changed)
+
+
+def for_tensors(function: Callable[..., Any], example: str) -> str:
+    """What `of_adapter` gave it, with PyTorch's type and this example."""
+    sections = _sections(function)
+    typed = {key: re.sub("array_like|ndarray", "Tensor", text) for key, text in sections.items()}
+    return _joined(typed | {"Examples": example})

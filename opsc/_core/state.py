@@ -10,7 +10,8 @@ int32, which JAX always has. What a GPU's kernel saves is such an array already,
 """
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,22 @@ from opsc._core.call import Call
 from opsc._core.checks import Array, Dtype
 from opsc._core.description import Arrays, Operator, OutputShape, Plan, Unknown
 from opsc._core.device import to_device, to_host
+
+
+class Operands(NamedTuple):
+    """What a backward pass takes, or something for each of those. Frameworks carry it flat."""
+
+    grads: Sequence[Any]  # of the outputs that have one
+    state: Any
+    inputs: Sequence[Any]
+
+    @classmethod
+    def of(cls, op: Operator, flat: Sequence[Any]) -> "Operands":
+        count = len(op.differentiable_outputs)
+        return cls(flat[:count], flat[count], flat[count + 1 :])
+
+    def flat(self) -> list[Any]:
+        return [*self.grads, self.state, *self.inputs]
 
 
 def _declared(op: Operator, plan: Plan) -> list[tuple[OutputShape, Dtype]]:

@@ -58,6 +58,14 @@ class Point:
     def output(self, **replaced: Any) -> Any:
         return self.outputs(self._op, **replaced)[self._position]
 
+    def linear_tangent(self, name: str, change: Any) -> Any:
+        """For an input that the operator has no other rule for."""
+        if not self._op.is_linear_in(name):
+            raise NotImplementedError(
+                f"opsc's {self._op.name} has no forward-mode or second derivative in {name}"
+            )
+        return self.output(**{name: change})
+
     def cell_ends(self, positions: Any, axes: ArrayLike) -> Iterator[tuple[Any, Any, Any]]:
         """For each of two axes: where it is, and `positions` moved down and up to whole pixels.
 
@@ -112,7 +120,8 @@ def require_gradients(op: Operator, output: int, inputs: Collection[int], stoppe
 def tangent(framework: Framework, op: Operator, inputs: Sequence[Any], changes: ByInput) -> Any:
     """T(x, v). There must be at least one change."""
     at, names = Point(framework, op, inputs), list(op.inputs)
-    first, *others = [op.tangent(at, names[i], at.floats(v)) for i, v in changes.items()]
+    slope = getattr(op, "tangent", Point.linear_tangent)
+    first, *others = [slope(at, names[i], at.floats(v)) for i, v in changes.items()]
     return framework.cast(sum(others, first), at.output_dtype)
 
 

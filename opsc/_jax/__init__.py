@@ -11,7 +11,7 @@ from opsc._core import tangents
 from opsc._core.call import Call
 from opsc._core.checks import Array, as_array
 from opsc._core.description import Float, Geometry, Needed, Operator, Spec, make_plan
-from opsc._core.state import pack_state, restore_state, state_size
+from opsc._core.state import Operands, pack_state, restore_state, state_size
 from opsc._jax.host import Arrays, on_host
 from opsc._jax.primitive import Rules, bind, linear_map
 
@@ -49,7 +49,8 @@ def _outputs(op: Operator, arrays: Arrays, with_state: bool = False) -> list[Any
     def push(held: Arrays, changes: Arrays) -> Arrays:
         first = next(i for i, shape in enumerate(shapes) if shape.dtype.kind == "f")
         tangents.require_gradients(op, first, _present(changes), _STOPPER)
-        tangent = tangents.tangent(_JAX, op, held[1:], _present(changes))
+        _, *primals = held
+        tangent = tangents.tangent(_JAX, op, primals, _present(changes))
         return [tangent if position == first else None for position in range(len(shapes))]
 
     def jvp(inputs: Arrays, changes: Arrays) -> tuple[Arrays, Arrays]:
@@ -58,9 +59,9 @@ def _outputs(op: Operator, arrays: Arrays, with_state: bool = False) -> list[Any
         def pull(held: Arrays, cotangents: Arrays) -> Arrays:
             for position in _present(cotangents):
                 tangents.require_gradients(op, position, moving, _STOPPER)
-            return _gradients(
-                op, needed, [*held, *[cotangents[i] for i in op.differentiable_outputs]]
-            )
+            state, *primals = held
+            grads = [cotangents[position] for position in op.differentiable_outputs]
+            return _gradients(op, needed, Operands(grads, state, primals))
 
         results = _outputs(op, inputs, bool(op.saved))
         state, results = results[-1] if op.saved else None, results[: len(shapes)]
@@ -72,59 +73,64 @@ def _outputs(op: Operator, arrays: Arrays, with_state: bool = False) -> list[Any
         _require_linear(op, list(zeros))
         inputs = [zeros.get(position, array) for position, array in enumerate(known)]
         grads = [cotangents[position] for position in op.differentiable_outputs]
-        return _gradients(op, [i in zeros for i in range(len(known))], [None, *inputs, *grads])
+        needed = [position in zeros for position in range(len(known))]
+        return _gradients(op, needed, Operands(grads, None, inputs))
 
     return bind(Rules(lambda inputs: on_host(run, shapes, inputs), jvp, transpose), arrays, shapes)
 
 
-def _gradients(op: Operator, needed: Needed, operands: Arrays) -> list[Any]:
-    """An entry for each input, from the state, the inputs and the outputs' gradients."""
-    inputs, grads = slice(1, 1 + len(needed)), slice(1 + len(needed), None)
+def _gradients(op: Operator, needed: Needed, operands: Operands) -> list[Any]:
+    """An entry for each input."""
     owners = [position for position, is_needed in enumerate(needed) if is_needed]
-    shapes = [jax.ShapeDtypeStruct(operands[1 + i].shape, operands[1 + i].dtype) for i in owners]
-    present = list(_present(operands[: grads.start]))
+    shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (operands.inputs[i] for i in owners)]
+    named = functools.partial(Operands.of, op)
+    present = list(_present([operands.state, *operands.inputs]))
 
     def run(*given: Any) -> Arrays:
-        call = Call(op, *given[inputs])
-        if given[0] is not None:
-            restore_state(call, given[0])
-        return [g for g in call.gradients(given[grads], needed) if g is not None]
+        grads, state, inputs = named(given)
+        call = Call(op, *inputs)
+        if state is not None:
+            restore_state(call, state)
+        return [g for g in call.gradients(grads, needed) if g is not None]
 
-    def push(held: Arrays, changes: Arrays) -> Arrays:
+    def curvature(at: Operands, changes: dict[int, Any], wanted: list[int]) -> Any:
+        return tangents.tangent_and_curvature(_JAX, op, at.inputs, changes, at.grads[-1], wanted)
+
+    def by_owner(cotangents: Arrays) -> dict[int, Any]:
+        return {owners[k]: cotangent for k, cotangent in _present(cotangents).items()}
+
+    def push(held: Arrays, flat_changes: Arrays) -> Arrays:
+        at, changes = named(held), named(flat_changes)
         totals = [jnp.zeros(shape.shape, shape.dtype) for shape in shapes]
-        if _present(changes[grads]):
-            totals = jax.tree.leaves(
-                _gradients(op, needed, [*held[: grads.start], *changes[grads]])
-            )
-        if not (moving := _present(changes[inputs])):
+        if _present(changes.grads):
+            totals = jax.tree.leaves(_gradients(op, needed, at._replace(grads=changes.grads)))
+        if not (moving := _present(changes.inputs)):
             return totals
         tangents.require_gradients(op, op.differentiable_outputs[0], moving, _STOPPER)
-        _, found = tangents.tangent_and_curvature(_JAX, op, held[inputs], moving, held[-1], owners)
+        _, found = curvature(at, moving, owners)
         return [total + found.get(position, 0) for position, total in zip(owners, totals)]
 
     def jvp(given: Arrays, changes: Arrays) -> tuple[Arrays, Arrays]:
-        moving = list(_present(changes[inputs]))
+        moving = list(_present(named(changes).inputs))
 
         def pull(held: Arrays, cotangents: Arrays) -> Arrays:
-            arrived = {owners[k]: cotangent for k, cotangent in _present(cotangents).items()}
-            by_grad, found = tangents.tangent_and_curvature(
-                _JAX, op, held[inputs], arrived, held[-1], moving
-            )
-            return [None, *map(found.get, range(len(needed))), by_grad]
+            by_grad, found = curvature(named(held), by_owner(cotangents), moving)
+            return Operands([by_grad], None, [*map(found.get, range(len(needed)))]).flat()
 
-        results = jax.tree.leaves(_gradients(op, needed, given))
+        results = jax.tree.leaves(_gradients(op, needed, named(given)))
         return results, linear_map(push, pull, given, changes, results)
 
     def transpose(known: Arrays, cotangents: Arrays) -> Arrays:
-        if any(known[position] is None for position in present):
+        _, state, inputs = named(known)
+        if list(_present([state, *inputs])) != present:
             raise NotImplementedError(
                 f"the gradient of opsc's {op.name} has no transpose in the inputs: use jax.vjp"
             )
-        arrived = {owners[k]: cotangent for k, cotangent in _present(cotangents).items()}
-        return [*[None] * grads.start, tangents.tangent(_JAX, op, known[inputs], arrived)]
+        by_grad = tangents.tangent(_JAX, op, inputs, by_owner(cotangents))
+        return Operands([by_grad], None, [None] * len(inputs)).flat()
 
     rules = Rules(lambda given: on_host(run, shapes, given), jvp, transpose)
-    results = bind(rules, operands, shapes)
+    results = bind(rules, operands.flat(), shapes)
     return [*map(dict(zip(owners, results)).get, range(len(needed)))]
 
 

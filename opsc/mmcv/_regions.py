@@ -1,5 +1,7 @@
 """mmcv's poolings of regions, which take any negative number of samples for the adaptive one."""
 
+import functools
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,17 +15,28 @@ from opsc.torch._versions import is_compiling, without_autocast
 _align_features = without_autocast(opsc.torch.rotated_feature_align)
 
 
-def roi_align(
-    input: Tensor,
-    rois: Tensor,
-    output_size: Any,
-    spatial_scale: float = 1.0,
-    sampling_ratio: int = 0,
-    pool_mode: Any = "avg",
-    aligned: bool = True,
-) -> Tensor:
-    options = spatial_scale, max(sampling_ratio, 0), pool_mode, bool(aligned)
-    return opsc.torch.roi_align(input, rois, output_size, *options)
+def _eased(name: str, value: Any) -> Any:
+    if name in ("sampling_ratio", "num_samples"):
+        return max(value, 0)
+    return bool(value) if name in ("aligned", "clockwise") else value
+
+
+def _lenient(ours: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """It also takes any number for a flag."""
+    names = list(inspect.signature(ours).parameters)
+
+    @functools.wraps(ours, assigned=["__name__", "__qualname__"])
+    def run(*args: Any, **kwargs: Any) -> Tensor:
+        eased = [_eased(name, value) for name, value in zip(names, args)]
+        return ours(*eased, *args[len(eased) :], **{k: _eased(k, v) for k, v in kwargs.items()})
+
+    return run
+
+
+roi_align = _lenient(opsc.torch.roi_align)
+roi_align_rotated = _lenient(opsc.torch.roi_align_rotated)
+riroi_align_rotated = _lenient(opsc.torch.riroi_align_rotated)
+bezier_align = _lenient(opsc.torch.bezier_align)
 
 
 def deform_roi_pool(
@@ -53,44 +66,6 @@ def prroi_pool(
     features: Tensor, rois: Tensor, output_size: Any, spatial_scale: float = 1.0
 ) -> Tensor:
     return in_dtype_of(features, opsc.torch.prroi_pool(features, rois, output_size, spatial_scale))
-
-
-def roi_align_rotated(
-    input: Tensor,
-    rois: Tensor,
-    output_size: Any,
-    spatial_scale: float,
-    sampling_ratio: int = 0,
-    aligned: bool = True,
-    clockwise: bool = False,
-) -> Tensor:
-    options = spatial_scale, max(sampling_ratio, 0), bool(aligned), bool(clockwise)
-    return opsc.torch.roi_align_rotated(input, rois, output_size, *options)
-
-
-def bezier_align(
-    input: Tensor,
-    beziers: Tensor,
-    output_size: Any,
-    spatial_scale: float = 1.0,
-    sampling_ratio: int = 0,
-    aligned: bool = True,
-) -> Tensor:
-    options = spatial_scale, max(sampling_ratio, 0), bool(aligned)
-    return opsc.torch.bezier_align(input, beziers, output_size, *options)
-
-
-def riroi_align_rotated(
-    features: Tensor,
-    rois: Tensor,
-    out_size: Any,
-    spatial_scale: float,
-    num_samples: int = 0,
-    num_orientations: int = 8,
-    clockwise: bool = False,
-) -> Tensor:
-    options = spatial_scale, max(num_samples, 0), num_orientations, bool(clockwise)
-    return opsc.torch.riroi_align_rotated(features, rois, out_size, *options)
 
 
 # In mmcv the next three call their class's ``apply``, which torch.compile goes around.

@@ -1,10 +1,11 @@
-"""Gives the modules, and the functions in mmcv's form, the texts of opsc's own arguments."""
+"""Gives the modules and functions the texts of opsc's own arguments, in terms of tensors."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from opsc._core import docstrings
 from opsc._core.registry import DESCRIPTIONS
+from opsc.torch._examples import EXAMPLES
 
 # mmcv's name for an argument, and opsc's.
 _RENAMED = {
@@ -23,6 +24,9 @@ _RENAMED = {
 
 def complete(public: Mapping[str, Any]) -> None:
     functions = {name: entry.function for name, entry in DESCRIPTIONS.items()}
-    for item in public.values():
-        if not hasattr(item, "__signature__"):  # a derived function has its text already
+    for name, item in public.items():
+        if hasattr(item, "__signature__"):  # a derived function
+            example = next(text for text in EXAMPLES if f"opsc.torch.{name}(" in text)
+            item.__doc__ = docstrings.for_tensors(item, example)
+        else:
             item.__doc__ = docstrings.of_wrapper(item, functions, _RENAMED)

@@ -21,7 +21,7 @@ from torch.autograd import forward_ad
 from opsc._core import tangents
 from opsc._core.description import Operator, Plan, Unknown, make_plan
 from opsc._core.registry import all_descriptions
-from opsc._core.state import pack_state, restore_state, state_size
+from opsc._core.state import Operands, pack_state, restore_state, state_size
 from opsc.torch._device import TO_NUMPY, TO_TORCH
 from opsc.torch._tensors import (
     Tensors,
@@ -360,8 +360,8 @@ class _Backward(torch.autograd.Function):
     @staticmethod
     def forward(request: _Request, *tensors: Tensor) -> Any:
         registration = REGISTRATIONS[request.op.name]
-        leading, inputs = tensors[: -registration.count], tensors[-registration.count :]
-        args = [*leading, request.needed, *inputs, *registration.option_values(request.op)]
+        grads, state, inputs = Operands.of(request.op, tensors)
+        args = [*grads, state, request.needed, *inputs, *registration.option_values(request.op)]
         return _run_below_autograd(registration.backward_op, args)
 
     @staticmethod
@@ -373,25 +373,28 @@ class _Backward(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
-        op, needed, tensors = ctx.request.op, ctx.request.needed, ctx.saved_tensors
-        first = len(tensors) - len(op.inputs)
+        op, needed = ctx.request.op, ctx.request.needed
+        grads, _, inputs = Operands.of(op, ctx.saved_tensors)
         pairs = zip(op.differentiable_inputs, cotangents)
         changes = {i: change for i, change in pairs if needed[i] and change is not None}
-        if not changes or all(grad is None for grad in tensors[: first - 1]):
-            return (None,) * (1 + len(tensors))
-        wanted = [i for i in op.differentiable_inputs if ctx.needs_input_grad[1 + first + i]]
+        if not changes or all(grad is None for grad in grads):
+            return (None,) * len(ctx.needs_input_grad)
+        asked = Operands.of(op, ctx.needs_input_grad[1:])
+        wanted = [i for i in op.differentiable_inputs if asked.inputs[i]]
         by_grad, by_input = tangents.tangent_and_curvature(
-            _framework(tensors[first:]), op, tensors[first:], changes, tensors[0], wanted
+            _framework(inputs), op, inputs, changes, grads[0], wanted
         )
-        return None, by_grad, None, *map(by_input.get, range(len(op.inputs)))
+        return None, *Operands([by_grad], None, [*map(by_input.get, range(len(inputs)))]).flat()
 
     @staticmethod
-    def jvp(ctx: Any, no_change: None, *changes: Tensor) -> Any:
-        op, needed, count = ctx.request.op, ctx.request.needed, len(ctx.request.op.inputs)
-        moving, wanted = _moving(op, changes[-count:]), [i for i in range(count) if needed[i]]
+    def jvp(ctx: Any, no_change: None, *flat_changes: Tensor) -> Any:
+        op, needed = ctx.request.op, ctx.request.needed
+        changes = Operands.of(op, flat_changes)
+        moving = _moving(op, changes.inputs)
+        wanted = [position for position, is_needed in enumerate(needed) if is_needed]
         with _primals(ctx) as tensors:
-            (*grads, state), inputs = tensors[:-count], tensors[-count:]
-            totals = gradients(op, changes[: len(grads)], state, needed, inputs)
+            grads, state, inputs = Operands.of(op, tensors)
+            totals = gradients(op, changes.grads, state, needed, inputs)
             if moving and any(grad is not None for grad in grads):
                 _, found = tangents.tangent_and_curvature(
                     _framework(inputs), op, inputs, moving, grads[0], wanted

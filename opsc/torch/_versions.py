@@ -1,4 +1,4 @@
-"""All that differs between the versions of PyTorch, from 2.1 on."""
+"""The calls that differ between the versions of PyTorch, from 2.1 on."""
 
 import functools
 import sys

@@ -8,6 +8,7 @@ from draw import every_kernel
 from records import case_of
 
 import opsc
+import opsc.testing
 
 
 @pytest.mark.parametrize(
@@ -185,3 +186,15 @@ def test_torchvision_raft_block_equals_the_documented_recipe(random):
     pyramid = [second, second.reshape(2, 32, 8, 2, 10, 2).mean((3, 5))]
     expected = block.index_pyramid(torch.tensor(coords)).numpy()
     assert_matches([recipe["raft_features"](first, pyramid, coords)], [expected], np.float64, 1e-6)
+
+
+@pytest.mark.parametrize("spoiled", [0, 1])
+def test_block_matching_leaves_out_the_terms_beyond_an_edge(spoiled, random):
+    images = random.standard_normal((2, 1, 2, 40, 70))
+    images[spoiled, 0, 0, [0, -1], [0, -1]] = np.inf, np.nan
+    options = {"kernel_size": (20, 35), "stride": (20, 35), "padding": 1, "dilation_patch": 2}
+    expected = opsc.testing.reference(opsc.correlation)(*images, **options)
+    assert 0 < np.isfinite(expected).sum() < expected.size
+    for dtype in every_kernel():
+        found = opsc.correlation(*images.astype(dtype), **options)
+        np.testing.assert_allclose(found, expected, atol=1e-3)

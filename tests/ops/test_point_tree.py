@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from cases import assert_same_bits
+from cases import ROOT, assert_same_bits
 from draw import every_kernel
 from records import RECORDS
 
@@ -127,3 +127,15 @@ def test_the_compiled_module_keeps_within_its_buffers(random):
         _opsc.set_scratch_limit(limit)
         with pytest.raises(MemoryError):
             opsc.PointTree(points)
+
+
+def test_the_recipe_for_icp_aligns_the_kitti_frame(data):
+    page = (ROOT / "docs/recipes.md").read_text("utf-8").partition("## Aligning")[2]
+    names = {}
+    exec(page.partition("```python")[2].partition("```")[0], names)
+    frame = np.fromfile(data / "kitti/000134.bin", np.float32).reshape(-1, 4)[:, :3]
+    cos, sin = np.cos(np.radians(2)), np.sin(np.radians(2))
+    turn, move = np.array([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]), [0.4, 0.3, 0]
+    source = (frame[::10] - move) @ turn
+    rotation, shift = names["icp"](source, frame)
+    assert np.abs(source @ rotation.T + shift - frame[::10]).max() < 1e-3

@@ -20,6 +20,8 @@ def _correlation_samples(random):
             (1, 3, 14, 17),
             {"kernel_size": (2, 3), "stride": (3, 2), "dilation": (2, 3), "patch_size": (4, 2)},
         ),
+        ((2, 2, 30, 75), {"kernel_size": (9, 35), "stride": (9, 35), "padding": (2, 17)}),
+        ((1, 1, 32, 40), {"kernel_size": 16, "stride": 12, "patch_size": 6, "offset": (3, -9)}),
         ((1, 3, 2, 150), {"patch_size": (1, 20), "offset": (0, -10)}),
     ]:
         yield call(_images(random, shape), **options)

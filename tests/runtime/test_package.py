@@ -178,3 +178,10 @@ def test_unbuilt_source_says_what_to_do(python, tmp_path):
         ROOT / "opsc", tmp_path / "opsc", ignore=shutil.ignore_patterns("*.so", "*.pyd")
     )
     assert "start Python in another folder" in python("-S", "-c", "import opsc", fails=True)
+
+
+@pytest.mark.parametrize("module", ["opsc.torch"], indirect=True)
+def test_the_pages_for_pytorch_speak_of_tensors(module):
+    for name, value in public_callables(module).items():
+        assert not re.search(r"array_like|ndarray|\bnp\.", value.__doc__), name
+        assert f"opsc.torch.{name}(" in section(value, "Examples"), name

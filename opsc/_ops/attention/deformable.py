@@ -109,7 +109,7 @@ class DeformableAttention(Operator):
 
     def tangent(self, at: Point, name: str, change: Any) -> Any:
         if name != "sampling_locations":
-            return super().tangent(at, name, change)
+            return at.linear_tangent(name, change)
         where, total = at.numpy.where, 0
         sizes = at.floats(at["spatial_shapes"][:, [1, 0]][self._levels_of_points()])  # x first
         sizes = where(sizes > 0, sizes, 1)

@@ -137,6 +137,9 @@ def corners_to_boxes(
     Returns
     -------
     ndarray, shape (..., 5)
+        ``(x, y, w, h, angle)``. The angle is in radians, and turns +x towards +y, so
+        `roi_align_rotated` needs ``clockwise=True``: see the manual's recipe "Cropping rotated
+        boxes".
 
     Examples
     --------

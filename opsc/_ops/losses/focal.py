@@ -77,7 +77,7 @@ class SigmoidFocalLoss(Operator):
 
     def tangent(self, at: Point, name: str, change: Any) -> Any:
         if name != "input" or self.softmax:
-            return super().tangent(at, name, change)
+            return at.linear_tangent(name, change)
         xp, (rows, classes) = at.numpy, change.shape
         is_own = at.floats(at["target"])[:, None] == at.constant(np.arange(classes))
         own = at.floats(is_own)

@@ -50,7 +50,7 @@ class CorrelationLookup(Operator):
     def tangent(self, at: Point, name: str, change: Any) -> Any:
         if name == "coords":
             return at.sampled_tangent(name, change, spread=2)
-        return super().tangent(at, name, change)
+        return at.linear_tangent(name, change)
 
 
 @described_by(CorrelationLookup)

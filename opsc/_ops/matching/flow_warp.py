@@ -49,7 +49,7 @@ class FlowWarp(Operator):
     def tangent(self, at: Point, name: str, change: Any) -> Any:
         if name == "flow":
             return at.sampled_tangent(name, change)
-        return super().tangent(at, name, change)
+        return at.linear_tangent(name, change)
 
 
 @described_by(FlowWarp)

@@ -59,7 +59,7 @@ class SampleBilinear(Operator):
     def tangent(self, at: Point, name: str, change: Any) -> Any:
         if name == "coords":
             return at.sampled_tangent(name, change)
-        return super().tangent(at, name, change)
+        return at.linear_tangent(name, change)
 
 
 @described_by(SampleBilinear)

@@ -78,7 +78,7 @@ class AssignScoreWithK(Operator):
 
     def tangent(self, at: Point, name: str, change: Any) -> Any:
         if name == "scores" or not self.is_linear_in(name):
-            return super().tangent(at, name, change)
+            return at.linear_tangent(name, change)
         zeros = at.numpy.zeros_like(at[name])  # the other features are a separate term
         return at.output(**{"point_features": zeros, "center_features": zeros, name: change})
 

@@ -11,7 +11,7 @@ import numpy as np
 from opsc import _opsc
 from opsc._core.arrays import empty
 from opsc._core.checks import Array, Shape
-from opsc._core.description import Float, Geometry, Spec, Typed
+from opsc._core.description import Arrays, Float, Geometry, Spec, Typed
 
 _BATCH_HITS = 2**18  # each takes up to 150 bytes during the search
 
@@ -75,13 +75,28 @@ class Hits(NamedTuple):
         return grad_features
 
 
+class Saved(NamedTuple):
+    """What a pooling saves. Of several batches it has no points, and only if asked has winners."""
+
+    hits: Hits
+    winners: Array
+
+    @classmethod
+    def of(cls, arrays: Arrays) -> Saved:
+        cells, starts, points, winners = arrays
+        return cls(Hits(cells, starts, points), winners)
+
+    @property
+    def has_points(self) -> bool:
+        return len(self.hits.points) == self.hits.starts[-1]
+
+
 # What RoI-aware pooling takes, on either processor.
 INPUTS: dict[str, Spec] = {
     "rois": Geometry(row=(7,), flat=True),
     "pts": Geometry(row=(3,), flat=True),
     "pts_feature": Float(grad=True),
 }
-# What a pooling saves. It has winners only if they were asked for.
 SAVED: dict[str, Spec] = {**dict.fromkeys(Hits._fields, Typed(dtype=np.int64)), "winners": Typed()}
 
 

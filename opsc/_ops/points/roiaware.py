@@ -38,7 +38,7 @@ from opsc._core.description import (
     Unknown,
 )
 from opsc._core.registry import described_by
-from opsc._ops.points.hits import INPUTS, SAVED, Hits, no_winners
+from opsc._ops.points.hits import INPUTS, SAVED, Hits, Saved, no_winners
 from opsc._ops.points.roiaware_gpu import PoolingOnGpu
 
 Mode: TypeAlias = Literal["max", "avg", "mean"] | Int
@@ -99,9 +99,9 @@ class RoiawarePool3d(Operator):
     def for_gpu(self) -> Operator:
         return PoolingOnGpu(self)
 
-    def batches(self, rois: Array, pts: Array, saved: Arrays = ()) -> Iterable[Batch]:
-        if saved and len(saved[2]) == saved[1][-1]:
-            return [(slice(0, len(rois)), Hits(*saved[:3]))]
+    def batches(self, rois: Array, pts: Array, saved: Saved | None = None) -> Iterable[Batch]:
+        if saved and saved.has_points:
+            return [(slice(0, len(rois)), saved.hits)]
         return Hits.in_batches(rois, pts, self.grid, self.cap, self.z_at_centre, self.rim)
 
     def _joined(self, found: list[Batch]) -> Hits:
@@ -116,11 +116,11 @@ class RoiawarePool3d(Operator):
         return *self._joined(found), no_winners(features)
 
     def with_winners(self, inputs: Arrays, saved: Arrays) -> Arrays:
-        (rois, pts, features), winners = inputs, saved[3]
-        if not self.average:
-            parts = [hits.argmax(features) for _, hits in self.batches(rois, pts, saved)]
-            winners = np.concatenate(parts) if parts[1:] else parts[0]
-        return *saved[:3], winners
+        if self.average:
+            return saved
+        (rois, pts, features), kept = inputs, Saved.of(saved)
+        parts = [hits.argmax(features) for _, hits in self.batches(rois, pts, kept)]
+        return *kept.hits, np.concatenate(parts) if parts[1:] else parts[0]
 
     def _arranged(self, hits: Hits, pooled: Array) -> tuple[Hits, Array]:
         """The hits, and the output or its gradient as (boxes, voxels, C), for the kernels."""
@@ -159,18 +159,16 @@ class RoiawarePool3d(Operator):
         return self._pool(rois, pts, features, call.empty(), is_seen=call.fills_users_out)
 
     def backward(self, grads: Arrays, inputs: Arrays, saved: Arrays, needed: Needed) -> Gradients:
-        (rois, pts, features), rest, total = inputs, grads[0], None
-        later_winners = saved[3]
-        for boxes, found in self.batches(rois, pts, saved):
-            rows = self._rows(boxes, found)
-            (hits, grad), rest = self._arranged(found, rest[:rows]), rest[rows:]
-            winners, later_winners = (
-                later_winners[: len(hits.cells)],
-                later_winners[len(hits.cells) :],
-            )
-            if not (self.average or len(winners)):
-                winners = hits.argmax(features)
-            own = hits.gradient(grad, len(pts), None if self.average else winners)
+        (rois, pts, features), kept = inputs, Saved.of(saved)
+        rows, voxels, total = slice(0, 0), slice(0, 0), None
+        for boxes, found in self.batches(rois, pts, kept):
+            rows = slice(rows.stop, rows.stop + self._rows(boxes, found))
+            voxels = slice(voxels.stop, voxels.stop + len(found.cells))
+            hits, grad = self._arranged(found, grads[0][rows])
+            winners = None
+            if not self.average:
+                winners = kept.winners[voxels] if len(kept.winners) else hits.argmax(features)
+            own = hits.gradient(grad, len(pts), winners)
             if total is None:
                 total = own
                 continue

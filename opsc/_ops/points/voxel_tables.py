@@ -14,7 +14,7 @@ from opsc._core.call import Call
 from opsc._core.checks import Array, Shape, check_indices, check_writable, common_device, for_kernel
 from opsc._core.description import float_dtype
 from opsc._core.device import device_of, to_host
-from opsc._ops.points.hits import Hits
+from opsc._ops.points.hits import Hits, Saved
 from opsc._ops.points.roiaware import RoiawarePool3d
 from opsc._ops.points.roiaware_gpu import PoolingOnGpu
 
@@ -24,7 +24,7 @@ def _fill_on_cpu(
 ) -> None:
     pooled = call.forward()
     winners, filled = np.full(pooled.shape, -1, np.int32), []
-    for boxes, hits in op.batches(call.inputs[0], call.inputs[1], call.saved or ()):
+    for boxes, hits in op.batches(call.inputs[0], call.inputs[1], Saved.of(call.saved or ())):
         roi, *voxel = np.unravel_index(hits.cells, (max(len(pooled), 1), *op.grid))
         voxels = (boxes.start + roi, *voxel)
         winners[voxels] = hits.argmax(call.inputs[2])

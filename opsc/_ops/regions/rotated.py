@@ -208,15 +208,17 @@ def roi_align_rotated(
     ----------
     input : array_like, shape (N, C, H, W)
     rois : array_like, shape (R, 6)
-        ``(image, x, y, w, h, angle)``. One that is not finite gives NaN, and no gradient.
+        ``(image, x, y, w, h, angle)``, with the angle in radians. One that is not finite gives
+        NaN, and no gradient.
     output_size : int or (int, int)
         The bins along h and along w.
     spatial_scale : float
     sampling_ratio : int
     aligned : bool
     clockwise : bool
-        True for an angle that turns +x towards +y, as the other functions of rotated boxes take it.
-        The default is mmcv's, and the opposite.
+        True for an angle that turns +x towards +y, as `corners_to_boxes` gives it and the other
+        functions of rotated boxes take it. The default is mmcv's, and the opposite. The manual's
+        recipe "Cropping rotated boxes" shows the whole way.
 
     Returns
     -------
@@ -227,7 +229,7 @@ def roi_align_rotated(
     >>> image, rois = [[[[1], [2], [3], [4]]]], [[0, 0.5, 2, 4, 1, np.pi / 2]]
     >>> opsc.roi_align_rotated(image, rois, (1, 2), clockwise=True).round(6)
     array([[[[1.5, 3.5]]]])
-    >>> opsc.roi_align_rotated_backward(1.0, image, rois, (1, 2)).round(6).ravel()
+    >>> opsc.roi_align_rotated_backward(1.0, image, rois, (1, 2), clockwise=True).round(6).ravel()
     array([0.5, 0.5, 0.5, 0.5])
     """
     op = RoiAlignRotated.parse(output_size, spatial_scale, sampling_ratio, aligned, clockwise)
