@@ -47,7 +47,7 @@ static const keyed *sort_keys(const uint64_t *keys, isize count, keyed *items) {
     return sorted;
 }
 
-status rank_scores(const numbers *scores, int64_t *ranking, scratch *memory) {
+status KERNEL(rank_scores)(const numbers *scores, int64_t *ranking, scratch *memory) {
     const numbers own = *scores;
     const isize count = own.values.shape[0];
     const void *mark = scratch_mark(memory);
@@ -68,8 +68,8 @@ status rank_scores(const numbers *scores, int64_t *ranking, scratch *memory) {
     return has_nan ? STATUS_NAN : STATUS_OK;
 }
 
-grouping group_by_label(const numbers *labels, const int64_t *ranking, isize count,
-                        scratch *memory) {
+grouping KERNEL(group_by_label)(const numbers *labels, const int64_t *ranking, isize count,
+                                scratch *memory) {
     static bool never = false;
     const numbers own = *labels;
     if (!own.values.data)

@@ -4,10 +4,10 @@
 #include "primitives/numbers.h"
 #include "runtime/dispatch.h"
 
-BUILT_FOR(ONE_COPY);
+BUILT_FOR(UP_TO_256_BITS);
 
 // The indices by falling score, with ties by lower index.
-status rank_scores(const numbers *scores, int64_t *ranking, scratch *memory);
+status KERNEL(rank_scores)(const numbers *scores, int64_t *ranking, scratch *memory);
 
 // Indices with equal labels together, and whether each one starts a group.
 typedef struct {
@@ -16,5 +16,5 @@ typedef struct {
 } grouping;
 
 // Each group keeps the order of `ranking`. Without labels, there is one.
-grouping group_by_label(const numbers *labels, const int64_t *ranking, isize count,
-                        scratch *memory);
+grouping KERNEL(group_by_label)(const numbers *labels, const int64_t *ranking, isize count,
+                                scratch *memory);

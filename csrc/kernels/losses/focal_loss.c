@@ -55,7 +55,7 @@ INLINE void sigmoid_rows(const focal_loss_args *args, isize first, isize count,
         labels[lane] = (real)s.label;
         weights[lane] = s.weight;
     }
-    const vec positive = (backward ? -1 : 1) * (real)args->alpha * vec_load(weights),
+    const vec positive = (real)(backward ? -args->alpha : args->alpha) * vec_load(weights),
               negative = (real)(1 - args->alpha) * vec_load(weights);
     const isize classes = args->input.shape[1], step = args->output.stride[0];
     vec sum = {0};

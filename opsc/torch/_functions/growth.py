@@ -34,7 +34,7 @@ def contour_expand(
 
     Examples
     --------
-    >>> masks, seeds = np.uint8([[[1, 1, 0]], [[1, 0, 0]]]), np.int32([[1, 0, 0]])
+    >>> masks, seeds = torch.tensor([[[1, 1, 0]], [[1, 0, 0]]]), torch.tensor([[1, 0, 0]])
     >>> opsc.torch.contour_expand(masks, seeds, 0, 2)
     [[1, 1, 0]]
     """
@@ -56,8 +56,8 @@ def pixel_group(
 
     Examples
     --------
-    >>> score, mask, seeds = np.ones((1, 2)), np.ones((1, 2), bool), np.int32([[1, 0]])
-    >>> opsc.torch.pixel_group(score, mask, np.zeros((1, 2, 1)), seeds, seeds, 2, 1.0)
+    >>> score, mask, seeds = torch.ones(1, 2), torch.ones(1, 2).bool(), torch.tensor([[1, 0]])
+    >>> opsc.torch.pixel_group(score, mask, torch.zeros(1, 2, 1), seeds, seeds, 2, 1.0)
     [[0.0, 0.0], [1.0, 2.0, 0.0, 0.0, 1.0, 0.0]]
     """
     tensors = _on_host(score, mask, embedding, kernel_label, kernel_contour)
