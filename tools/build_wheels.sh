@@ -8,7 +8,7 @@ folder=$(realpath "$1") root=$(realpath "$(dirname "$0")/..") work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 shift
 [ $# -gt 0 ] || set -- linux_x86_64 linux_aarch64 windows macos_arm64 macos_x86_64
-ZIGLANG=$(grep -o 'ziglang==[0-9.]*' "$root/pyproject.toml")
+ZIGLANG=$(grep -o -m1 'ziglang==[0-9.]*' "$root/pyproject.toml")
 
 conda() { micromamba create -q -y -c conda-forge -p "$PWD/$1" "${@:2}" >/dev/null; }
 
