@@ -169,6 +169,35 @@ def nms_match(dets: Tensor, iou_threshold: float) -> list[list[int]]:
     return [group.tolist() for group in opsc.torch.nms_match(dets, iou_threshold)]
 
 
+def _given_area(
+    bboxes1: Tensor, bboxes2: Tensor, aligned: bool, offset: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Both sets with a unit square for each box without area, and which pairs are unchanged.
+
+    mmcv's own CPU code divides 0 by 0 for such boxes, which spoils the others' gradients too.
+    """
+    flat1, flat2 = ((b[:, 2:] + offset <= b[:, :2]).any(1) for b in (bboxes1, bboxes2))
+    square = bboxes1.new_tensor([0, 0, 1, 1])
+    return (
+        torch.where(flat1[:, None], square, bboxes1),
+        torch.where(flat2[:, None], square, bboxes2),
+        ~((flat1 if aligned else flat1[:, None]) | flat2),
+    )
+
+
+def overlaps_on_cpu(
+    theirs: Callable[..., Tensor],
+    bboxes1: Tensor,
+    bboxes2: Tensor,
+    mode: str = "iou",
+    aligned: bool = False,
+    offset: int = 0,
+) -> Tensor:
+    """mmcv 1.6 runs this function of PyTorch's operations in place of its extension."""
+    first, second, unchanged = _given_area(bboxes1, bboxes2, aligned, offset)
+    return theirs(first, second, mode, aligned, offset) * unchanged
+
+
 def bbox_overlaps(
     theirs: Callable[..., None],
     bboxes1: Tensor,
@@ -181,7 +210,9 @@ def bbox_overlaps(
     """The full mmcv's CPU kernel is PyTorch's operations, which differentiate and export."""
     has_slope = bboxes1.requires_grad or bboxes2.requires_grad or has_tangent([bboxes1, bboxes2])
     if (has_slope or is_exporting()) and bboxes1.is_cpu and inspect.isbuiltin(theirs):
-        theirs(bboxes1, bboxes2, ious, mode, aligned, offset)
+        first, second, unchanged = _given_area(bboxes1, bboxes2, aligned, offset)
+        theirs(first, second, ious, mode, aligned, offset)
+        ious.mul_(unchanged)
         return
     name: Any = choice("mode", mode, {0: "iou", 1: "iof"})
     first, second = bboxes1.detach(), bboxes2.detach()  # mmcv's CUDA kernel has no gradient

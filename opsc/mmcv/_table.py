@@ -58,7 +58,10 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
     },
     "mmcv.ops.assign_score_withk": {"assign_score_withk": Applied(opsc.torch.assign_score_withk)},
     "mmcv.ops.ball_query": {"ball_query": Applied(_points.ball_query)},
-    "mmcv.ops.bbox": {"bbox_overlaps": Around(_boxes.overlaps_in_floats)},
+    "mmcv.ops.bbox": {
+        "_bbox_overlaps_cpu": Around(_boxes.overlaps_on_cpu),
+        "bbox_overlaps": Around(_boxes.overlaps_in_floats),
+    },
     "mmcv.ops.bezier_align": {"bezier_align": Applied(_regions.bezier_align)},
     "mmcv.ops.bias_act": {"bias_act": Plain(_layers.without_custom_op)},
     "mmcv.ops.border_align": {"border_align": Applied(opsc.torch.border_align)},

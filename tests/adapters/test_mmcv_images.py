@@ -79,7 +79,8 @@ def test_mmcvs_own_names_give_the_references_results(ops, name, way):
         if (results := way(ops, *tensors, **case.mmcvs_options)) is None:
             continue
         results = as_tuple(results)
-        if results[0].requires_grad:
+        # The full mmcv differentiates its own overlaps, and takes the other slope at a kink.
+        if results[0].requires_grad and not (case.is_kinked and name == "bbox_overlaps"):
             leaves = [tensor for tensor in tensors if tensor.requires_grad]
             results += torch.autograd.grad(results[0], leaves, torch.tensor(case.grad))
         arrays = [result.detach().numpy() for result in results]

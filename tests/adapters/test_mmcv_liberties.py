@@ -165,6 +165,16 @@ def test_overlaps_have_a_gradient_only_from_mmcvs_own_kernel(ops):
     assert ious.any() and (hasattr(extension, "__file__") or not ious.requires_grad)
 
 
+@pytest.mark.parametrize("mode", ["iou", "iof"])
+@pytest.mark.parametrize("aligned", [False, True])
+def test_boxes_without_area_overlap_by_0_when_a_gradient_is_wanted(ops, mode, aligned):
+    boxes = torch.tensor([[0.0, 0, 2, 2], [1, 1, 1, 1], [0, 2, 2, 0]], requires_grad=True)
+    ious = ops.bbox_overlaps(boxes, boxes, mode, aligned)
+    assert ious.flatten()[0] == 1 and not ious.flatten()[1:].any()
+    if ious.requires_grad:  # mmcv's own code ran
+        assert not torch.autograd.grad(ious.sum(), boxes)[0].any()
+
+
 def test_quadrilaterals_with_further_columns(ops):
     need(ops, "nms_quadri")
     x = Inputs(ops, torch.float32)
