@@ -76,13 +76,15 @@ PyObject *new_result(PyArray_Dims shape, PyArray_Descr *dtype, bool is_zeroed) {
 static PyObject *new_array(PyObject *module, PyObject *arguments) {
     PyObject *sizes, *dtype;
     int is_zeroed;
-    PyArray_Dims shape;
-    if (!PyArg_ParseTuple(arguments, "OO!p", &sizes, &PyArrayDescr_Type, &dtype, &is_zeroed) ||
-        !PyArray_IntpConverter(sizes, &shape))
+    if (!PyArg_ParseTuple(arguments, "OO!p", &sizes, &PyArrayDescr_Type, &dtype, &is_zeroed))
         return NULL;
-    PyObject *array = new_result(shape, (PyArray_Descr *)Py_NewRef(dtype), is_zeroed);
-    PyDimMem_FREE(shape.ptr);
-    return array;
+    npy_intp lengths[NPY_MAXDIMS];
+    const PyArray_Dims shape = {lengths, PyArray_IntpFromSequence(sizes, lengths, NPY_MAXDIMS)};
+    if (shape.len < 0)
+        return NULL;
+    if (shape.len > NPY_MAXDIMS)
+        return PyErr_Format(PyExc_ValueError, "the result would have %d axes", shape.len);
+    return new_result(shape, (PyArray_Descr *)Py_NewRef(dtype), is_zeroed);
 }
 
 PyMethodDef results_methods[] = {METHOD(new_array), {0}};
