@@ -38,12 +38,12 @@ for module in model.modules():
         module.p = 0.0  # a GPU would drop other elements
 loss = model(batch)[0]["loss"]
 loss.backward()
+with torch.no_grad():  # before the step, as a rounding in the weights reorders random proposals
+    boxes = model.eval()(batch_of(False)[1])[0][0]["pred_boxes"]
+assert boxes.isfinite().all()
 torch.optim.SGD(model.parameters(), 1e-6).step()
 assert loss.isfinite() and next(model.parameters()).grad.any()
 assert all(parameter.isfinite().all() for parameter in model.parameters())
-with torch.no_grad():
-    boxes = model.eval()(batch_of(False)[1])[0][0]["pred_boxes"]
-assert boxes.isfinite().all()
 slope = torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None]).double()
 print("boxes:", len(boxes), "loss:", loss.item(), "slope:", slope.norm().item())
 """
