@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+from cases import assert_matches
 from numpy.testing import assert_allclose
+from records import case_of
 
 import opsc
 
@@ -22,3 +24,11 @@ def test_focal_loss_with_gamma_0_is_cross_entropy(logit, dtype, isa):
     loss, pullback = opsc.vjp(opsc.softmax_focal_loss, dtype([[logit, 0]]), [1], **options)
     assert_allclose(2 * loss, [logit], rtol=1e-6)
     assert_allclose(2 * pullback(1.0)[0], [[1, -1]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("classes", [3, 129, 2049])
+def test_softmax_rows_taken_in_turn_among_ignored_ones(classes, dtype, isa, random):
+    target = np.where(random.random(37) < 0.3, -1, random.integers(0, classes, 37))
+    arrays = {"input": 3 * random.standard_normal((37, classes)), "target": target}
+    case = case_of("softmax_focal_loss", arrays, reduction="none")
+    assert_matches(case.run(case.inputs(dtype)), case.expected, dtype)

@@ -5,6 +5,8 @@
 #include "primitives/long_sum.h"
 #include "runtime/parallel.h"
 
+enum { ROWS_IN_TURN = 16, LOGITS_IN_TURN = 2048 }; // which stay in the first-level cache
+
 INLINE vec logits_at(const sample *s, isize c) {
     return vec_load_first(s->logits + c * s->stride, s->stride, s->classes - c);
 }
@@ -88,53 +90,88 @@ static void run_narrow_rows(const void *context, range vectors, int worker) {
     }
 }
 
-static real largest_logit(const sample *s) {
+INLINE real largest_logit(const sample *s) {
     vec most = vec_splat(-INFINITY);
     for (isize c = 0; c < s->classes; c += LANES)
         most = vec_select(is_class(s, c), vec_max(logits_at(s, c), most), most);
-    real largest = most[0];
-    for (int lane = 1; lane < LANES; lane++)
-        largest = most[lane] > largest ? most[lane] : largest;
-    return largest;
+    return -vec_least(-most)[0];
 }
 
-static void softmax_row(const focal_loss_args *args, isize row) {
-    const sample s = sample_at(args, row);
-    real *output = tensor_at(&args->output, row, 0, 0, 0);
-    real *grad = args->grad_input.data ? tensor_at(&args->grad_input, row, 0, 0, 0) : NULL;
-    if (s.label < 0) {
-        zero_row(grad ? grad : output, grad ? s.classes : 1);
-        return;
-    }
-    const real largest = largest_logit(&s);
+typedef struct {
+    sample sample;
+    real *output, *grad;
+    real largest;
+    double others;
+    softmax_terms terms;
+} softmax_row;
+
+// Backward, every class's odds are also left in the gradient.
+INLINE double sum_wrong_odds(const softmax_row *row, const bool backward) {
+    const sample *s = &row->sample;
     vec sum = {0};
     vec_wide total = {0};
-    for (isize c = 0; c < s.classes; c += LANES) {
-        const vec odds = vec_exp_negative(vec_min((vec){0}, logits_at(&s, c) - largest));
-        sum += vec_keep(is_class(&s, c) & ~is_label(&s, c), odds);
+    for (isize c = 0; c < s->classes; c += LANES) {
+        const vec odds = vec_exp_negative(vec_min((vec){0}, logits_at(s, c) - row->largest));
+        sum += vec_keep(is_class(s, c) & ~is_label(s, c), odds);
         carry_now_and_then(&total, &sum, c / LANES);
-        if (grad)
-            vec_store_first(grad + c, 1, s.classes - c, odds);
+        if (backward)
+            vec_store_first(row->grad + c, 1, s->classes - c, odds);
     }
-    const double others = vec_sum(settled(&total, sum, ceil_div(s.classes, LANES)));
-    const softmax_terms terms = softmax_terms_of(args, &s, largest, others);
-    if (!grad) {
-        *output = (real)terms.loss;
-        return;
-    }
-    const real by_odds = (real)(*output * terms.by_odds);
-    for (isize c = 0; c < s.classes; c += LANES)
-        vec_store_first(grad + c, 1, s.classes - c,
-                        vec_load_first(grad + c, 1, s.classes - c) * by_odds);
-    grad[s.label] = (real)(*output * terms.by_own);
+    return vec_sum(settled(&total, sum, ceil_div(s->classes, LANES)));
 }
 
-static void run_rows(const void *context, range rows, int worker) {
+INLINE void scale_odds(const softmax_row *row) {
+    const isize classes = row->sample.classes;
+    real *grad = row->grad;
+    const real by_odds = (real)(*row->output * row->terms.by_odds);
+    for (isize c = 0; c < classes; c += LANES)
+        vec_store_first(grad + c, 1, classes - c,
+                        vec_load_first(grad + c, 1, classes - c) * by_odds);
+    grad[row->sample.label] = (real)(*row->output * row->terms.by_own);
+}
+
+// A row's steps each wait for the one before, so every step takes several rows in turn.
+INLINE void softmax_rows(const focal_loss_args *args, range numbers, const bool backward) {
+    softmax_row rows[ROWS_IN_TURN], *end = rows;
+    for (isize i = numbers.begin; i < numbers.end; i++) {
+        end->sample = sample_at(args, i);
+        end->output = tensor_at(&args->output, i, 0, 0, 0);
+        end->grad = backward ? tensor_at(&args->grad_input, i, 0, 0, 0) : NULL;
+        if (end->sample.label < 0) {
+            zero_row(backward ? end->grad : end->output, backward ? end->sample.classes : 1);
+            continue;
+        }
+        end->largest = largest_logit(&end->sample);
+        end++;
+    }
+    for (softmax_row *row = rows; row < end; row++)
+        row->others = sum_wrong_odds(row, backward);
+    for (softmax_row *row = rows; row < end; row++)
+        row->terms = softmax_terms_of(args, &row->sample, row->largest, row->others);
+    for (const softmax_row *row = rows; row < end; row++) {
+        if (backward)
+            scale_odds(row);
+        else
+            *row->output = (real)row->terms.loss;
+    }
+}
+
+static void run_softmax_rows(const void *context, range rows, int worker) {
+    const focal_loss_args args = *(const focal_loss_args *)context;
+    const isize at_once = iclamp(LOGITS_IN_TURN / imax(args.input.shape[1], 1), 1, ROWS_IN_TURN);
+    for (isize first = rows.begin; first < rows.end; first += at_once) {
+        const range some = clip_range(first, first + at_once, rows.end);
+        if (args.grad_input.data)
+            softmax_rows(&args, some, true);
+        else
+            softmax_rows(&args, some, false);
+    }
+}
+
+static void run_sigmoid_rows(const void *context, range rows, int worker) {
     const focal_loss_args args = *(const focal_loss_args *)context;
     for (isize row = rows.begin; row < rows.end; row++) {
-        if (args.softmax)
-            softmax_row(&args, row);
-        else if (args.grad_input.data)
+        if (args.grad_input.data)
             sigmoid_row(&args, row, true);
         else
             sigmoid_row(&args, row, false);
@@ -147,7 +184,7 @@ status KERNEL(focal_loss)(const focal_loss_args *args, scratch *memory) {
     if (!args->softmax && shape[1] <= LANES / 2)
         parallel_for(workers, ceil_div(shape[0], LANES), run_narrow_rows, args);
     else
-        parallel_for(workers, shape[0], run_rows, args);
+        parallel_for(workers, shape[0], args->softmax ? run_softmax_rows : run_sigmoid_rows, args);
     return STATUS_OK;
 }
 

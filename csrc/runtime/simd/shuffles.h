@@ -90,9 +90,14 @@ INLINE V() V(_least)(V() value) {
     value = V(_min)(value, SHUFFLE(value, value, 2, 3, 0, 1, 6, 7, 4, 5));
     return V(_min)(value, SHUFFLE(value, value, 1, 0, 3, 2, 5, 4, 7, 6));
 #elif COUNT == 16
-    for (int lane = 1; lane < COUNT; lane++)
-        value = V(_min)(value, V(_splat)(value[lane]));
-    return V(_splat)(value[0]);
+    value =
+        V(_min)(value, SHUFFLE(value, value, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7));
+    value =
+        V(_min)(value, SHUFFLE(value, value, 4, 5, 6, 7, 0, 1, 2, 3, 12, 13, 14, 15, 8, 9, 10, 11));
+    value =
+        V(_min)(value, SHUFFLE(value, value, 2, 3, 0, 1, 6, 7, 4, 5, 10, 11, 8, 9, 14, 15, 12, 13));
+    return V(_min)(value,
+                   SHUFFLE(value, value, 1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14));
 #endif
 }
 
