@@ -119,6 +119,18 @@ def test_max_pooling_can_start_from_minus_infinity(dtype, isa):
     assert output.tolist() == [[-1], [-np.inf]] and pullback(1.0)[0].tolist() == [[0], [1]]
 
 
+@pytest.mark.parametrize("initial", [None, 0.5])
+@pytest.mark.parametrize("order", "CF")
+def test_max_pooling_of_whole_vectors_and_a_rest(initial, order, dtype, isa, random):
+    arrays = {
+        "features": random.integers(-3, 4, (50, 19)).astype(float),
+        "neighbours": np.stack([random.permutation(70) for _ in range(3)]).clip(19) - 20,
+    }
+    case = case_of("sparse_max_pool", arrays, initial=initial)
+    inputs = {name: np.asarray(a, order=order) for name, a in case.inputs(dtype).items()}
+    assert_matches(case.run(inputs), case.expected, dtype)
+
+
 def test_a_wide_dilation_on_a_full_grid():
     y, x = np.indices((5, 2000)).reshape(2, -1)
     table = opsc.submanifold_neighbours(np.stack([0 * y, y, x], 1), (5, 2000), 3, (1, 1024))
