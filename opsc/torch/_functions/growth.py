@@ -67,5 +67,9 @@ def pixel_group(
     y, x = np.divmod(pixels[owners.argsort(kind="stable")], labels.shape[1])
     areas = np.bincount(owners, minlength=kernel_region_num)
     regions = np.split(np.column_stack([x, y]).ravel(), 2 * areas.cumsum()[:-1])
-    heads = np.column_stack([scores.tolist(), areas])
-    return [np.concatenate(parts).tolist() for parts in zip(heads, regions)]
+    # The lists share these floats: making one for each pixel would take most of the time.
+    coordinates = np.arange(max(labels.shape), dtype=float).astype(object)
+    return [
+        [mean, float(area), *coordinates[region].tolist()]
+        for mean, area, region in zip(scores.tolist(), areas, regions)
+    ]
