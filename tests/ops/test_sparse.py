@@ -120,10 +120,10 @@ def test_max_pooling_can_start_from_minus_infinity(dtype, isa):
 
 
 @pytest.mark.parametrize("initial", [None, 0.5])
-@pytest.mark.parametrize("order", "CF")
-def test_max_pooling_of_whole_vectors_and_a_rest(initial, order, dtype, isa, random):
+@pytest.mark.parametrize(("channels", "order"), [(16, "C"), (16, "F"), (19, "C")])
+def test_max_pooling_of_plain_rows_and_others(initial, channels, order, dtype, isa, random):
     arrays = {
-        "features": random.integers(-3, 4, (50, 19)).astype(float),
+        "features": random.integers(-3, 4, (50, channels)).astype(float),
         "neighbours": np.stack([random.permutation(70) for _ in range(3)]).clip(19) - 20,
     }
     case = case_of("sparse_max_pool", arrays, initial=initial)
