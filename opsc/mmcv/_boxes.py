@@ -144,13 +144,6 @@ def batched_nms(
     return dets if read is boxes else with_scores(boxes, dets[:, -1], keep), keep
 
 
-def matched_groups(theirs: Callable[..., list[Any]], dets: Any, iou_threshold: float) -> list[Any]:
-    """mmcv's ``nms_match`` makes each group's tensor from a list, which takes most of its time."""
-    if isinstance(dets, Tensor) and dets.is_cpu and dets.shape[1:] == (5,):
-        return opsc.torch.nms_match(dets.detach(), float(iou_threshold))
-    return theirs(dets, iou_threshold)
-
-
 # The next six are functions of the extension.
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
     return DERIVED["nms"](boxes, _flat(scores), iou_threshold, offset=int(offset))

@@ -125,7 +125,6 @@ REPLACEMENTS: dict[str, dict[str, Replacement]] = {
         "NMSop.apply": _boxes.nms_op,
         "SoftNMSop.apply": Applied(_boxes.soft_nms_op),
         "batched_nms": Around(_boxes.batched_nms),
-        "nms_match": Around(_boxes.matched_groups),
         "nms_quadri": _boxes.nms_quadri,
         "nms_rotated": _boxes.nms_rotated,
     },

@@ -31,15 +31,6 @@ def need(ops, name):
         pytest.skip("an older mmcv lacks it")
 
 
-def test_matched_groups_are_of_the_kind_that_was_given(ops):
-    dets = torch.tensor([[0, 0, 4, 4, 0.5], [0, 0, 4, 3, 1], [8, 8, 9, 9, 0.75]])
-    for given in dets.numpy(), dets, dets.clone().requires_grad_():
-        groups = ops.nms_match(given, torch.tensor(0.5))
-        assert [group.tolist() for group in groups] == [[1, 0], [2]]
-        assert {type(group) for group in groups} == {type(given)}
-    assert ops.nms_match(dets[:0], 0.5) == []
-
-
 def test_every_row_of_the_table_is_in_mmcv_2(ops):
     need(ops, "bezier_align")
     for module, rows in _table.REPLACEMENTS.items():
